@@ -1,0 +1,44 @@
+# Shared by the scripts in this folder, which source it: paths, errors, polling, locking.
+# shellcheck shell=bash
+
+# shellcheck disable=SC2034 # Read by the scripts that source this file.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weir
+
+say() {
+    echo "${0##*/}: $*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# poll SECONDS COMMAND...: retries COMMAND until it succeeds; fails when time runs out.
+poll() {
+    local deadline=$((SECONDS + $1))
+    shift
+    until "$@"; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.1
+    done
+}
+
+# listening PORT: whether something accepts connections on that loopback port.
+listening() {
+    (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
+}
+
+# locked NAME COMMAND...: runs COMMAND in a subshell, one caller of NAME at a time.
+# On a system without flock(1), callers are not kept apart.
+locked() (
+    mkdir -p "$cache"
+    exec 9>"$cache/$1.lock"
+    shift
+    if have flock; then flock 9; fi
+    "$@"
+)
