@@ -42,3 +42,23 @@ locked() (
     if have flock; then flock 9; fi
     "$@"
 )
+
+# free_ports PORT: prints a port that is free along with its successor, PORT if it can.
+free_ports() {
+    local port=$1
+    while listening "$port" || listening $((port + 1)); do
+        port=$((20000 + RANDOM % 10000))
+    done
+    echo "$port"
+}
+
+gone() {
+    ! kill -0 "$1" 2>/dev/null
+}
+
+# stop PID: ends a child of this shell, by force if it lingers, and waits for it.
+stop() {
+    kill "$1" 2>/dev/null || true
+    poll 10 gone "$1" || kill -KILL "$1" 2>/dev/null || true
+    wait "$1" 2>/dev/null || true
+}
