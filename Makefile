@@ -1,0 +1,33 @@
+# The project's commands. Each first installs what it lacks, through scripts/setup.
+
+# scripts/setup keeps cargo's output in the user's cache, so that a fresh clone reuses it.
+CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir/target)
+SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts)
+
+.PHONY: build demo lint test bench
+
+build:
+	scripts/setup build
+	cargo build --locked --release -p weir
+	mkdir -p target
+	ln -sf "$$(cd "$(CARGO_OUTPUT)" && pwd)/release/weir" target/weir
+
+demo:
+	scripts/setup demo
+	$(if $(WEIR_BIN),,cargo build --locked --workspace)
+	scripts/demo
+
+lint:
+	scripts/setup test
+	cargo fmt --all --check
+	shellcheck -x $(SHELL_SCRIPTS)
+	mvn -B -q -f bench/pom.xml compile checkstyle:check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+test: lint
+	cargo test --locked --workspace
+
+# For example: make bench ARGS="--records 1000000 --runs 1 --engine weir"
+bench: $(if $(WEIR_BIN),,build)
+	scripts/setup bench
+	scripts/bench $(ARGS)
