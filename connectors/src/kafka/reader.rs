@@ -1,0 +1,132 @@
+//! Reads assigned partitions, thousands of records to a call.
+//!
+//! The `rdkafka` crate hands over one record at a time, each with an allocation and a clock
+//! read, so this calls librdkafka's batch interface directly.
+#![expect(unsafe_code, reason = "librdkafka's batch consume has no safe binding")]
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings::{
+    rd_kafka_consume_batch_queue, rd_kafka_message_destroy, rd_kafka_message_t,
+    rd_kafka_queue_destroy, rd_kafka_queue_get_consumer, rd_kafka_queue_t,
+};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use weir_storage::log::{Fetched, Message, Offset, Reader};
+use weir_storage::{Error, Result};
+
+use super::config::Config;
+use super::{failure, offset_list};
+
+const BATCH_RECORDS: usize = 8192;
+const BATCH_BYTES: usize = 4 << 20;
+/// Records taken in one call; a batch's size is checked between calls.
+const STEP: usize = 512;
+
+pub struct KafkaReader {
+    /// Declared first, as it must be released before its consumer.
+    queue: Queue,
+    _consumer: BaseConsumer,
+    topic: String,
+}
+
+impl KafkaReader {
+    pub fn open(config: &Config, topic: &str, from: &[(u32, Offset)]) -> Result<Self> {
+        let consumer = config.consumer()?;
+        consumer.assign(&offset_list(topic, from)?).map_err(|error| config.explain(&error))?;
+        // SAFETY: the handle is valid while `consumer` lives.
+        let queue = unsafe { rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
+        let missing = || Error::Rejected("the Kafka consumer has no queue".to_owned());
+        let queue = Queue(NonNull::new(queue).ok_or_else(missing)?);
+        Ok(Self { queue, _consumer: consumer, topic: topic.to_owned() })
+    }
+
+    fn sort(&self, event: &Event, batches: &mut Vec<Fetched>) -> Result<()> {
+        let raw = event.raw();
+        let partition = raw.partition as u32;
+        let code = Code::from(raw.err);
+        if matches!(code, Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::UnknownPartition) {
+            return Err(Error::Overtaken { topic: self.topic.clone(), partition });
+        }
+        if !matches!(code, Code::NoError | Code::PartitionEOF) {
+            return Err(failure(code, format!("cannot read topic \"{}\": {code}", self.topic)));
+        }
+        let batch = match batches.iter().rposition(|batch| batch.partition == partition) {
+            Some(index) => &mut batches[index],
+            None => batches.push_mut(Fetched::new(partition)),
+        };
+        match code {
+            Code::NoError => batch.push(event.message()),
+            _ => batch.next = batch.next.max(raw.offset),
+        }
+        Ok(())
+    }
+}
+
+impl Reader for KafkaReader {
+    fn poll(&mut self, wait: Duration) -> Result<Vec<Fetched>> {
+        // librdkafka would wait for a full batch, so only the first record is waited for.
+        let (mut events, mut batches) = (self.queue.take(1, wait), Vec::new());
+        while !events.is_empty() {
+            events.iter().try_for_each(|event| self.sort(event, &mut batches))?;
+            let records: usize = batches.iter().map(Fetched::len).sum();
+            if records >= BATCH_RECORDS || batches.iter().map(Fetched::size).sum::<usize>() >= BATCH_BYTES {
+                break;
+            }
+            events = self.queue.take(STEP, Duration::ZERO);
+        }
+        Ok(batches)
+    }
+}
+
+struct Queue(NonNull<rd_kafka_queue_t>);
+
+// SAFETY: librdkafka's queues may be used from any thread.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    fn take(&self, most: usize, wait: Duration) -> Vec<Event> {
+        let mut events = vec![std::ptr::null_mut(); most];
+        let wait = wait.as_millis().try_into().unwrap_or(i32::MAX);
+        // SAFETY: the queue is valid, and `events` has room for `most` pointers.
+        let count =
+            unsafe { rd_kafka_consume_batch_queue(self.0.as_ptr(), wait, events.as_mut_ptr(), most) };
+        events.truncate(count.max(0) as usize);
+        events.into_iter().filter_map(NonNull::new).map(Event).collect()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: this releases the one reference that `open` took.
+        unsafe { rd_kafka_queue_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// A record, the end of a partition, or an error.
+struct Event(NonNull<rd_kafka_message_t>);
+
+impl Event {
+    fn raw(&self) -> &rd_kafka_message_t {
+        // SAFETY: the message is ours, and unchanged, until `drop`.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn message(&self) -> Message<'_> {
+        let bytes = |start: *mut c_void, length| {
+            // SAFETY: a key or payload that is not null has `length` bytes, owned by the message.
+            (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+        };
+        let raw = self.raw();
+        Message { offset: raw.offset, key: bytes(raw.key, raw.key_len), value: bytes(raw.payload, raw.len) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the message came from `take`, and nothing borrows from it any more.
+        unsafe { rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}

@@ -1,0 +1,71 @@
+//! Keeps the internal topics short, away from the commit path.
+//!
+//! When a shard's log is over twice its live state, a sorted copy of the shard is appended. Once
+//! a commit names that base, all before it is trimmed. So the log peaks at three times the state.
+
+use std::sync::Arc;
+
+use super::block::{Generation, Kind, PIECE_BYTES, Payload, Tip};
+use super::checkpoint::{Base, Place};
+use super::Topics;
+use crate::log::{Offset, Record};
+use crate::{Log, Result, Shard, Snapshot};
+
+/// How many blocks of a base are sent at a time.
+const BLOCKS_IN_FLIGHT: usize = 16;
+
+/// Work for a background thread. Every part of it is safe to repeat, to leave half done, and to
+/// do after the journal that asked for it has been fenced.
+pub struct Upkeep {
+    pub(super) log: Arc<dyn Log>,
+    pub(super) topics: Topics,
+    pub(super) generation: Generation,
+    pub(super) snapshot: Snapshot,
+    pub(super) bases: Vec<(Shard, Place)>,
+    pub(super) changelog_trims: Vec<(u32, Offset)>,
+    pub(super) manifest_trim: Option<Offset>,
+}
+
+/// Bases that are in the log and wait for a commit to name them.
+#[derive(Default)]
+pub struct NewBases(pub(super) Vec<(Shard, Base)>);
+
+impl NewBases {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Upkeep {
+    pub fn run(&self) -> Result<NewBases> {
+        if !self.changelog_trims.is_empty() {
+            self.log.trim(&self.topics.changelog, &self.changelog_trims)?;
+        }
+        if let Some(offset) = self.manifest_trim {
+            self.log.trim(&self.topics.manifest, &[(0, offset)])?;
+        }
+        let bases = self.bases.iter().map(|&(shard, place)| Ok((shard, self.write_base(shard, place)?)));
+        bases.collect::<Result<_>>().map(NewBases)
+    }
+
+    fn write_base(&self, shard: Shard, replaces: Place) -> Result<Base> {
+        let (generation, epoch) = (self.generation, self.snapshot.epoch);
+        let (mut piece, mut blocks, mut tip) = (Vec::new(), Vec::<Record>::new(), Tip::default());
+        let mut send = |piece: &mut Vec<u8>, last: bool| -> Result<()> {
+            for payload in Payload::of(piece) {
+                blocks.push(payload.stamp(shard, (Kind::Base, generation, epoch), &mut tip)?);
+            }
+            piece.clear();
+            if blocks.len() >= BLOCKS_IN_FLIGHT || (last && !blocks.is_empty()) {
+                self.log.append(&self.topics.changelog, &std::mem::take(&mut blocks))?;
+            }
+            Ok(())
+        };
+        self.snapshot.scan_shard(shard, |entry| {
+            entry.encode(&mut piece);
+            if piece.len() >= PIECE_BYTES { send(&mut piece, false) } else { Ok(()) }
+        })?;
+        send(&mut piece, true)?;
+        Ok(Base { generation, epoch, tip, replaces })
+    }
+}

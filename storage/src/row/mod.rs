@@ -1,0 +1,162 @@
+//! The encoding of keys and rows: lossless, self-delimiting, and ordered as its values are.
+//!
+//! A row is its values one after another, each opening with a byte that tells NULL from the rest:
+//!
+//! | value | bytes |
+//! |---|---|
+//! | NULL | `FF`, or `00` where nulls sort first |
+//! | boolean | `01` or `02` |
+//! | integer | `80 + n` or, if negative, `7F - n`; then its `n` significant bytes |
+//! | float | `01`, then its bits, flipped so as to sort |
+//! | text, bytes | `01`, the bytes with `00` and `01` escaped as `01 01` and `01 02`, then `00` |
+//! | fixed-width bytes | `01`, then the bytes |
+//! | list | `01`, its elements, then `00` |
+//!
+//! A descending value has every byte inverted, and is only compared, never decoded.
+
+mod decode;
+mod encode;
+
+pub use decode::Decoder;
+pub use encode::Encoder;
+
+use arrow::array::ArrayRef;
+
+const NULL_LAST: u8 = 0xFF;
+const NULL_FIRST: u8 = 0x00;
+const PRESENT: u8 = 0x01;
+const END: u8 = 0x00;
+const ESCAPE: u8 = 0x01;
+const ZERO: u8 = 0x80;
+
+/// Byte strings in one buffer.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Rows {
+    /// Encodes `count` rows, in ascending order with nulls last.
+    pub fn encode(columns: &[ArrayRef], count: usize) -> Self {
+        Encoder::new(columns).rows(count)
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.ends.len() * size_of::<usize>()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        &self.bytes[start..self.ends[index]]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: &[u8]) {
+        self.push_with(|out| out.extend_from_slice(row));
+    }
+
+    /// Adds the row that `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+    }
+}
+
+/// The first 16 bytes as a number, so that most comparisons in a sort touch no other memory.
+#[inline]
+pub fn abbreviate(key: &[u8]) -> u128 {
+    let mut head = [0; 16];
+    let length = key.len().min(16);
+    head[..length].copy_from_slice(&key[..length]);
+    u128::from_be_bytes(head)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::*;
+    use arrow::compute::SortOptions;
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    const COUNT: usize = 120;
+
+    fn some<T>(rng: &mut fastrand::Rng, make: impl Fn(&mut fastrand::Rng) -> T) -> Vec<Option<T>> {
+        (0..COUNT).map(|_| (rng.u8(..6) > 0).then(|| make(rng))).collect()
+    }
+
+    fn columns() -> Vec<ArrayRef> {
+        let rng = &mut fastrand::Rng::with_seed(7);
+        let floats = [f64::NEG_INFINITY, -1.5, -0.0, 0.0, 1e-300, 2.0, f64::INFINITY, f64::NAN];
+        let bytes = |rng: &mut fastrand::Rng| -> Vec<u8> {
+            (0..rng.usize(..4)).map(|_| [0, 1, 2, 0xFF][rng.usize(..4)]).collect()
+        };
+        let list = |rng: &mut fastrand::Rng| -> Vec<_> {
+            (0..rng.usize(..3)).map(|_| Some(rng.i32(-2..2))).collect()
+        };
+        let fixed = some(rng, |rng| [rng.u8(..), rng.u8(..)]).into_iter();
+        vec![
+            Arc::new(BooleanArray::from(some(rng, |rng| rng.bool()))),
+            Arc::new(Int16Array::from(some(rng, |rng| rng.i16(..) >> rng.u8(..16)))),
+            Arc::new(Int32Array::from(some(rng, |rng| rng.i32(..) >> rng.u8(..32)))),
+            Arc::new(Int64Array::from(some(rng, |rng| rng.i64(..) >> rng.u8(..64)))),
+            Arc::new(Float32Array::from(some(rng, |rng| floats[rng.usize(..8)] as f32))),
+            Arc::new(Float64Array::from(some(rng, |rng| floats[rng.usize(..8)]))),
+            Arc::new(StringArray::from(some(rng, |rng| "é\u{1}".repeat(rng.usize(..3))))),
+            Arc::new(BinaryArray::from_iter(some(rng, bytes))),
+            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(fixed, 2).unwrap()),
+            Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(some(rng, list))),
+        ]
+    }
+
+    #[test]
+    fn rows_decode_to_what_was_encoded() {
+        let columns = columns();
+        let mut decoder = Decoder::new(columns.iter().map(|column| column.data_type()));
+        for row in Rows::encode(&columns, COUNT).iter() {
+            decoder.push(row).unwrap();
+        }
+        assert_eq!(decoder.finish(), columns);
+    }
+
+    #[test]
+    fn bytes_sort_as_their_values_do() {
+        for column in columns() {
+            for (descending, nulls_first) in itertools::iproduct!([false, true], [false, true]) {
+                let options = SortOptions { descending, nulls_first };
+                let rows = Encoder::sorted([(&column, options)]).rows(COUNT);
+                let compare = make_comparator(&column, &column, options).unwrap();
+                for (a, b) in itertools::iproduct!(0..COUNT, 0..COUNT) {
+                    assert_eq!(rows.get(a).cmp(rows.get(b)), compare(a, b), "{column:?} {a} {b}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_truncated_row_is_an_error() {
+        let columns = columns();
+        let rows = Rows::encode(&columns, COUNT);
+        for length in 0..rows.get(0).len() {
+            let mut decoder = Decoder::new(columns.iter().map(|column| column.data_type()));
+            assert!(decoder.push(&rows.get(0)[..length]).is_err());
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! A worker's view of the shards that it owns.
+//!
+//! Reads see the state as of the last sealed epoch: that epoch's runs first, since RocksDB gets
+//! them only once they commit, then RocksDB. Changes within the open epoch live in each
+//! operator's [`Table`] or [`Bag`], which write them here once, when the epoch ends.
+
+mod bag;
+mod table;
+
+pub use bag::Bag;
+pub use table::{Slot, Stored, Table};
+
+use std::ops::{Add, ControlFlow};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::journal::Sealed;
+use crate::row::Rows;
+use crate::run::{Entry, Run, RunBuilder, Write};
+use crate::{KeyRange, Result, Shard, Shards, Store, TableId, key};
+
+/// What an entry costs in a changelog beyond its key and value.
+const ENTRY_OVERHEAD: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: i64,
+    pub bytes: i64,
+}
+
+impl Add for Size {
+    type Output = Size;
+
+    fn add(self, other: Size) -> Size {
+        Size { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+    }
+}
+
+/// State that an operator caches, as its worker sees it.
+pub trait Cached {
+    /// Writes what changed in this epoch.
+    fn flush(&mut self, state: &mut State) -> Result<()>;
+    fn cached_bytes(&self) -> usize;
+    /// Frees about half of the cache or more. Called only when all is flushed.
+    fn evict(&mut self);
+}
+
+/// One key's change. Its writer knows what it replaces, which keeps sizes exact without a read.
+pub struct Change<'a> {
+    pub key: &'a [u8],
+    pub old_length: Option<usize>,
+    pub new: Option<&'a [u8]>,
+    /// The rows gained.
+    pub rows: i64,
+}
+
+pub struct State {
+    store: Arc<Store>,
+    shards: Shards,
+    /// Indexed by shard, like the next two.
+    sealed: Vec<Option<Arc<Run>>>,
+    open: Vec<RunBuilder>,
+    sizes: Vec<HashMap<TableId, Tally>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    size: Size,
+    changed: bool,
+}
+
+impl State {
+    pub fn open(store: Arc<Store>, shards: Shards, owned: &[Shard]) -> Result<Self> {
+        let mut sizes: Vec<_> = shards.all().map(|_| HashMap::new()).collect();
+        for &shard in owned {
+            let _ = store.scan(shard, TableId::SIZES, &KeyRange::all(), |table, size| {
+                let table = table.iter().fold(0, |id, &byte| id << 8 | u32::from(byte));
+                let tally = Tally { size: postcard::from_bytes(size)?, changed: false };
+                sizes[usize::from(shard)].insert(TableId(table), tally);
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        let open = shards.all().map(|_| RunBuilder::default()).collect();
+        Ok(Self { store, shards, sealed: vec![None; shards.count()], open, sizes })
+    }
+
+    pub fn shards(&self) -> Shards {
+        self.shards
+    }
+
+    /// Whether this worker holds nothing of a table.
+    pub fn is_empty(&self, table: TableId) -> bool {
+        self.sizes.iter().all(|sizes| sizes.get(&table).is_none_or(|tally| tally.size.bytes == 0))
+    }
+
+    /// Calls `found`, in no order, with the index and value of each key that is present.
+    pub fn get_many<'a>(
+        &self,
+        table: TableId,
+        keys: impl Iterator<Item = (Shard, &'a [u8])>,
+        mut found: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut misses, mut indexes) = (Rows::default(), Vec::new());
+        for (index, (shard, key)) in keys.enumerate() {
+            match self.sealed[usize::from(shard)].as_ref().and_then(|run| run.get(table, key)) {
+                Some(Write::Put(value)) => found(index, value)?,
+                Some(_) => {}
+                None => {
+                    misses.push_with(|out| key::write_stored(out, shard, table, key));
+                    indexes.push(index);
+                }
+            }
+        }
+        if misses.is_empty() {
+            return Ok(());
+        }
+        self.store.get_many(&misses, |miss, value| found(indexes[miss], value))
+    }
+
+    /// Visits a range of a table's keys in one shard, in order. Says whether `visit` broke off.
+    pub fn scan(
+        &self,
+        shard: Shard,
+        table: TableId,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let run = self.sealed[usize::from(shard)].as_deref();
+        let newer = run.into_iter().flat_map(|run| run.seek(table, &range.start));
+        let mut newer = newer.take_while(|entry| range.contains(entry.key)).peekable();
+        // Visits the overlay up to a stored entry, then that entry unless the overlay hides it.
+        let mut merge = |stored: Option<(&[u8], &[u8])>| {
+            while let Some(entry) = newer.next_if(|new| stored.is_none_or(|old| new.key <= old.0)) {
+                let flow = match entry.write {
+                    Write::Put(value) => visit(entry.key, value)?,
+                    _ => ControlFlow::Continue(()),
+                };
+                if flow.is_break() || stored.is_some_and(|old| entry.key == old.0) {
+                    return Ok(flow);
+                }
+            }
+            stored.map_or(Ok(ControlFlow::Continue(())), |(key, value)| visit(key, value))
+        };
+        match self.store.scan(shard, table, range, |key, value| merge(Some((key, value))))? {
+            ControlFlow::Continue(()) => merge(None),
+            broken => Ok(broken),
+        }
+    }
+
+    /// Records a change, at most once for a key in an epoch.
+    #[inline]
+    pub fn write(&mut self, shard: Shard, table: TableId, change: Change) {
+        let Change { key, old_length, new, rows } = change;
+        if old_length.is_none() && new.is_none() {
+            return;
+        }
+        let bytes = |value: Option<usize>| value.map_or(0, |n| (key.len() + n + ENTRY_OVERHEAD) as i64);
+        let tally = self.sizes[usize::from(shard)].entry(table).or_default();
+        tally.size = tally.size + Size { rows, bytes: bytes(new.map(<[u8]>::len)) - bytes(old_length) };
+        tally.changed = true;
+        let write = new.map_or(Write::Delete, Write::Put);
+        self.open[usize::from(shard)].push(Entry { table, key, write });
+    }
+
+    /// Deletes a table that has no other write in this epoch.
+    pub fn drop_table(&mut self, table: TableId) {
+        for (sizes, run) in self.sizes.iter_mut().zip(&mut self.open) {
+            if sizes.remove(&table).is_some() {
+                run.push(Entry { table, key: &[], write: Write::Drop });
+                let key = &table.0.to_be_bytes();
+                run.push(Entry { table: TableId::SIZES, key, write: Write::Delete });
+            }
+        }
+    }
+
+    /// Ends the epoch. The one before must be in RocksDB by now.
+    pub fn seal(&mut self) -> Result<Vec<Sealed>> {
+        self.release();
+        let mut sealed = Vec::new();
+        for shard in self.shards.all() {
+            let mut run = std::mem::take(&mut self.open[usize::from(shard)]);
+            if run.is_empty() {
+                continue;
+            }
+            for (table, tally) in &mut self.sizes[usize::from(shard)] {
+                if std::mem::take(&mut tally.changed) {
+                    let (key, size) = (&table.0.to_be_bytes(), postcard::to_stdvec(&tally.size)?);
+                    run.push(Entry { table: TableId::SIZES, key, write: Write::Put(&size) });
+                }
+            }
+            let run = Arc::new(run.finish());
+            self.sealed[usize::from(shard)] = Some(run.clone());
+            sealed.push(Sealed::new(shard, run));
+        }
+        Ok(sealed)
+    }
+
+    /// Forgets the last sealed epoch, once it is in RocksDB.
+    pub fn release(&mut self) {
+        self.sealed.fill(None);
+    }
+}

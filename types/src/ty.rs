@@ -1,0 +1,231 @@
+//! The SQL types, their PostgreSQL identities and their Arrow forms.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::{Interval, Numeric};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Type {
+    /// A quoted literal, NULL or parameter whose context has yet to give it a type.
+    Unknown,
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    /// With a precision and scale, every value has exactly that scale.
+    Numeric(Option<(u8, u8)>),
+    Text,
+    Varchar(Option<u32>),
+    Bytea,
+    /// Days since 1970-01-01.
+    Date,
+    /// Microseconds since midnight.
+    Time,
+    /// Microseconds since 1970-01-01 00:00, on no zone's clock.
+    Timestamp,
+    /// Microseconds since 1970-01-01 00:00 UTC.
+    Timestamptz,
+    Interval,
+    Uuid,
+    /// The text as it was written.
+    Json,
+    /// The text as PostgreSQL would print it.
+    Jsonb,
+    /// One dimension, counted from 1.
+    Array(Arc<Type>),
+}
+
+/// PostgreSQL's type categories, which steer implicit conversion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    Unknown,
+    Boolean,
+    Number,
+    String,
+    DateTime,
+    Timespan,
+    Array,
+    Other,
+}
+
+/// A named column.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub ty: Type,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty }
+    }
+}
+
+/// Each scalar type with its name in `pg_type`, its oid and its array's oid.
+const SCALARS: [(Type, &str, u32, u32); 19] = [
+    (Type::Bool, "bool", 16, 1000),
+    (Type::Int2, "int2", 21, 1005),
+    (Type::Int4, "int4", 23, 1007),
+    (Type::Int8, "int8", 20, 1016),
+    (Type::Float4, "float4", 700, 1021),
+    (Type::Float8, "float8", 701, 1022),
+    (Type::NUMERIC, "numeric", 1700, 1231),
+    (Type::Text, "text", 25, 1009),
+    (Type::Varchar(None), "varchar", 1043, 1015),
+    (Type::Bytea, "bytea", 17, 1001),
+    (Type::Date, "date", 1082, 1182),
+    (Type::Time, "time", 1083, 1183),
+    (Type::Timestamp, "timestamp", 1114, 1115),
+    (Type::Timestamptz, "timestamptz", 1184, 1185),
+    (Type::Interval, "interval", 1186, 1187),
+    (Type::Uuid, "uuid", 2950, 2951),
+    (Type::Json, "json", 114, 199),
+    (Type::Jsonb, "jsonb", 3802, 3807),
+    (Type::Unknown, "unknown", 705, 1009),
+];
+
+impl Type {
+    pub const NUMERIC: Type = Type::Numeric(None);
+
+    pub fn array(element: Type) -> Type {
+        Type::Array(Arc::new(element))
+    }
+
+    pub fn element(&self) -> Option<&Type> {
+        match self {
+            Type::Array(element) => Some(element),
+            _ => None,
+        }
+    }
+
+    /// The type without its length, precision or scale.
+    pub fn base(&self) -> Type {
+        match self {
+            Type::Numeric(_) => Type::NUMERIC,
+            Type::Varchar(_) => Type::Varchar(None),
+            Type::Array(element) => Type::array(element.base()),
+            other => other.clone(),
+        }
+    }
+
+    fn identity(&self) -> (&'static str, u32, u32) {
+        let scalar = std::mem::discriminant(self.element().unwrap_or(self));
+        let known = SCALARS.iter().find(|(ty, ..)| std::mem::discriminant(ty) == scalar);
+        known.map_or(("unknown", 705, 1009), |&(_, name, oid, array)| (name, oid, array))
+    }
+
+    /// The name in `pg_type`, of the element if this is an array.
+    pub fn short_name(&self) -> &'static str {
+        self.identity().0
+    }
+
+    pub fn from_short_name(name: &str) -> Option<Type> {
+        SCALARS.into_iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+
+    pub fn oid(&self) -> u32 {
+        let (_, scalar, array) = self.identity();
+        if self.element().is_some() { array } else { scalar }
+    }
+
+    pub fn from_oid(oid: u32) -> Option<Type> {
+        SCALARS.into_iter().find_map(|(ty, _, scalar, array)| match oid {
+            _ if oid == scalar => Some(ty),
+            _ if oid == array => Some(Type::array(ty)),
+            _ => None,
+        })
+    }
+
+    /// PostgreSQL's `typlen`: the bytes of a value, or -1 if they vary.
+    pub fn length(&self) -> i16 {
+        match self {
+            Type::Bool => 1,
+            Type::Int2 => 2,
+            Type::Int4 | Type::Float4 | Type::Date => 4,
+            Type::Int8 | Type::Float8 | Type::Time | Type::Timestamp | Type::Timestamptz => 8,
+            Type::Interval | Type::Uuid => 16,
+            _ => -1,
+        }
+    }
+
+    /// PostgreSQL's `typmod`.
+    pub fn modifier(&self) -> i32 {
+        match self {
+            Type::Numeric(Some((precision, scale))) => {
+                (i32::from(*precision) << 16 | i32::from(*scale)) + 4
+            }
+            Type::Varchar(Some(length)) => *length as i32 + 4,
+            Type::Array(element) => element.modifier(),
+            _ => -1,
+        }
+    }
+
+    pub fn category(&self) -> Category {
+        match self {
+            Type::Unknown => Category::Unknown,
+            Type::Bool => Category::Boolean,
+            Type::Int2 | Type::Int4 | Type::Int8 => Category::Number,
+            Type::Float4 | Type::Float8 | Type::Numeric(_) => Category::Number,
+            Type::Text | Type::Varchar(_) => Category::String,
+            Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => Category::DateTime,
+            Type::Interval => Category::Timespan,
+            Type::Array(_) => Category::Array,
+            Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
+        }
+    }
+
+    /// Whether equal values are always the same bytes. `1.0` and `1.00` are not, nor are `0` and
+    /// `-0`, nor `1 day` and `24:00:00`; see [`Datum::canonical`](crate::Datum::canonical).
+    pub fn has_one_spelling(&self) -> bool {
+        match self {
+            Type::Float4 | Type::Float8 | Type::Numeric(None) | Type::Interval | Type::Jsonb => false,
+            Type::Array(element) => element.has_one_spelling(),
+            _ => true,
+        }
+    }
+
+    pub fn arrow(&self) -> DataType {
+        match self {
+            Type::Bool => DataType::Boolean,
+            Type::Int2 => DataType::Int16,
+            Type::Int4 | Type::Date => DataType::Int32,
+            Type::Int8 | Type::Time | Type::Timestamp | Type::Timestamptz => DataType::Int64,
+            Type::Float4 => DataType::Float32,
+            Type::Float8 => DataType::Float64,
+            Type::Numeric(_) => DataType::FixedSizeBinary(Numeric::WIDTH as i32),
+            Type::Interval => DataType::FixedSizeBinary(Interval::WIDTH as i32),
+            Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb => {
+                DataType::Utf8
+            }
+            Type::Bytea | Type::Uuid => DataType::Binary,
+            Type::Array(element) => DataType::new_list(element.arrow(), true),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Type::Bool => f.write_str("boolean"),
+            Type::Int2 => f.write_str("smallint"),
+            Type::Int4 => f.write_str("integer"),
+            Type::Int8 => f.write_str("bigint"),
+            Type::Float4 => f.write_str("real"),
+            Type::Float8 => f.write_str("double precision"),
+            Type::Numeric(Some((precision, scale))) => write!(f, "numeric({precision},{scale})"),
+            Type::Varchar(None) => f.write_str("character varying"),
+            Type::Varchar(Some(length)) => write!(f, "character varying({length})"),
+            Type::Time => f.write_str("time without time zone"),
+            Type::Timestamp => f.write_str("timestamp without time zone"),
+            Type::Timestamptz => f.write_str("timestamp with time zone"),
+            Type::Array(element) => write!(f, "{element}[]"),
+            other => f.write_str(other.short_name()),
+        }
+    }
+}
