@@ -66,7 +66,10 @@ impl<F: FnMut(Result<Fetched>) -> bool> Follower<F> {
     fn follow(&mut self) -> Result<()> {
         let bounds = self.log.bounds(&self.topic)?;
         if bounds.len() < self.positions.len() {
-            return Err(Error::Overtaken { topic: self.topic.clone(), partition: bounds.len() as u32 });
+            return Err(Error::Overtaken {
+                topic: self.topic.clone(),
+                partition: bounds.len() as u32,
+            });
         }
         self.positions.resize(bounds.len(), 0);
         let from: Vec<_> = (0..).zip(self.positions.iter().copied()).collect();

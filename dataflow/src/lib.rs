@@ -1,0 +1,26 @@
+//! Keeps views up to date, an epoch at a time.
+//!
+//! ```text
+//! feeds, writes, DDL ─▶ coordinator ─▶ workers ─▶ committer ─▶ observer
+//!                       cuts epochs    compute    journals      readers and subscribers
+//! ```
+//!
+//! One epoch is computed while the one before it commits. Nothing leaves through the
+//! [`Observer`] until it has committed.
+
+mod changes;
+mod committer;
+mod coordinator;
+mod engine;
+mod layout;
+mod operator;
+mod progress;
+mod worker;
+
+pub use changes::Changes;
+pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
+pub use layout::{Delta, Layout, RowDecoder, state_table};
+pub use progress::{Backfill, Progress, Source};
+
+/// How many rows go into a batch that an operator or a scan makes.
+pub const BATCH_ROWS: usize = 4096;

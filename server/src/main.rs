@@ -1,1 +1,110 @@
-fn main(){}
+//! The `weir` binary: the PostgreSQL protocol in front of the dataflow.
+//!
+//! A connection is a [`protocol`] loop around a [`session`]. Its reads are [`pull`] queries on a
+//! committed epoch or [`push`] streams of later ones; its writes and DDL go to the [`database`].
+
+mod copy;
+mod database;
+mod flags;
+mod http;
+mod protocol;
+mod pull;
+mod push;
+mod session;
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+use weir_types::SqlState;
+
+use crate::database::{Database, Hub};
+use crate::flags::Serve;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning and evaluation recurse over a statement, within the planner's limits. Only the pages
+/// that are used cost memory.
+const STACK_BYTES: usize = 256 << 20;
+/// How long a stop waits for the last commit, which the broker may not be there to take.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Failure = Box<dyn std::error::Error>;
+
+fn main() -> ExitCode {
+    let flags = flags::parse();
+    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    let stderr = std::io::stderr;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(stderr)
+        .with_ansi(stderr().is_terminal())
+        .init();
+
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(64)
+        .enable_all()
+        .build();
+    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(serve(flags));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("weir: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
+    Ok(TcpListener::bind(address)
+        .await
+        .map_err(|error| format!("cannot listen on {flag} {address}: {error}"))?)
+}
+
+async fn serve(flags: Serve) -> Result<(), Failure> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    });
+    let (hub, opened) = (Arc::new(Hub::default()), Arc::default());
+    tokio::spawn(protocol::listen(
+        bind("--listen", flags.listen).await?,
+        hub.clone(),
+        Arc::clone(&opened),
+    ));
+    tokio::spawn(http::listen(bind("--http", flags.http).await?, hub.clone(), Arc::clone(&opened)));
+
+    let (listen, observer) = (flags.listen, hub.clone());
+    let database = tokio::select! {
+        opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening??),
+        () = &mut stop => return Ok(()),
+    };
+    opened.get_or_init(|| database.clone());
+    tracing::info!(%listen, epoch = hub.latest()?.snapshot.epoch, "ready");
+
+    tokio::select! {
+        () = &mut stop => {}
+        reason = hub.halted() => {
+            if reason.code != SqlState::CANNOT_CONNECT_NOW {
+                return Err(reason.into());
+            }
+            // A fenced server stays up, to tell its clients where the database went.
+            tracing::error!("{reason}");
+            stop.await;
+        }
+    }
+    tracing::info!("stopping");
+    Ok(database.stop(STOP_TIMEOUT).await?)
+}

@@ -139,11 +139,17 @@ impl Store {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let bounds = range.stored(shard, table);
-        scan(&self.db, ReadOptions::default(), bounds, |key, value| visit(&key[PREFIX_LEN..], value))
+        scan(&self.db, ReadOptions::default(), bounds, |key, value| {
+            visit(&key[PREFIX_LEN..], value)
+        })
     }
 
     pub(crate) fn snapshot(&self, epoch: Epoch, shards: Shards) -> Snapshot {
-        Snapshot { pinned: Arc::new(Pinned::new(self.db.clone(), |db| db.snapshot())), epoch, shards }
+        Snapshot {
+            pinned: Arc::new(Pinned::new(self.db.clone(), |db| db.snapshot())),
+            epoch,
+            shards,
+        }
     }
 }
 

@@ -184,7 +184,9 @@ impl Type {
     /// `-0`, nor `1 day` and `24:00:00`; see [`Datum::canonical`](crate::Datum::canonical).
     pub fn has_one_spelling(&self) -> bool {
         match self {
-            Type::Float4 | Type::Float8 | Type::Numeric(None) | Type::Interval | Type::Jsonb => false,
+            Type::Float4 | Type::Float8 | Type::Numeric(None) | Type::Interval | Type::Jsonb => {
+                false
+            }
             Type::Array(element) => element.has_one_spelling(),
             _ => true,
         }

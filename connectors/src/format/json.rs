@@ -118,7 +118,9 @@ fn read_value(json: &mut Jiter, peek: Peek, ty: &Type) -> Result<Datum> {
     match (peek, ty) {
         (Peek::Null, _) => json.known_null().map(|()| Datum::Null).map_err(malformed),
         (Peek::String, _) if !verbatim => from_string(json.known_str().map_err(malformed)?, ty),
-        (Peek::True | Peek::False, Type::Bool) => json.known_bool(peek).map(Datum::Bool).map_err(malformed),
+        (Peek::True | Peek::False, Type::Bool) => {
+            json.known_bool(peek).map(Datum::Bool).map_err(malformed)
+        }
         (Peek::Array, Type::Array(element)) => {
             let (mut next, mut elements) = (json.known_array().map_err(malformed)?, Vec::new());
             while let Some(peek) = next {
@@ -133,7 +135,9 @@ fn read_value(json: &mut Jiter, peek: Peek, ty: &Type) -> Result<Datum> {
             let written = str::from_utf8(json.slice_to_current(start));
             let written = written.map_err(|_| invalid("is not valid UTF-8"))?;
             match ty {
-                Type::Json | Type::Jsonb | Type::Text | Type::Varchar(_) => text::parse(written, ty, Zone::default()),
+                Type::Json | Type::Jsonb | Type::Text | Type::Varchar(_) => {
+                    text::parse(written, ty, Zone::default())
+                }
                 _ if peek.is_num() => from_number(written, ty),
                 _ => Err(SqlError::invalid_text(ty, written)),
             }
@@ -143,13 +147,20 @@ fn read_value(json: &mut Jiter, peek: Peek, ty: &Type) -> Result<Datum> {
 
 fn from_string(written: &str, ty: &Type) -> Result<Datum> {
     match ty {
-        Type::Bytea => BASE64_STANDARD.decode(written).map(Datum::Bytes).map_err(|_| invalid("is not base64")),
+        Type::Bytea => {
+            BASE64_STANDARD.decode(written).map(Datum::Bytes).map_err(|_| invalid("is not base64"))
+        }
         _ => text::parse(written, ty, Zone::default()),
     }
 }
 
 fn from_number(written: &str, ty: &Type) -> Result<Datum> {
-    let out_of_range = || SqlError::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, format!("{written} is out of range for type {ty}"));
+    let out_of_range = || {
+        SqlError::new(
+            SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+            format!("{written} is out of range for type {ty}"),
+        )
+    };
     // `3.0` and `1e3` are whole, and `1.9` is not.
     let whole = || match written.parse::<i64>() {
         Ok(whole) => Ok(whole),
@@ -160,7 +171,9 @@ fn from_number(written: &str, ty: &Type) -> Result<Datum> {
     };
     let micros = || match written.parse::<i64>() {
         Ok(millis) => millis.checked_mul(1000).ok_or_else(out_of_range),
-        Err(_) => written.parse::<Numeric>()?.checked_mul(1000.into())?.to_i64().ok_or_else(out_of_range),
+        Err(_) => {
+            written.parse::<Numeric>()?.checked_mul(1000.into())?.to_i64().ok_or_else(out_of_range)
+        }
     };
     match ty {
         Type::Int2 => whole()?.try_into().map(Datum::Int2).map_err(|_| out_of_range()),
@@ -168,8 +181,13 @@ fn from_number(written: &str, ty: &Type) -> Result<Datum> {
         Type::Int8 => whole().map(Datum::Int8),
         Type::Date => time::check_date(whole()?).map(Datum::Int4),
         Type::Timestamp | Type::Timestamptz => time::check_timestamp(micros()?).map(Datum::Int8),
-        Type::Time => Some(micros()?).filter(|at| (0..=MICROS_PER_DAY).contains(at)).map(Datum::Int8).ok_or_else(out_of_range),
-        Type::Bool | Type::Float4 | Type::Float8 | Type::Numeric(_) => text::parse(written, ty, Zone::default()),
+        Type::Time => Some(micros()?)
+            .filter(|at| (0..=MICROS_PER_DAY).contains(at))
+            .map(Datum::Int8)
+            .ok_or_else(out_of_range),
+        Type::Bool | Type::Float4 | Type::Float8 | Type::Numeric(_) => {
+            text::parse(written, ty, Zone::default())
+        }
         _ => Err(SqlError::invalid_text(ty, written)),
     }
 }
@@ -206,7 +224,9 @@ fn write_value(value: &Datum, ty: &Type, out: &mut String) {
             let millis = Numeric::new((*micros).into(), 3).expect("19 digits fit");
             out.push_str(&millis.trim_scale().to_string());
         }
-        (Datum::Bytes(bytes), Type::Bytea) => json::write_string(&BASE64_STANDARD.encode(bytes), out),
+        (Datum::Bytes(bytes), Type::Bytea) => {
+            json::write_string(&BASE64_STANDARD.encode(bytes), out)
+        }
         (Datum::Array(elements), Type::Array(ty)) => {
             out.push('[');
             for (index, element) in elements.iter().enumerate() {

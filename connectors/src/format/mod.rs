@@ -70,7 +70,8 @@ impl Part {
             Part::Ignored => Ok(()),
             Part::Kafka(column) => {
                 let cell = &mut cells[*column];
-                let value = kafka::read(bytes, &cell.field.ty).map_err(|error| cell.blame(error))?;
+                let value =
+                    kafka::read(bytes, &cell.field.ty).map_err(|error| cell.blame(error))?;
                 cell.set(value);
                 Ok(())
             }
@@ -89,7 +90,12 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(schema: RecordSchema) -> Self {
-        let cell = |field: &Field| Cell { field: field.clone(), value: Datum::Null, present: false, wanted: true };
+        let cell = |field: &Field| Cell {
+            field: field.clone(),
+            value: Datum::Null,
+            present: false,
+            wanted: true,
+        };
         Self {
             key: Part::new(schema.key_format, schema.key.clone(), true),
             value: Part::new(schema.value_format, schema.value(), false),
@@ -113,7 +119,11 @@ impl Decoder {
             }
             if let Err(error) = self.read(message) {
                 let shown = message.value.or(message.key).map(show);
-                failures.push(Failure { offset: message.offset, error: show(error.message.as_bytes()), payload: shown });
+                failures.push(Failure {
+                    offset: message.offset,
+                    error: show(error.message.as_bytes()),
+                    payload: shown,
+                });
                 continue;
             }
             for (builder, &index) in builders.iter_mut().zip(wanted) {
@@ -153,8 +163,12 @@ pub fn encode(schema: &RecordSchema, row: &[Datum]) -> Record {
     let part = |format, columns: &[usize], bare: bool| match (format, columns) {
         (Format::Kafka, &[column]) => kafka::write(&row[column], &schema.columns[column].ty),
         (Format::Kafka, _) => Some(Vec::new()),
-        (Format::Json, &[column]) if bare => Some(json::write_bare(&row[column], &schema.columns[column].ty)),
-        (Format::Json, _) => Some(json::write_object(columns.iter().map(|&at| (&schema.columns[at], &row[at])))),
+        (Format::Json, &[column]) if bare => {
+            Some(json::write_bare(&row[column], &schema.columns[column].ty))
+        }
+        (Format::Json, _) => {
+            Some(json::write_object(columns.iter().map(|&at| (&schema.columns[at], &row[at]))))
+        }
     };
     let key = if schema.key.is_empty() { None } else { part(schema.key_format, &schema.key, true) };
     Record { partition: None, key, value: part(schema.value_format, &schema.value(), false) }

@@ -8,7 +8,11 @@ fn schema(columns: &[(&str, Type)], key: &[usize], key_format: Format) -> Record
     RecordSchema { columns, key, required, key_format, value_format: Format::Json }
 }
 
-fn decode(schema: &RecordSchema, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<Vec<Datum>, String> {
+fn decode(
+    schema: &RecordSchema,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+) -> Result<Vec<Datum>, String> {
     let mut records = Fetched::new(0);
     records.push(Message { offset: 0, key, value });
     let all: Vec<_> = (0..schema.columns.len()).collect();
@@ -99,7 +103,9 @@ fn samples() -> Vec<(Type, Datum)> {
 #[test]
 fn every_type_survives_a_round_trip_as_key_and_value() {
     for (ty, value) in samples() {
-        for format in [Format::Json, Format::Kafka].into_iter().filter(|format| format.can_hold(&[&ty])) {
+        for format in
+            [Format::Json, Format::Kafka].into_iter().filter(|format| format.can_hold(&[&ty]))
+        {
             let schema = schema(&[("k", ty.clone()), ("v", ty.clone())], &[0], format);
             let row = vec![value.clone(), value.clone()];
             let record = encode(&schema, &row);

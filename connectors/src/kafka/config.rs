@@ -35,7 +35,9 @@ pub struct Config {
 impl Config {
     pub fn new(brokers: &str, properties: &[(String, String)], queue_bytes: usize) -> Result<Self> {
         let fixed = FIXED_FOR_CONSUMERS.iter().chain(&FIXED_FOR_PRODUCERS).map(|entry| entry.0);
-        if let Some(key) = fixed.chain(ALSO_FIXED).find(|key| properties.iter().any(|p| p.0 == *key)) {
+        if let Some(key) =
+            fixed.chain(ALSO_FIXED).find(|key| properties.iter().any(|p| p.0 == *key))
+        {
             return Err(Error::Rejected(format!("-X {key} can't be set: Weir sets it itself")));
         }
         let queue_kib = (queue_bytes >> 10).max(2048).to_string();
@@ -53,7 +55,11 @@ impl Config {
         config.extend(self.properties.iter().cloned());
         // Weir reports an outage itself, once, where librdkafka would for every attempt.
         let debugging = config.get("debug").is_some();
-        config.set_log_level(if debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Critical });
+        config.set_log_level(if debugging {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Critical
+        });
         config
     }
 
@@ -77,7 +83,10 @@ impl Config {
         self.client(&[&tuning[..], &FIXED_FOR_CONSUMERS].concat()).create().map_err(refusal)
     }
 
-    pub fn producer<C: ProducerContext + 'static>(&self, context: C) -> Result<ThreadedProducer<C>> {
+    pub fn producer<C: ProducerContext + 'static>(
+        &self,
+        context: C,
+    ) -> Result<ThreadedProducer<C>> {
         let tuning = [
             ("partitioner", "murmur2_random"),
             ("linger.ms", "0"),

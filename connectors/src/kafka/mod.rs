@@ -76,7 +76,9 @@ impl KafkaLog {
 
     fn create(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()> {
         let replicas = match retention {
-            Retention::Forever => self.metadata(Some(topic))?.brokers().len().min(MAX_REPLICAS) as i32,
+            Retention::Forever => {
+                self.metadata(Some(topic))?.brokers().len().min(MAX_REPLICAS) as i32
+            }
             _ => -1,
         };
         let mut new = NewTopic::new(topic, partitions as i32, TopicReplication::Fixed(replicas));
@@ -107,8 +109,8 @@ impl KafkaLog {
         let asked = [ResourceSpecifier::Topic(topic)];
         let described = block_on(self.admin.describe_configs(&asked, &admin_options()));
         for resource in described.map_err(|error| self.config.explain(&error))? {
-            let resource =
-                resource.map_err(|code| failure(code, format!("cannot describe \"{topic}\": {code}")))?;
+            let resource = resource
+                .map_err(|code| failure(code, format!("cannot describe \"{topic}\": {code}")))?;
             for (name, wanted) in KEEP_FOREVER {
                 let found = resource.get(name).and_then(|entry| entry.value.as_deref());
                 if let Some(found) = found.filter(|found| *found != wanted) {
@@ -175,7 +177,10 @@ fn admin_options() -> AdminOptions {
 }
 
 fn offset_list(topic: &str, offsets: &[(u32, Offset)]) -> Result<TopicPartitionList> {
-    partition_list(topic, offsets.iter().map(|&(partition, at)| (partition, KafkaOffset::Offset(at))))
+    partition_list(
+        topic,
+        offsets.iter().map(|&(partition, at)| (partition, KafkaOffset::Offset(at))),
+    )
 }
 
 fn partition_list(

@@ -72,7 +72,9 @@ impl Reader for KafkaReader {
         while !events.is_empty() {
             events.iter().try_for_each(|event| self.sort(event, &mut batches))?;
             let records: usize = batches.iter().map(Fetched::len).sum();
-            if records >= BATCH_RECORDS || batches.iter().map(Fetched::size).sum::<usize>() >= BATCH_BYTES {
+            if records >= BATCH_RECORDS
+                || batches.iter().map(Fetched::size).sum::<usize>() >= BATCH_BYTES
+            {
                 break;
             }
             events = self.queue.take(STEP, Duration::ZERO);
@@ -91,8 +93,9 @@ impl Queue {
         let mut events = vec![std::ptr::null_mut(); most];
         let wait = wait.as_millis().try_into().unwrap_or(i32::MAX);
         // SAFETY: the queue is valid, and `events` has room for `most` pointers.
-        let count =
-            unsafe { rd_kafka_consume_batch_queue(self.0.as_ptr(), wait, events.as_mut_ptr(), most) };
+        let count = unsafe {
+            rd_kafka_consume_batch_queue(self.0.as_ptr(), wait, events.as_mut_ptr(), most)
+        };
         events.truncate(count.max(0) as usize);
         events.into_iter().filter_map(NonNull::new).map(Event).collect()
     }
@@ -120,7 +123,11 @@ impl Event {
             (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
         };
         let raw = self.raw();
-        Message { offset: raw.offset, key: bytes(raw.key, raw.key_len), value: bytes(raw.payload, raw.len) }
+        Message {
+            offset: raw.offset,
+            key: bytes(raw.key, raw.key_len),
+            value: bytes(raw.payload, raw.len),
+        }
     }
 }
 

@@ -62,7 +62,12 @@ impl ShardLog {
 
 impl Checkpoint {
     pub fn empty(database: u128, shards: Shards) -> Self {
-        Self { database, epoch: 0, eras: Vec::new(), shards: vec![ShardLog::default(); shards.count()] }
+        Self {
+            database,
+            epoch: 0,
+            eras: Vec::new(),
+            shards: vec![ShardLog::default(); shards.count()],
+        }
     }
 
     pub fn shard_count(&self) -> Shards {

@@ -137,7 +137,10 @@ impl Manifest {
     fn open_reader(&mut self) -> Result<Box<dyn Reader>> {
         let bounds = self.bounds()?;
         if bounds.end < self.next {
-            return Err(Error::corrupt(format!("topic \"{}\" has lost its newest records", self.topic)));
+            return Err(Error::corrupt(format!(
+                "topic \"{}\" has lost its newest records",
+                self.topic
+            )));
         }
         if bounds.start > self.next {
             (self.head, self.next) = (None, bounds.start);
@@ -149,21 +152,27 @@ impl Manifest {
     fn bounds(&self) -> Result<std::ops::Range<Offset>> {
         match <[_; 1]>::try_from(self.log.bounds(&self.topic)?) {
             Ok([bounds]) => Ok(bounds),
-            Err(_) => Err(Error::Mismatch(format!("topic \"{}\" must have one partition", self.topic))),
+            Err(_) => {
+                Err(Error::Mismatch(format!("topic \"{}\" must have one partition", self.topic)))
+            }
         }
     }
 
     fn apply(&mut self, offset: Offset, bytes: &[u8]) -> Result<()> {
-        let damaged = |why| Error::corrupt(format!("record {offset} of topic \"{}\" {why}", self.topic));
+        let damaged =
+            |why| Error::corrupt(format!("record {offset} of topic \"{}\" {why}", self.topic));
         let (body, hash) = match bytes.split_last_chunk() {
-            Some((body, hash)) if xxh3_64(body) == u64::from_be_bytes(*hash) => (body, xxh3_64(body)),
+            Some((body, hash)) if xxh3_64(body) == u64::from_be_bytes(*hash) => {
+                (body, xxh3_64(body))
+            }
             _ => return Err(damaged("fails its checksum")),
         };
         let entry = postcard::from_bytes(Error::unless_current("the manifest", body)?)?;
         match (entry, &mut self.head) {
             (Entry::Claim { replaces: None, claimant, database, shards }, None) if offset == 0 => {
                 let checkpoint = Checkpoint::empty(database, Shards(shards));
-                self.head = Some(Head { generation: 0, claimant: Some(claimant), hash, checkpoint });
+                self.head =
+                    Some(Head { generation: 0, claimant: Some(claimant), hash, checkpoint });
             }
             (Entry::Claim { .. }, None) => return Err(damaged("has lost the commit before it")),
             (Entry::Claim { replaces, claimant, .. }, Some(head)) => {

@@ -129,7 +129,8 @@ impl Journal {
         let catch_up = |manifest: &mut Manifest| {
             while let Some(target) = manifest.checkpoint().cloned() {
                 let topic = &topics.changelog;
-                match (Restore { log: &*log, topic, store: &store, target: &target, report }).run() {
+                match (Restore { log: &*log, topic, store: &store, target: &target, report }).run()
+                {
                     Err(error @ Error::Overtaken { .. }) => {
                         manifest.read_to_end()?;
                         if manifest.checkpoint() == Some(&target) {
@@ -149,7 +150,19 @@ impl Journal {
         let snapshot = store.snapshot(applied.epoch, shards);
         let (trimmed, live) = (vec![0; shards.count()], vec![None; shards.count()]);
         let (in_doubt, unnamed) = (false, NewBases::default());
-        Ok(Self { log, store, topics, config, manifest, applied, snapshot, in_doubt, unnamed, trimmed, live })
+        Ok(Self {
+            log,
+            store,
+            topics,
+            config,
+            manifest,
+            applied,
+            snapshot,
+            in_doubt,
+            unnamed,
+            trimmed,
+            live,
+        })
     }
 
     /// The state at the last committed epoch.
@@ -189,7 +202,9 @@ impl Journal {
             }
         }
         if !blocks.is_empty() {
-            for (shard, offset) in self.log.append(&self.topics.changelog, &blocks)?.into_iter().flatten() {
+            for (shard, offset) in
+                self.log.append(&self.topics.changelog, &blocks)?.into_iter().flatten()
+            {
                 let place = &mut next.shards[shard as usize].deltas;
                 place.offset = place.offset.max(offset + 1);
             }
@@ -203,8 +218,12 @@ impl Journal {
     fn apply(&mut self, writes: &[Sealed], committed: Checkpoint) -> Result<()> {
         let mut writes: Vec<_> = writes.iter().collect();
         writes.sort_by_key(|sealed| sealed.shard);
-        let entries = || writes.iter().flat_map(|sealed| sealed.run.iter().map(|entry| (sealed.shard, entry)));
-        if writes.iter().map(|sealed| sealed.run.len()).sum::<usize>() >= self.config.limits.large_epoch {
+        let entries = || {
+            writes.iter().flat_map(|sealed| sealed.run.iter().map(|entry| (sealed.shard, entry)))
+        };
+        if writes.iter().map(|sealed| sealed.run.len()).sum::<usize>()
+            >= self.config.limits.large_epoch
+        {
             let mut file = self.store.sorted_file("epoch.sst")?;
             entries().try_for_each(|(shard, entry)| file.push(shard, entry))?;
             file.ingest(&committed.encode()?)?;
@@ -212,7 +231,9 @@ impl Journal {
             self.store.write(entries().map(Ok), &committed.encode()?)?;
         }
         writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
-        self.unnamed.0.retain(|&(shard, base)| committed.shards[usize::from(shard)].base != Some(base));
+        self.unnamed
+            .0
+            .retain(|&(shard, base)| committed.shards[usize::from(shard)].base != Some(base));
         self.snapshot = self.store.snapshot(committed.epoch, self.snapshot.shards);
         self.applied = committed;
         Ok(())
@@ -242,8 +263,17 @@ impl Journal {
             return Ok(None);
         }
         let generation = self.manifest.generation(&self.config.claimant)?;
-        let (log, topics, snapshot) = (self.log.clone(), self.topics.clone(), self.snapshot.clone());
-        Ok(Some(Upkeep { log, topics, generation, snapshot, bases, changelog_trims, manifest_trim }))
+        let (log, topics, snapshot) =
+            (self.log.clone(), self.topics.clone(), self.snapshot.clone());
+        Ok(Some(Upkeep {
+            log,
+            topics,
+            generation,
+            snapshot,
+            bases,
+            changelog_trims,
+            manifest_trim,
+        }))
     }
 
     fn needs_base(&mut self, shard: Shard, log: &ShardLog) -> Result<bool> {
@@ -280,13 +310,18 @@ fn ensure_topics(
 ) -> Result<Shards> {
     let partitions = log.partitions(&topics.changelog)?;
     let made = partitions.and_then(|count| Shards::new(count.try_into().ok()?));
-    let shards = checkpoint.map(Checkpoint::shard_count).or(made).or(asked).unwrap_or(Shards::DEFAULT);
+    let shards =
+        checkpoint.map(Checkpoint::shard_count).or(made).or(asked).unwrap_or(Shards::DEFAULT);
     if asked.is_some_and(|asked| asked != shards) {
-        let message = format!("this database was made with --shards {}, which can't change", shards.0);
+        let message =
+            format!("this database was made with --shards {}, which can't change", shards.0);
         return Err(Error::Mismatch(message));
     }
     if checkpoint.is_some() && partitions.is_none_or(|count| count < shards.0.into()) {
-        return Err(Error::corrupt(format!("topic \"{}\" or part of it is gone", topics.changelog)));
+        return Err(Error::corrupt(format!(
+            "topic \"{}\" or part of it is gone",
+            topics.changelog
+        )));
     }
     log.ensure_topic(&topics.changelog, shards.0.into(), Retention::Forever)?;
     log.ensure_topic(&topics.manifest, 1, Retention::Forever)?;

@@ -44,7 +44,11 @@ impl Sequence {
     }
 
     /// Takes a block in, and calls `apply` for each piece that is then complete.
-    fn offer(&mut self, block: Block, mut apply: impl FnMut(&[u8], Tip) -> Result<()>) -> Result<()> {
+    fn offer(
+        &mut self,
+        block: Block,
+        mut apply: impl FnMut(&[u8], Tip) -> Result<()>,
+    ) -> Result<()> {
         if (self.tip.blocks..self.goal.blocks).contains(&block.header.follows.blocks) {
             self.early.insert(block.header.follows.blocks, block);
         }
@@ -77,7 +81,9 @@ pub fn check_lineage(local: &Checkpoint, log: Option<&Checkpoint>) -> Result<()>
         )))
     };
     let Some(log) = log else {
-        return refuse("the data directory holds a database of which the log has no trace".to_owned());
+        return refuse(
+            "the data directory holds a database of which the log has no trace".to_owned(),
+        );
     };
     if local.database != log.database {
         return refuse("the data directory and the log hold different databases".to_owned());
@@ -85,7 +91,9 @@ pub fn check_lineage(local: &Checkpoint, log: Option<&Checkpoint>) -> Result<()>
     let tips = || local.shards.iter().zip(&log.shards).map(|(a, b)| (a.deltas.tip, b.deltas.tip));
     if local.epoch > log.epoch || tips().any(|(local, log)| local.blocks > log.blocks) {
         let (local, log) = (local.epoch, log.epoch);
-        return refuse(format!("the log, at epoch {log}, is behind the data directory, at {local}"));
+        return refuse(format!(
+            "the log, at epoch {log}, is behind the data directory, at {local}"
+        ));
     }
     if tips().any(|(local, log)| local.blocks == log.blocks && local != log) {
         return refuse(diverged().to_string());
@@ -187,7 +195,8 @@ impl Restore<'_> {
         };
         sequences.iter().try_for_each(|(&shard, sequence)| check_more(shard, sequence.from))?;
         let from: Vec<_> = sequences.iter().map(|(&shard, at)| (shard.into(), at.from)).collect();
-        let (mut reader, mut patience) = (self.log.reader(self.topic, &from)?, Patience::new(self.topic));
+        let (mut reader, mut patience) =
+            (self.log.reader(self.topic, &from)?, Patience::new(self.topic));
 
         while !sequences.is_empty() {
             let batches = reader.poll(Patience::STEP)?;

@@ -49,7 +49,12 @@ impl History {
         assert_eq!(snapshot.size(TABLE).unwrap().rows, contents.len() as i64);
         let shown = (snapshot.epoch, contents);
         assert!(shown == (0, Contents::new()) || self.tried.contains(&shown), "an invented epoch");
-        assert_eq!(*self.seen.entry(shown.0).or_insert(shown.1.clone()), shown.1, "epoch {}", shown.0);
+        assert_eq!(
+            *self.seen.entry(shown.0).or_insert(shown.1.clone()),
+            shown.1,
+            "epoch {}",
+            shown.0
+        );
     }
 }
 
@@ -65,11 +70,17 @@ struct Server {
 }
 
 impl Server {
-    fn start(log: Connection, folder: &TempDir, history: &Arc<Mutex<History>>, mut rng: Rng) -> Result<Self> {
+    fn start(
+        log: Connection,
+        folder: &TempDir,
+        history: &Arc<Mutex<History>>,
+        mut rng: Rng,
+    ) -> Result<Self> {
         let floor = history.lock().seen.keys().max().copied().unwrap_or(0);
         let store = Arc::new(Store::open(folder.path(), 1 << 20)?);
         let claimant = Claimant { id: rng.u128(..), name: "a server".to_owned() };
-        let config = Config { cluster: "c".to_owned(), claimant, shards: Some(SHARDS), limits: LIMITS };
+        let config =
+            Config { cluster: "c".to_owned(), claimant, shards: Some(SHARDS), limits: LIMITS };
         let journal = Journal::recover(Arc::new(log), store.clone(), config, &|_| {})?;
         let epoch = journal.snapshot().epoch;
         assert!(epoch >= floor, "epoch {floor} was seen, and recovery stopped at {epoch}");
@@ -85,7 +96,7 @@ impl Server {
             let key = vec![self.rng.u8(..24)];
             let length = if self.rng.u16(..2000) == 0 { 700_000 } else { self.rng.usize(..40) };
             let value = (self.rng.u8(..4) > 0).then(|| vec![self.rng.u8(..); length]);
-            let slot = self.table.load(&self.state, [&*key].into_iter(), |_, key| SHARDS.of(key))?[0];
+            let slot = self.table.load_one(&self.state, SHARDS.of(&key), &key)?;
             assert_eq!(self.table.get(slot), self.contents.get(&key));
             self.table.change(slot).clone_from(&value);
             match value {
@@ -217,7 +228,9 @@ fn a_data_directory_that_the_log_cannot_explain_is_refused() {
     drop(server);
     drop(start(&brokers[1], &other, 2).unwrap());
 
-    for (broker, why) in [(&behind, "behind"), (&brokers[1], "different"), (&brokers[2], "no trace")] {
+    for (broker, why) in
+        [(&behind, "behind"), (&brokers[1], "different"), (&brokers[2], "no trace")]
+    {
         let error = start(broker, &folder, 3).err().expect("a refusal");
         assert!(matches!(&error, Error::Mismatch(message) if message.contains(why)), "{error}");
     }

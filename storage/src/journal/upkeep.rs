@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
+use super::Topics;
 use super::block::{Generation, Kind, PIECE_BYTES, Payload, Tip};
 use super::checkpoint::{Base, Place};
-use super::Topics;
 use crate::log::{Offset, Record};
 use crate::{Log, Result, Shard, Snapshot};
 
@@ -44,7 +44,8 @@ impl Upkeep {
         if let Some(offset) = self.manifest_trim {
             self.log.trim(&self.topics.manifest, &[(0, offset)])?;
         }
-        let bases = self.bases.iter().map(|&(shard, place)| Ok((shard, self.write_base(shard, place)?)));
+        let bases =
+            self.bases.iter().map(|&(shard, place)| Ok((shard, self.write_base(shard, place)?)));
         bases.collect::<Result<_>>().map(NewBases)
     }
 

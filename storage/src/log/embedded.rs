@@ -180,7 +180,8 @@ struct EmbeddedReader {
 impl Reader for EmbeddedReader {
     fn poll(&mut self, wait: Duration) -> Result<Vec<Fetched>> {
         let at_end = |extent: &mut Extent| {
-            let end = |partition: u32| extent.bounds.get(partition as usize).map(|bounds| bounds.end);
+            let end =
+                |partition: u32| extent.bounds.get(partition as usize).map(|bounds| bounds.end);
             self.positions.iter().all(|&(partition, offset)| end(partition) == Some(offset))
         };
         let mut guard = self.topic.extent.lock();
@@ -193,7 +194,10 @@ impl Reader for EmbeddedReader {
         for (partition, position) in &mut self.positions {
             let bounds = extent.partition(*partition)?.clone();
             if !(bounds.start..=bounds.end).contains(position) {
-                return Err(Error::Overtaken { topic: self.topic.name.clone(), partition: *partition });
+                return Err(Error::Overtaken {
+                    topic: self.topic.name.clone(),
+                    partition: *partition,
+                });
             }
             let mut fetched = Fetched::new(*partition);
             cursor.seek(extent.key(*partition, *position));

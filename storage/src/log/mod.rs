@@ -114,9 +114,15 @@ impl Fetched {
         })
     }
 
-    /// Drops the records from `end` on.
-    pub fn truncate(&mut self, end: Offset) {
-        self.records.truncate(self.records.partition_point(|record| record.0 < end));
-        self.next = self.next.min(end);
+    /// Takes away the records from `end` on, and returns them.
+    pub fn split_off(&mut self, end: Offset) -> Fetched {
+        let (kept, mut rest) =
+            (self.records.partition_point(|record| record.0 < end), Fetched::new(self.partition));
+        if kept < self.len() {
+            self.iter().skip(kept).for_each(|message| rest.push(message));
+            self.records.truncate(kept);
+        }
+        (rest.next, self.next) = (self.next, self.next.min(end));
+        rest
     }
 }

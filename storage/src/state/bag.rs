@@ -130,13 +130,14 @@ impl Bag {
         if !entry.whole && entry.leaders.len() <= self.depth / 2 {
             self.bytes -= entry.leader_bytes();
             let (shard, last) = (entry.shard, entry.leaders.last().map(|last| last.0.clone()));
-            let filled = scan_stored(state, self.id, shard, group, last.as_deref(), |item, copies| {
-                if entry.leaders.len() == self.depth {
-                    return Ok(ControlFlow::Break(()));
-                }
-                entry.leaders.push((item.into(), copies));
-                Ok(ControlFlow::Continue(()))
-            });
+            let filled =
+                scan_stored(state, self.id, shard, group, last.as_deref(), |item, copies| {
+                    if entry.leaders.len() == self.depth {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    entry.leaders.push((item.into(), copies));
+                    Ok(ControlFlow::Continue(()))
+                });
             self.bytes += entry.leader_bytes();
             entry.whole = filled?.is_continue();
         }
@@ -145,7 +146,9 @@ impl Bag {
         let mut pending = entry.pending.range::<[u8], _>((start, Bound::Unbounded)).peekable();
         // Visits the pending items up to a stored one, then that one with its pending change.
         let mut merge = |stored: Option<(&[u8], i64)>| {
-            while let Some((item, &net)) = pending.next_if(|new| stored.is_none_or(|old| **new.0 < *old.0)) {
+            while let Some((item, &net)) =
+                pending.next_if(|new| stored.is_none_or(|old| **new.0 < *old.0))
+            {
                 if net != 0 && visit(item, net)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
@@ -182,7 +185,8 @@ impl Bag {
         for group in &self.dirty {
             let entry = &self.groups[group];
             for (item, &net) in &entry.pending {
-                let known = if self.distinct { Some(i64::from(net < 0)) } else { entry.stored(item) };
+                let known =
+                    if self.distinct { Some(i64::from(net < 0)) } else { entry.stored(item) };
                 if known.is_none() {
                     keys.push_with(|out| out.extend(group.iter().chain(item)));
                     unknown.push((entry.shard, copies.len()));
@@ -190,10 +194,14 @@ impl Bag {
                 copies.push(known.unwrap_or(0));
             }
         }
-        state.get_many(self.id, unknown.iter().map(|at| at.0).zip(keys.iter()), |index, bytes| {
-            copies[unknown[index].1] = i64::decode(bytes)?;
-            Ok(())
-        })?;
+        state.get_many(
+            self.id,
+            unknown.iter().map(|at| at.0).zip(keys.iter()),
+            |index, bytes| {
+                copies[unknown[index].1] = i64::decode(bytes)?;
+                Ok(())
+            },
+        )?;
         Ok(copies)
     }
 }
@@ -219,7 +227,9 @@ impl Cached for Bag {
             let entry = self.groups.get_mut(&group).expect("a dirty group is cached");
             entry.dirty = false;
             self.bytes -= entry.leader_bytes();
-            for ((item, net), before) in std::mem::take(&mut entry.pending).into_iter().zip(&mut stored) {
+            for ((item, net), before) in
+                std::mem::take(&mut entry.pending).into_iter().zip(&mut stored)
+            {
                 key.clear();
                 key.extend(group.iter().chain(&item));
                 state.write_copies(entry.shard, self.id, &key, before, before + net)?;

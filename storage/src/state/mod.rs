@@ -59,6 +59,7 @@ pub struct Change<'a> {
 pub struct State {
     store: Arc<Store>,
     shards: Shards,
+    owned: Vec<Shard>,
     /// Indexed by shard, like the next two.
     sealed: Vec<Option<Arc<Run>>>,
     open: Vec<RunBuilder>,
@@ -83,11 +84,22 @@ impl State {
             })?;
         }
         let open = shards.all().map(|_| RunBuilder::default()).collect();
-        Ok(Self { store, shards, sealed: vec![None; shards.count()], open, sizes })
+        Ok(Self {
+            store,
+            shards,
+            owned: owned.to_vec(),
+            sealed: vec![None; shards.count()],
+            open,
+            sizes,
+        })
     }
 
     pub fn shards(&self) -> Shards {
         self.shards
+    }
+
+    pub fn owned(&self) -> &[Shard] {
+        &self.owned
     }
 
     /// Whether this worker holds nothing of a table.
@@ -156,9 +168,11 @@ impl State {
         if old_length.is_none() && new.is_none() {
             return;
         }
-        let bytes = |value: Option<usize>| value.map_or(0, |n| (key.len() + n + ENTRY_OVERHEAD) as i64);
+        let bytes =
+            |value: Option<usize>| value.map_or(0, |n| (key.len() + n + ENTRY_OVERHEAD) as i64);
         let tally = self.sizes[usize::from(shard)].entry(table).or_default();
-        tally.size = tally.size + Size { rows, bytes: bytes(new.map(<[u8]>::len)) - bytes(old_length) };
+        tally.size =
+            tally.size + Size { rows, bytes: bytes(new.map(<[u8]>::len)) - bytes(old_length) };
         tally.changed = true;
         let write = new.map_or(Write::Delete, Write::Put);
         self.open[usize::from(shard)].push(Entry { table, key, write });

@@ -113,9 +113,14 @@ impl<V: Stored> Table<V> {
         }
         for (index, value, length) in values {
             new[index].value = Some(value);
-            self.heap_bytes = self.heap_bytes.saturating_add_signed(new[index].stored(Some(length)));
+            self.heap_bytes =
+                self.heap_bytes.saturating_add_signed(new[index].stored(Some(length)));
         }
         Ok(slots)
+    }
+
+    pub fn load_one(&mut self, state: &State, shard: Shard, key: &[u8]) -> Result<Slot> {
+        Ok(self.load(state, [key].into_iter(), |_, _| shard)?[0])
     }
 
     #[inline]
@@ -187,13 +192,16 @@ impl<V: Stored> Cached for Table<V> {
             let rows = i64::from(new.is_some()) - i64::from(old_length.is_some());
             state.write(entry.shard, self.id, Change { key: &entry.key, old_length, new, rows });
             entry.dirty = false;
-            self.heap_bytes = self.heap_bytes.saturating_add_signed(entry.stored(new.map(<[u8]>::len)));
+            self.heap_bytes =
+                self.heap_bytes.saturating_add_signed(entry.stored(new.map(<[u8]>::len)));
         }
         Ok(())
     }
 
     fn cached_bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry<V>>() + self.index.allocation_size() + self.heap_bytes
+        self.entries.capacity() * size_of::<Entry<V>>()
+            + self.index.allocation_size()
+            + self.heap_bytes
     }
 
     fn evict(&mut self) {

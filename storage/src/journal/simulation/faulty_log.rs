@@ -147,7 +147,8 @@ impl Log for Connection {
             let (timed_out, mut places) = (inner.one_in(15), vec![None; records.len()]);
             for index in order {
                 if !timed_out || inner.one_in(2) {
-                    places[index] = Some(inner.land(topic, &records[index])).filter(|_| !inner.one_in(10));
+                    places[index] =
+                        Some(inner.land(topic, &records[index])).filter(|_| !inner.one_in(10));
                 }
                 if inner.one_in(if timed_out { 2 } else { 12 }) {
                     inner.late.push((topic.to_owned(), records[index].clone()));
@@ -158,7 +159,8 @@ impl Log for Connection {
     }
 
     fn reader(&self, topic: &str, from: &[(u32, Offset)]) -> Result<Box<dyn Reader>> {
-        let reader = FaultyReader { log: self.clone(), topic: topic.to_owned(), positions: from.to_vec() };
+        let reader =
+            FaultyReader { log: self.clone(), topic: topic.to_owned(), positions: from.to_vec() };
         self.call(|_| Ok(Box::new(reader) as _))
     }
 

@@ -1,0 +1,142 @@
+//! Decides which views get which records.
+//!
+//! A source has one feed, shared by all its views. A new view reads a stream through a feed of
+//! its own until, partition by partition, it has reached the shared one; it takes none of the
+//! shared feed's records before that, and all of them after.
+
+use std::time::Instant;
+
+use weir_connectors::Feed;
+use weir_planner::catalog::{Kind, RelationId};
+use weir_storage::Error;
+use weir_storage::log::Fetched;
+
+use super::Coordinator;
+use super::pace::Lag;
+use crate::operator::Result;
+use crate::worker::Command;
+
+/// A source, and the view that is catching up on it unless this is the shared feed.
+pub type FeedId = (RelationId, Option<RelationId>);
+
+pub type Delivery = (FeedId, weir_storage::Result<Fetched>);
+
+impl Coordinator {
+    /// Starts the feeds that a source or a new view needs.
+    pub(super) fn start_feeds(&mut self, id: RelationId) -> Result<()> {
+        let progress = &self.registry.progress;
+        let shared =
+            progress.sources.get(&id).filter(|source| source.stopped.is_none()).map(|_| (id, None));
+        let cursors = progress.backfills.get(&id).map(|backfill| &backfill.cursors);
+        let own = cursors
+            .into_iter()
+            .flat_map(|cursors| cursors.keys())
+            .map(|&(stream, _)| (stream, Some(id)));
+        for feed_id @ (source, _) in shared.into_iter().chain(own) {
+            let Some(topic) = self.registry.catalog.get(source).and_then(|source| source.topic())
+            else {
+                continue;
+            };
+            if self.feeds.contains_key(&feed_id) {
+                continue;
+            }
+            let position = |(partition, shared)| {
+                cursors.and_then(|cursors| cursors.get(&(source, partition))).unwrap_or(shared)
+            };
+            let positions =
+                (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
+            let deliveries = self.deliveries.0.clone();
+            let feed =
+                Feed::start(self.log.clone(), topic.name.clone(), positions, move |fetched| {
+                    deliveries.send((feed_id, fetched)).is_ok()
+                })?;
+            self.feeds.insert(feed_id, (feed, Lag::default()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliver(&mut self, (feed_id @ (source, view), fetched): Delivery) -> Result<()> {
+        // A feed may deliver once more after it has been dropped.
+        let Some((_, lag)) = self.feeds.get_mut(&feed_id) else { return Ok(()) };
+        let mut records = match fetched {
+            Ok(records) => records,
+            Err(error) => return Ok(self.stop_feed(feed_id, &error)),
+        };
+        let now = Instant::now();
+        let behind = lag.is_behind(records.size(), now);
+        let views = match view {
+            Some(view) => self.catch_up(source, view, &mut records),
+            None => self.advance(source, &records),
+        };
+        let Some(views) = views else { return Ok(()) };
+        self.pace.add_records(records.size(), behind, now);
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.touched.extend(views.iter().chain([&source]));
+        // A table's records must stay in order. A stream's may go to any worker.
+        self.turn += 1;
+        let is_stream = self
+            .registry
+            .catalog
+            .get(source)
+            .is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
+        let lane = if is_stream { self.turn } else { records.partition as usize };
+        self.workers.send(lane, Command::Records { source, records, views })
+    }
+
+    /// Moves a shared feed on. Returns the views that take its records; `None` if nothing is new.
+    fn advance(&mut self, source: RelationId, records: &Fetched) -> Option<Vec<RelationId>> {
+        let partition = records.partition;
+        if records.next <= self.registry.progress.sources[&source].position(partition) {
+            return None;
+        }
+        let positions = &mut self.registry.source(source).positions;
+        positions.resize(positions.len().max(partition as usize + 1), 0);
+        positions[partition as usize] = records.next;
+        let backfills = &self.registry.progress.backfills;
+        let has_joined = |view: &&RelationId| {
+            backfills
+                .get(view)
+                .is_none_or(|backfill| !backfill.cursors.contains_key(&(source, partition)))
+        };
+        Some(self.readers.get(&source).into_iter().flatten().filter(has_joined).copied().collect())
+    }
+
+    /// Moves a view's own feed on, but not past the shared one.
+    fn catch_up(
+        &mut self,
+        stream: RelationId,
+        view: RelationId,
+        records: &mut Fetched,
+    ) -> Option<Vec<RelationId>> {
+        let (progress, place) = (&self.registry.progress, (stream, records.partition));
+        progress.backfills.get(&view)?.cursors.get(&place)?;
+        let shared = progress.sources[&stream].position(records.partition);
+        records.split_off(shared);
+        let cursors = &mut self.registry.backfill(view).cursors;
+        if records.next < shared {
+            cursors.insert(place, records.next);
+        } else {
+            cursors.remove(&place);
+        }
+        if cursors.keys().all(|place| place.0 != stream) {
+            self.feeds.remove(&(stream, Some(view)));
+        }
+        Some(vec![view])
+    }
+
+    fn stop_feed(&mut self, feed_id @ (source, view): FeedId, error: &Error) {
+        self.feeds.remove(&feed_id);
+        let (lost, why) = (matches!(error, Error::Overtaken { .. }), error.to_string());
+        tracing::error!(why, "a source has stopped");
+        match view {
+            Some(view) => self.registry.backfill(view).stopped = Some(why),
+            None => {
+                let source = self.registry.source(source);
+                (source.stopped, source.lost) = (Some(why), lost);
+            }
+        }
+        self.pace.due_by(Instant::now());
+    }
+}

@@ -1,0 +1,161 @@
+//! Starts the dataflow, and is the way in to it and out of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, unbounded};
+use weir_planner::catalog::{Catalog, Relation, RelationId};
+use weir_storage::log::Offset;
+use weir_storage::{Error, Journal, Log, Snapshot, Store, journal};
+use weir_types::{Result, SqlError, SqlState};
+
+use crate::committer::Committer;
+use crate::coordinator::{Coordinator, Registry, Reply};
+use crate::worker::Workers;
+use crate::{Changes, Delta, Progress};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Config {
+    pub journal: journal::Config,
+    pub workers: usize,
+    /// For the operators' caches, over all workers.
+    pub cache_bytes: usize,
+    /// The most input that one epoch takes.
+    pub epoch_bytes: usize,
+}
+
+/// Everything at one committed epoch.
+pub struct Committed {
+    pub snapshot: Snapshot,
+    pub catalog: Arc<Catalog>,
+    pub progress: Progress,
+}
+
+/// Told of what happens, in order, from the engine's threads. It must not block.
+pub trait Observer: Send + Sync {
+    /// What a start is doing or waiting for.
+    fn starting(&self, status: String);
+    /// The first call gives the recovered state; each later one, an epoch and its changes.
+    fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>);
+    /// Nothing more will commit. Without a reason, that was asked for.
+    fn halted(&self, reason: Option<SqlError>);
+}
+
+pub enum Request {
+    Create {
+        relation: Box<Relation>,
+        /// The bounds of its own topic, or of the topic of each stream that it reads, by name.
+        bounds: BTreeMap<String, Vec<Range<Offset>>>,
+    },
+    Drop {
+        ids: Vec<RelationId>,
+        cascade: bool,
+    },
+    /// Changes to plain tables, which commit together. The caller has checked their keys.
+    Write(Vec<(RelationId, Changes)>),
+}
+
+pub struct Engine {
+    requests: Sender<Option<(Request, Reply)>>,
+}
+
+impl Engine {
+    /// Recovers, waiting for the log as long as it takes, and starts the threads.
+    pub fn start(
+        log: Arc<dyn Log>,
+        store: Arc<Store>,
+        config: Config,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self> {
+        let report = |journal::Progress { done, total }| {
+            observer.starting(format!(
+                "restoring from the changelog: {} of {} MiB",
+                done >> 20,
+                total.div_ceil(1 << 20)
+            ));
+        };
+        let journal = loop {
+            match Journal::recover(log.clone(), store.clone(), config.journal.clone(), &report) {
+                Err(Error::Unavailable(why)) => {
+                    tracing::warn!(why, "cannot recover yet; retrying");
+                    observer.starting(format!("waiting for the log: {why}"));
+                    std::thread::sleep(RETRY);
+                }
+                recovered => break recovered.map_err(storage_error)?,
+            }
+        };
+        let snapshot = journal.snapshot().clone();
+        let registry = Registry::load(&snapshot).map_err(storage_error)?;
+        let workers = Workers::start(config.workers, store, snapshot.shards, config.cache_bytes)
+            .map_err(SqlError::internal)?;
+        let recovered = Committed {
+            snapshot,
+            catalog: registry.catalog.clone(),
+            progress: registry.progress.clone(),
+        };
+
+        let ((requests, inbox), (commits, outbox), (notify, events)) =
+            (unbounded(), unbounded(), unbounded());
+        let coordinator = Coordinator::new(registry, log, workers, commits, config.epoch_bytes)
+            .map_err(SqlError::internal)?;
+        let committer = Committer::new(journal, observer.clone(), notify);
+        observer.committed(recovered, Vec::new());
+        spawn("committer", observer.clone(), move || {
+            committer.run(&outbox).map(|()| true).map_err(storage_error)
+        })?;
+        spawn("coordinator", observer, move || {
+            coordinator.run(&inbox, &events).map(|()| false).map_err(SqlError::internal)
+        })?;
+        Ok(Self { requests })
+    }
+
+    /// Calls `reply` once the request has committed and been observed, with the relations that it
+    /// made or dropped. If the engine halts first, `reply` is dropped, and the outcome is unknown.
+    pub fn submit(
+        &self,
+        request: Request,
+        reply: impl FnOnce(Result<Vec<Arc<Relation>>>) + Send + 'static,
+    ) {
+        let _ = self.requests.send(Some((request, Box::new(reply))));
+    }
+
+    /// Commits what has been taken in, and halts.
+    pub fn stop(&self) {
+        let _ = self.requests.send(None);
+    }
+}
+
+/// Runs a thread whose failure halts the engine, as does its end if it returns true.
+fn spawn(
+    name: &'static str,
+    observer: Arc<dyn Observer>,
+    run: impl FnOnce() -> Result<bool> + Send + 'static,
+) -> Result<()> {
+    let watched = move || match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
+        Ok(Ok(false)) => {}
+        Ok(outcome) => observer.halted(outcome.err()),
+        Err(_) => observer.halted(Some(SqlError::internal(format!("the {name} panicked")))),
+    };
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(watched)
+        .map(drop)
+        .map_err(SqlError::internal)
+}
+
+/// A failure below SQL, as a client sees it.
+pub fn storage_error(error: Error) -> SqlError {
+    let code = match error {
+        Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
+        Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
+        Error::Rejected(_) | Error::Overtaken { .. } | Error::Mismatch(_) => {
+            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
+        }
+        Error::Corrupt(_) => SqlState("XX001"),
+        Error::Disk(_) => SqlState::IO_ERROR,
+    };
+    SqlError::new(code, error.to_string())
+}

@@ -1,0 +1,218 @@
+//! How the rows of a table or view are stored.
+//!
+//! ```text
+//! with a key:     key columns, canonical  ->  the other columns
+//! with none:      all columns             ->  copies
+//! ```
+//!
+//! A key column whose values have several spellings is in the value too, as it was written.
+
+use std::ops::{Bound, Range};
+
+use arrow::array::RecordBatch;
+use weir_planner::catalog::{Relation, RelationId, StateTable};
+use weir_planner::expr::Expr;
+use weir_planner::plan::KeySpan;
+use weir_planner::stream::storage_key;
+use weir_storage::row::{Decoder, Encoder, Rows};
+use weir_storage::state::Stored;
+use weir_storage::{KeyRange, Result, Shard, TableId};
+use weir_types::{Datum, Type, column};
+
+use crate::{BATCH_ROWS, Changes};
+
+pub fn state_table(relation: RelationId, table: StateTable) -> TableId {
+    TableId(relation.0 + table.0)
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub table: TableId,
+    types: Vec<Type>,
+    unique: bool,
+    key: Vec<usize>,
+    key_exprs: Vec<Expr>,
+    value: Vec<usize>,
+}
+
+impl Layout {
+    /// An error's partition, position, message and payload.
+    pub const ERROR_TYPES: [Type; 4] = [Type::Int4, Type::Int8, Type::Text, Type::Text];
+
+    pub fn rows(relation: &Relation) -> Self {
+        Self::new(
+            state_table(relation.id, StateTable::ROWS),
+            relation.types(),
+            relation.key.as_deref(),
+        )
+    }
+
+    /// A bad record is keyed by its place, so that reading it again lists it only once.
+    pub fn errors(relation: &Relation) -> Self {
+        let key = relation.topic().map(|_| &[0, 1][..]);
+        Self::new(state_table(relation.id, StateTable::ERRORS), Self::ERROR_TYPES.to_vec(), key)
+    }
+
+    fn new(table: TableId, types: Vec<Type>, unique_key: Option<&[usize]>) -> Self {
+        let key_exprs = storage_key(&types, unique_key);
+        let value = (0..types.len())
+            .filter(|&at| key_exprs.iter().all(|expr| expr.as_column() != Some(at)))
+            .collect();
+        let key = unique_key.map_or_else(|| (0..types.len()).collect(), <[_]>::to_vec);
+        Self { table, types, unique: unique_key.is_some(), key, key_exprs, value }
+    }
+
+    pub fn is_keyed(&self) -> bool {
+        self.unique
+    }
+
+    /// What decides a row's shard.
+    pub fn key_exprs(&self) -> &[Expr] {
+        &self.key_exprs
+    }
+
+    /// Each row's key, and the value that goes with it if the layout is keyed.
+    pub fn encode(&self, rows: &RecordBatch) -> (Rows, Rows) {
+        let keys = Expr::eval_all(&self.key_exprs, rows).expect("a key is made of columns");
+        let values = Encoder::new(self.value.iter().map(|&at| rows.column(at)));
+        (Rows::encode(&keys, rows.num_rows()), values.rows(rows.num_rows()))
+    }
+
+    /// How many rows a stored entry stands for.
+    pub fn copies(&self, value: &[u8]) -> Result<i64> {
+        if self.unique { Ok(1) } else { i64::decode(value) }
+    }
+
+    /// A decoder of the columns at `positions`. It stops at the last that it needs.
+    pub fn decoder(&self, positions: &[usize]) -> RowDecoder {
+        let source = |at: &usize| match self.value.iter().position(|column| column == at) {
+            Some(index) => (1, index),
+            None => (
+                0,
+                self.key
+                    .iter()
+                    .position(|column| column == at)
+                    .expect("a column is in the key or the value"),
+            ),
+        };
+        let sources: Vec<_> = positions.iter().map(source).collect();
+        let parts = [0, 1].map(|part| {
+            let needed =
+                sources.iter().filter(|source| source.0 == part).map(|source| source.1 + 1).max();
+            let columns = &[&self.key, &self.value][part][..needed.unwrap_or(0)];
+            Decoder::new(&columns.iter().map(|&at| self.types[at].arrow()).collect::<Vec<_>>())
+        });
+        RowDecoder { parts, sources, weights: Vec::new() }
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.types.len()).collect()
+    }
+
+    /// Whether a span is one whole key.
+    pub fn is_point(&self, span: &KeySpan) -> bool {
+        span.prefix.len() == self.key.len()
+    }
+
+    pub fn key_range(&self, span: &KeySpan) -> KeyRange {
+        let starting = |next: Option<&Datum>| {
+            let values = span.prefix.iter().chain(next).zip(&self.key);
+            let columns: Vec<_> =
+                values.map(|(value, &at)| column::build(&self.types[at], [value])).collect();
+            KeyRange::prefix(Rows::encode(&columns, 1).get(0))
+        };
+        let all = starting(None);
+        let start = match &span.lower {
+            Bound::Included(value) => starting(Some(value)).start,
+            Bound::Excluded(value) => starting(Some(value)).end.unwrap_or(all.start),
+            Bound::Unbounded => all.start,
+        };
+        let end = match &span.upper {
+            Bound::Included(value) => starting(Some(value)).end,
+            Bound::Excluded(value) => Some(starting(Some(value)).start),
+            Bound::Unbounded => all.end,
+        };
+        KeyRange { start, end }
+    }
+}
+
+pub struct RowDecoder {
+    /// Of the key, then of the value.
+    parts: [Decoder; 2],
+    /// Each wanted column's part, and its place in that.
+    sources: Vec<(usize, usize)>,
+    weights: Vec<i64>,
+}
+
+impl RowDecoder {
+    pub fn push(&mut self, key: &[u8], value: &[u8], weight: i64) -> Result<()> {
+        self.weights.push(weight);
+        self.parts[0].push(key)?;
+        self.parts[1].push(value)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.weights.len() >= BATCH_ROWS
+    }
+
+    /// Takes the rows so far.
+    pub fn finish(&mut self) -> Changes {
+        let parts = self.parts.each_mut().map(Decoder::finish);
+        let columns =
+            self.sources.iter().map(|&(part, index)| parts[part][index].clone()).collect();
+        Changes {
+            rows: column::batch(columns, self.weights.len()),
+            weights: std::mem::take(&mut self.weights),
+        }
+    }
+}
+
+/// An epoch's net changes to one worker's part of a relation, still encoded. Of one key's
+/// changes, the retraction comes first.
+#[derive(Debug, Default)]
+pub struct Delta {
+    /// Each change's key, then its value.
+    parts: Rows,
+    changes: Vec<(Shard, i64)>,
+}
+
+impl Delta {
+    #[inline]
+    pub(crate) fn push(&mut self, shard: Shard, key: &[u8], value: &[u8], weight: i64) {
+        self.parts.push(key);
+        self.parts.push(value);
+        self.changes.push((shard, weight));
+    }
+
+    pub fn len(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.parts.size() + self.changes.len() * size_of::<(Shard, i64)>()
+    }
+
+    /// A change's shard, key, value and weight.
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> (Shard, &[u8], &[u8], i64) {
+        let (shard, weight) = self.changes[index];
+        (shard, self.parts.get(2 * index), self.parts.get(2 * index + 1), weight)
+    }
+
+    /// Those of the changes in `range` whose keys `wanted` accepts.
+    pub fn decode(
+        &self,
+        range: Range<usize>,
+        decoder: &mut RowDecoder,
+        wanted: impl Fn(Shard, &[u8]) -> bool,
+    ) -> Result<Changes> {
+        let mut changes =
+            range.map(|index| self.get(index)).filter(|change| wanted(change.0, change.1));
+        changes.try_for_each(|(_, key, value, weight)| decoder.push(key, value, weight))?;
+        Ok(decoder.finish())
+    }
+}

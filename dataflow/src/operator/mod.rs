@@ -1,0 +1,168 @@
+//! Incremental operators: changes in, changes out.
+//!
+//! An operator knows nothing of threads, Kafka or clocks. What it has emitted by the end of an
+//! epoch, summed, depends only on what it has been given, summed: not on order or batching.
+
+mod aggregate;
+mod expand;
+mod join;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod values;
+mod window;
+
+use arrow::array::RecordBatch;
+use itertools::Itertools;
+use weir_planner::catalog::{RelationId, StateTable};
+use weir_planner::stream::{self, Node};
+use weir_storage::State;
+use weir_storage::row::Decoder;
+use weir_storage::state::Cached;
+use weir_types::{Datum, SqlError, Type, Zone, column, text};
+
+use crate::{Changes, Layout, state_table};
+
+/// A failure of the machine or of Weir. A row whose expression fails is [`Output::fail`]ed instead.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// How much of a failed row, or of its error, is kept to show.
+const SHOWN_BYTES: usize = 1024;
+
+pub trait Operator {
+    /// Takes a batch from input number `input`. Never called while the operator is busy.
+    fn apply(
+        &mut self,
+        input: usize,
+        changes: Changes,
+        state: &State,
+        out: &mut Output,
+    ) -> Result<()>;
+
+    /// Whether the last batch has more output to give, through `resume`.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    /// Gives about one more batch, so that a large fan-out is never in memory at once.
+    fn resume(&mut self, _: &State, _: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once all of an epoch's input has been applied.
+    fn end_epoch(&mut self, _: &State, _: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    fn caches(&mut self) -> Vec<&mut dyn Cached> {
+        Vec::new()
+    }
+}
+
+/// `None` for the nodes that only route rows.
+pub fn build(node: &Node, view: RelationId, state: &State) -> Option<Box<dyn Operator>> {
+    let table = |table: StateTable| state_table(view, table);
+    let input = || node.inputs[0].types();
+    Some(match &node.operator {
+        stream::Operator::Scan { .. } | stream::Operator::Exchange(_) | stream::Operator::Union => {
+            return None;
+        }
+        stream::Operator::Values { rows, emitted } => {
+            Box::new(values::Values::new(&node.types(), rows, table(*emitted), state))
+        }
+        stream::Operator::Filter(predicate) => {
+            Box::new(scalar::Filter { predicate: predicate.clone(), input: input() })
+        }
+        stream::Operator::Project(exprs) => {
+            Box::new(scalar::Project { exprs: exprs.clone(), input: input() })
+        }
+        stream::Operator::Aggregate(plan) => {
+            Box::new(aggregate::Aggregate::new(plan, table, state))
+        }
+        stream::Operator::Join(join, sides) => {
+            Box::new(join::Join::new(join, sides, &node.inputs, table, state))
+        }
+        stream::Operator::Window(window, rows) => {
+            Box::new(window::Window::new(window, node, table(*rows), state))
+        }
+        stream::Operator::Expand(expansion) => {
+            Box::new(expand::Expand::new(expansion, input(), node.types()))
+        }
+    })
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub changes: Vec<Changes>,
+    failures: Vec<([Datum; 4], i64)>,
+}
+
+impl Output {
+    pub fn push(&mut self, changes: Changes) {
+        if !changes.is_empty() {
+            self.changes.push(changes);
+        }
+    }
+
+    /// Lists a row in `weir.errors` or, with a negative weight, takes it off the list.
+    fn fail(&mut self, message: &str, row: &[Datum], types: &[Type], weight: i64) {
+        let show = |(value, ty): (&Datum, _)| {
+            if value.is_null() {
+                "null".to_owned()
+            } else {
+                text::to_string(value, ty, Zone::default())
+            }
+        };
+        let payload = format!("({})", row.iter().zip(types).map(show).join(", "));
+        let [message, payload] =
+            [message, &payload].map(|text| text[..text.floor_char_boundary(SHOWN_BYTES)].into());
+        self.failures.push(([Datum::Null, Datum::Null, message, payload], weight));
+    }
+
+    pub fn take_failures(&mut self) -> Option<Changes> {
+        let (rows, weights): (Vec<_>, _) = std::mem::take(&mut self.failures).into_iter().unzip();
+        (!rows.is_empty())
+            .then(|| Changes { rows: column::batch_of_rows(&Layout::ERROR_TYPES, &rows), weights })
+    }
+
+    /// Runs `compute` on all the rows that it doesn't fail for, in slices, giving each slice's
+    /// start. A batch that fails is halved until the rows to blame stand alone.
+    fn isolate<T>(
+        &mut self,
+        changes: &Changes,
+        types: &[Type],
+        compute: impl Fn(&Changes) -> std::result::Result<T, SqlError>,
+    ) -> Vec<(usize, T)> {
+        let (mut done, mut pending) = (Vec::new(), vec![(0, changes.len())]);
+        while let Some((start, length)) = pending.pop() {
+            let slice = (length < changes.len()).then(|| changes.slice(start, length));
+            match compute(slice.as_ref().unwrap_or(changes)) {
+                Ok(result) => done.push((start, result)),
+                Err(_) if length > 1 => {
+                    pending.extend([(start + length / 2, length - length / 2), (start, length / 2)])
+                }
+                Err(error) => self.fail(
+                    &error.message,
+                    &column::row(&changes.rows, start),
+                    types,
+                    changes.weights[start],
+                ),
+            }
+        }
+        done
+    }
+}
+
+fn decoder<'a>(types: impl IntoIterator<Item = &'a Type>) -> Decoder {
+    Decoder::new(&types.into_iter().map(Type::arrow).collect::<Vec<_>>())
+}
+
+/// The columns of two batches of as many rows, side by side.
+fn beside(left: &RecordBatch, right: &RecordBatch) -> RecordBatch {
+    column::batch([left.columns(), right.columns()].concat(), left.num_rows())
+}
+
+/// Whether this is the worker that the rows of an empty key go to.
+fn owns_empty_key(state: &State) -> bool {
+    state.owned().contains(&state.shards().of(&[]))
+}

@@ -1,0 +1,116 @@
+//! The worker threads, as the coordinator sees them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use timely::communication::WorkerGuards;
+use weir_storage::{Shards, State, Store};
+
+use super::wiring::owner;
+use super::{Close, Closed, Command, Worker};
+use crate::operator::Result;
+
+/// How many commands may wait for one worker. The coordinator blocks beyond that, and so do the
+/// feeds behind it.
+const QUEUE: usize = 8;
+
+pub struct Workers {
+    commands: Vec<Sender<Command>>,
+    replies: Receiver<Result<Closed>>,
+    /// Never joined: once one worker has failed, the others may wait for it for ever.
+    threads: std::mem::ManuallyDrop<WorkerGuards<()>>,
+}
+
+impl Workers {
+    pub fn start(
+        count: usize,
+        store: Arc<Store>,
+        shards: Shards,
+        cache_budget: usize,
+    ) -> Result<Self> {
+        let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
+        let (reply, replies) = unbounded();
+        let queues = std::sync::Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>());
+        let threads = timely::execute(timely::Config::process(count), move |timely| {
+            let Some(queue) =
+                queues.lock().ok().and_then(|mut queues| queues[timely.index()].take())
+            else {
+                return;
+            };
+            let run = || {
+                let owned: Vec<_> =
+                    shards.all().filter(|&shard| owner(shard, count) == timely.index()).collect();
+                let state = State::open(store.clone(), shards, &owned)?;
+                serve(Worker::new(timely, state, cache_budget / count), &queue, &reply)
+            };
+            let outcome = catch_unwind(AssertUnwindSafe(run))
+                .unwrap_or_else(|_| Err("a worker panicked".into()));
+            if let Err(error) = outcome {
+                let _ = reply.send(Err(error));
+            }
+            timely
+                .installed_dataflows()
+                .into_iter()
+                .for_each(|dataflow| timely.drop_dataflow(dataflow));
+        })?;
+        Ok(Self { commands, replies, threads: std::mem::ManuallyDrop::new(threads) })
+    }
+
+    /// Sends to the worker that `lane` falls on. Commands of one lane stay in order.
+    pub fn send(&self, lane: usize, command: Command) -> Result<()> {
+        let worker = lane % self.commands.len();
+        if self.commands[worker].send(command).is_err() {
+            return Err(self
+                .replies
+                .try_iter()
+                .find_map(Result::err)
+                .unwrap_or_else(|| "a worker has stopped".into()));
+        }
+        self.threads.guards()[worker].thread().unpark();
+        Ok(())
+    }
+
+    pub fn broadcast(&self, command: impl Fn() -> Command) -> Result<()> {
+        (0..self.commands.len()).try_for_each(|worker| self.send(worker, command()))
+    }
+
+    /// Ends the epoch, and waits for every worker's part of it.
+    pub fn close(&self, close: Close) -> Result<Closed> {
+        let (close, mut all) = (Arc::new(close), Closed::default());
+        self.broadcast(|| Command::Close(close.clone()))?;
+        for _ in &self.commands {
+            let Closed { writes, deltas, backfilling } = self.replies.recv()??;
+            all.writes.extend(writes);
+            all.deltas.extend(deltas);
+            all.backfilling.extend(backfilling);
+        }
+        Ok(all)
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.commands.clear();
+        self.threads.guards().iter().for_each(|worker| worker.thread().unpark());
+    }
+}
+
+fn serve(
+    mut worker: Worker,
+    queue: &Receiver<Command>,
+    reply: &Sender<Result<Closed>>,
+) -> Result<()> {
+    loop {
+        match queue.try_recv() {
+            Ok(command) => {
+                if let Some(closed) = worker.handle(command)? {
+                    let _ = reply.send(Ok(closed));
+                }
+                worker.step(false)?;
+            }
+            Err(TryRecvError::Empty) => worker.step(true)?,
+            Err(TryRecvError::Disconnected) => return Ok(()),
+        }
+    }
+}

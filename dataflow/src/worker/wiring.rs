@@ -1,0 +1,269 @@
+//! Wires a relation's operators into a timely dataflow. Nothing else knows of timely's operators.
+//!
+//! Each relation has a dataflow of its own, whose time counts the epochs that touched it. So an
+//! epoch costs nothing for the others. Only one epoch is ever in a dataflow at a time.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::generic::OutputBuilder;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::operators::vec::Map;
+use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
+use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
+use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::expr::Expr;
+use weir_planner::stream::{self, Node};
+use weir_storage::row::Rows;
+use weir_storage::{Shard, State};
+
+use super::materialize::Materialize;
+use crate::operator::{self, Operator, Output, Result};
+use crate::{Changes, Layout};
+
+type Stream<'a> = StreamVec<'a, u64, Changes>;
+type Shared<T> = Rc<RefCell<T>>;
+
+pub fn owner(shard: Shard, workers: usize) -> usize {
+    usize::from(shard) % workers
+}
+
+/// What a worker's dataflows share.
+pub struct Context {
+    pub state: RefCell<State>,
+    /// The first failure of an operator, which ends the worker.
+    pub failure: RefCell<Result<()>>,
+}
+
+pub struct Input(InputHandleVec<u64, Changes>);
+
+impl Input {
+    pub fn send(&mut self, changes: Changes) {
+        if !changes.is_empty() {
+            self.0.send_batch(&mut vec![changes]);
+        }
+    }
+}
+
+pub struct Dataflow {
+    /// A view has one for each of its plan's scans, a table has one, and a stream has none.
+    pub inputs: Vec<Input>,
+    pub bad_records: Input,
+    pub operators: Vec<Shared<Box<dyn Operator>>>,
+    pub rows: Shared<Materialize>,
+    pub errors: Shared<Materialize>,
+    probe: ProbeHandle<u64>,
+    dropped: Rc<Cell<bool>>,
+}
+
+impl Dataflow {
+    pub fn build(
+        worker: &mut timely::worker::Worker,
+        relation: &Relation,
+        context: &Rc<Context>,
+    ) -> Self {
+        let sink =
+            |layout| Rc::new(RefCell::new(Materialize::new(layout, relation.topic().is_some())));
+        let (rows, errors, probe) =
+            (sink(Layout::rows(relation)), sink(Layout::errors(relation)), ProbeHandle::new());
+        worker.dataflow(|scope| {
+            let mut bad_records = InputHandleVec::new();
+            let clock = bad_records.to_stream(scope);
+            let (inputs, operators, dropped) = Default::default();
+            let failures = vec![clock.clone()];
+            let mut wiring = Wiring {
+                scope,
+                view: relation.id,
+                context,
+                clock,
+                failures,
+                inputs,
+                operators,
+                dropped,
+            };
+
+            let stream = match &relation.kind {
+                Kind::MaterializedView(plan) => Some(wiring.node(plan)),
+                Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
+                    .map(|input| wiring.exchange(input, rows.borrow().layout.key_exprs())),
+                Kind::Stream(_) | Kind::System(_) => None,
+            };
+            let failures = scope.concatenate(std::mem::take(&mut wiring.failures));
+            let failures = wiring.exchange(failures, errors.borrow().layout.key_exprs());
+            let shards = context.state.borrow().shards();
+            for (stream, sink) in stream
+                .map(|stream| (stream, rows.clone()))
+                .into_iter()
+                .chain([(failures, errors.clone())])
+            {
+                stream
+                    .inspect(move |changes| sink.borrow_mut().apply(changes, shards))
+                    .probe_with(&probe);
+            }
+            let Wiring { inputs, operators, dropped, .. } = wiring;
+            Self {
+                inputs,
+                bad_records: Input(bad_records),
+                operators,
+                rows,
+                errors,
+                probe,
+                dropped,
+            }
+        })
+    }
+
+    /// Says that this worker has no more input in this epoch.
+    pub fn close(&mut self) {
+        let next = self.bad_records.0.time() + 1;
+        self.inputs
+            .iter_mut()
+            .chain([&mut self.bad_records])
+            .for_each(|input| input.0.advance_to(next));
+    }
+
+    /// After `close`: whether all the workers' input has reached the end.
+    pub fn is_settled(&self) -> bool {
+        !self.probe.less_than(self.bad_records.0.time())
+    }
+}
+
+/// Closing its inputs makes timely remove the dataflow. What is still in it is thrown away.
+impl Drop for Dataflow {
+    fn drop(&mut self) {
+        self.dropped.set(true);
+    }
+}
+
+struct Wiring<'a, 'scope> {
+    scope: Scope<'scope, u64>,
+    view: RelationId,
+    context: &'a Rc<Context>,
+    /// Tells an operator with no input when an epoch ends.
+    clock: Stream<'scope>,
+    failures: Vec<Stream<'scope>>,
+    inputs: Vec<Input>,
+    operators: Vec<Shared<Box<dyn Operator>>>,
+    dropped: Rc<Cell<bool>>,
+}
+
+impl<'scope> Wiring<'_, 'scope> {
+    fn input(&mut self) -> Stream<'scope> {
+        self.inputs.push_mut(Input(InputHandleVec::new())).0.to_stream(self.scope)
+    }
+
+    fn node(&mut self, node: &Node) -> Stream<'scope> {
+        let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
+        let operator = operator::build(node, self.view, &self.context.state.borrow());
+        match (operator, &node.operator) {
+            (Some(operator), _) if inputs.is_empty() => {
+                self.operator(operator, vec![self.clock.clone()])
+            }
+            (Some(operator), _) => self.operator(operator, inputs),
+            (None, stream::Operator::Exchange(keys)) => self.exchange(inputs.remove(0), keys),
+            (None, stream::Operator::Scan { .. }) => self.input(),
+            (None, _) => self.scope.concatenate(inputs),
+        }
+    }
+
+    fn exchange(&self, stream: Stream<'scope>, keys: &[Expr]) -> Stream<'scope> {
+        let (workers, shards, keys) =
+            (self.scope.peers(), self.context.state.borrow().shards(), keys.to_vec());
+        if workers == 1 {
+            return stream;
+        }
+        let split = move |changes: Changes| {
+            let keys = Expr::eval_all(&keys, &changes.rows).expect("a key is made of columns");
+            let mut parts = vec![Vec::new(); workers];
+            for (row, key) in (0..).zip(Rows::encode(&keys, changes.len()).iter()) {
+                parts[owner(shards.of(key), workers)].push(row);
+            }
+            let parts = (0_u64..).zip(parts).filter(|part| !part.1.is_empty());
+            parts
+                .map(move |(worker, rows)| (worker, changes.take(rows).expect("rows of the batch")))
+        };
+        stream.flat_map(split).exchange(|part| part.0).map(|part| part.1)
+    }
+
+    fn operator(
+        &mut self,
+        operator: Box<dyn Operator>,
+        inputs: Vec<Stream<'scope>>,
+    ) -> Stream<'scope> {
+        let operator = self.operators.push_mut(Rc::new(RefCell::new(operator))).clone();
+        let mut builder = OperatorBuilder::new("Operator".to_owned(), self.scope);
+        let mut inputs: Vec<_> =
+            inputs.into_iter().map(|input| builder.new_input(input, Pipeline)).collect();
+        let [(changes, stream), (failures, failed)] =
+            [(); 2].map(|()| builder.new_output::<Vec<Changes>>());
+        let mut outputs = [changes, failures].map(OutputBuilder::from);
+        self.failures.push(failed);
+        let activator = self.scope.activator_for(builder.operator_info().address);
+        let (context, dropped, mut queue) =
+            (self.context.clone(), self.dropped.clone(), VecDeque::new());
+
+        builder.build(move |mut capabilities| {
+            move |frontiers| {
+                for (index, input) in inputs.iter_mut().enumerate() {
+                    input.for_each(|_, batches| {
+                        queue.extend(batches.drain(..).map(|changes| (index, changes)))
+                    });
+                }
+                if dropped.get() || context.failure.borrow().is_err() {
+                    queue.clear();
+                    capabilities.retain(|_| !dropped.get());
+                    return;
+                }
+                let (mut operator, state, mut out) =
+                    (operator.borrow_mut(), context.state.borrow(), Output::default());
+                let mut outcome = work(&mut **operator, &mut queue, &state, &mut out);
+                let reached = frontiers
+                    .iter()
+                    .filter_map(|frontier| frontier.frontier().first().copied())
+                    .min();
+                let mut next = reached.filter(|reached| reached > capabilities[0].time());
+                if operator.is_busy() || !queue.is_empty() {
+                    next = None;
+                    activator.activate();
+                } else if next.is_some() {
+                    outcome = outcome.and_then(|()| operator.end_epoch(&state, &mut out));
+                }
+                if outcome.is_err() {
+                    *context.failure.borrow_mut() = outcome;
+                    return;
+                }
+                let batches =
+                    [std::mem::take(&mut out.changes), out.take_failures().into_iter().collect()];
+                for ((output, capability), mut batches) in
+                    outputs.iter_mut().zip(&mut capabilities).zip(batches)
+                {
+                    output.activate().session(capability).give_container(&mut batches);
+                    next.inspect(|next| capability.downgrade(next));
+                }
+            }
+        });
+        stream
+    }
+}
+
+/// Works until there is a little output to pass on, or nothing left to do.
+fn work(
+    operator: &mut dyn Operator,
+    queue: &mut VecDeque<(usize, Changes)>,
+    state: &State,
+    out: &mut Output,
+) -> Result<()> {
+    const BATCHES_PER_TURN: usize = 8;
+    while out.changes.len() < BATCHES_PER_TURN {
+        if operator.is_busy() {
+            operator.resume(state, out)?;
+        } else if let Some((input, changes)) = queue.pop_front() {
+            operator.apply(input, changes, state, out)?;
+        } else {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Aggregate functions, for views and pull queries alike.
+//!
+//! Most keep a [`Summary`] from which any row can be retracted exactly. The rest need their
+//! group's values, and are computed from all of them by an [`Accumulator`].
+
+mod collected;
+mod spread;
+mod summary;
+mod sums;
+
+pub use summary::Summary;
+
+use serde::{Deserialize, Serialize};
+use weir_types::{Datum, Result, Type};
+
+use crate::expr::{Expr, SortKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Function {
+    /// Of its argument's values that aren't NULL, or with no argument of the rows.
+    Count,
+    Sum,
+    Avg,
+    /// A variance or, with `root`, a standard deviation.
+    Spread {
+        sample: bool,
+        root: bool,
+    },
+    Min,
+    Max,
+    StringAgg,
+    ArrayAgg,
+    /// Of values that are JSON already.
+    JsonAgg,
+    JsonObjectAgg,
+    /// Like the next, it takes the value and then the fraction.
+    PercentileCont,
+    PercentileDisc,
+    Mode,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub function: Function,
+    pub args: Vec<Expr>,
+    pub distinct: bool,
+    pub filter: Option<Expr>,
+    pub order: Vec<SortKey>,
+    pub ty: Type,
+}
+
+impl Call {
+    pub fn new(function: Function, args: Vec<Expr>, ty: Type) -> Self {
+        Self { function, args, distinct: false, filter: None, order: Vec::new(), ty }
+    }
+
+    /// What it takes from each row: its arguments, then its sort keys.
+    pub fn operands(&self) -> impl Iterator<Item = &Expr> {
+        self.args.iter().chain(self.order.iter().map(|key| &key.expr))
+    }
+
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let order = self.order.iter_mut().map(|key| &mut key.expr);
+        self.args.iter_mut().chain(order).chain(&mut self.filter)
+    }
+
+    /// Whether a row whose first argument is NULL is passed over.
+    pub fn skips_nulls(&self) -> bool {
+        !self.args.is_empty()
+            && !matches!(
+                self.function,
+                Function::ArrayAgg | Function::JsonAgg | Function::JsonObjectAgg
+            )
+    }
+
+    pub fn show(&self, names: &[&str]) -> String {
+        let name = match self.function {
+            Function::Count => "count",
+            Function::Sum => "sum",
+            Function::Avg => "avg",
+            Function::Spread { sample: true, root: true } => "stddev_samp",
+            Function::Spread { sample: false, root: true } => "stddev_pop",
+            Function::Spread { sample: true, root: false } => "var_samp",
+            Function::Spread { sample: false, root: false } => "var_pop",
+            Function::Min => "min",
+            Function::Max => "max",
+            Function::StringAgg => "string_agg",
+            Function::ArrayAgg => "array_agg",
+            Function::JsonAgg => "json_agg",
+            Function::JsonObjectAgg => "json_object_agg",
+            Function::PercentileCont => "percentile_cont",
+            Function::PercentileDisc => "percentile_disc",
+            Function::Mode => "mode",
+        };
+        let mut args =
+            if self.args.is_empty() { "*".to_owned() } else { Expr::show_all(&self.args, names) };
+        if !self.order.is_empty() {
+            args += &format!(" ORDER BY {}", SortKey::show_all(&self.order, names));
+        }
+        let filter = self.filter.as_ref().map(|filter| format!(" FILTER ({})", filter.show(names)));
+        format!(
+            "{name}({}{args}){}",
+            if self.distinct { "DISTINCT " } else { "" },
+            filter.unwrap_or_default()
+        )
+    }
+}
+
+/// Computes any aggregate from rows that are only ever added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Accumulator {
+    Summary(Summary),
+    /// Each row's operands, with its number of copies.
+    Collected(Vec<(Vec<Datum>, i64)>),
+}
+
+impl Accumulator {
+    pub fn new(call: &Call) -> Self {
+        Summary::new(call)
+            .filter(|_| !call.distinct)
+            .map_or(Self::Collected(Vec::new()), Self::Summary)
+    }
+
+    /// Takes the [operands](Call::operands) of a row that has passed the call's filter.
+    pub fn add(&mut self, call: &Call, operands: &[Datum], copies: i64) {
+        match self {
+            _ if call.skips_nulls() && operands[0].is_null() => {}
+            Self::Summary(summary) => {
+                summary.add(call, operands.first().unwrap_or(&Datum::Null), copies)
+            }
+            Self::Collected(rows) => rows.push((operands.to_vec(), copies)),
+        }
+    }
+
+    pub fn finish(&self, call: &Call) -> Result<Datum> {
+        match self {
+            Self::Summary(summary) => summary.finish(call),
+            Self::Collected(rows) => collected::finish(call, rows),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The running state of the aggregates that don't need their values kept.
+//!
+//! Sums are exact, so a summary depends only on which rows are present, and not on the order in
+//! which they came and went.
+
+use serde::{Deserialize, Serialize};
+use weir_types::{Datum, Interval, Numeric, Result, SqlError, Type};
+
+use super::spread::{FloatSpread, NumericSpread};
+use super::sums::{FloatSum, NumericSum, integer_mean};
+use super::{Call, Function};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    count: i64,
+    totals: Totals,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Totals {
+    Nothing,
+    Integer(i128),
+    Numeric(Box<NumericSum>),
+    Float(Box<FloatSum>),
+    /// Months, days and microseconds.
+    Interval(Box<[i128; 3]>),
+    NumericSpread(Box<NumericSpread>),
+    FloatSpread(Box<FloatSpread>),
+    /// The least or greatest so far. It alone can't be retracted from.
+    Extreme(Box<Datum>),
+}
+
+impl Summary {
+    /// `None` if the function needs its values. `DISTINCT` is the caller's business.
+    pub fn new(call: &Call) -> Option<Self> {
+        let totals = match (call.function, call.args.first().map(|arg| &arg.ty)) {
+            (Function::Count, _) => Totals::Nothing,
+            (Function::Sum | Function::Avg, Some(ty)) => match ty {
+                Type::Numeric(_) => Totals::Numeric(Box::default()),
+                Type::Float4 | Type::Float8 => Totals::Float(Box::default()),
+                Type::Interval => Totals::Interval(Box::default()),
+                _ => Totals::Integer(0),
+            },
+            (Function::Spread { .. }, Some(Type::Float8)) => Totals::FloatSpread(Box::default()),
+            (Function::Spread { .. }, _) => Totals::NumericSpread(Box::default()),
+            (Function::Min | Function::Max, _) => Totals::Extreme(Box::default()),
+            _ => return None,
+        };
+        Some(Self { count: 0, totals })
+    }
+
+    /// Adds `weight` copies of a value that the call doesn't skip.
+    #[inline]
+    pub fn add(&mut self, call: &Call, value: &Datum, weight: i64) {
+        self.count += weight;
+        match (&mut self.totals, value) {
+            (Totals::Integer(sum), _) => {
+                *sum += i128::from(value.as_int().unwrap_or(0)) * i128::from(weight)
+            }
+            (Totals::Numeric(sum), Datum::Numeric(value)) => sum.add(*value, weight),
+            (Totals::Float(sum), _) => sum.add(value.as_float().unwrap_or(0.0), weight),
+            (Totals::Interval(sums), Datum::Interval(value)) => {
+                for (sum, part) in
+                    sums.iter_mut().zip([value.months.into(), value.days.into(), value.micros])
+                {
+                    *sum += i128::from(part) * i128::from(weight);
+                }
+            }
+            (Totals::NumericSpread(spread), Datum::Numeric(value)) => spread.add(*value, weight),
+            (Totals::FloatSpread(spread), Datum::Float8(value)) => spread.add(*value, weight),
+            (Totals::Extreme(best), _)
+                if best.is_null() || (value < &**best) == (call.function == Function::Min) =>
+            {
+                (**best).clone_from(value);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(&self, call: &Call) -> Result<Datum> {
+        let (count, mean) = (self.count, call.function == Function::Avg);
+        let (sample, root) = match call.function {
+            Function::Spread { sample, root } => (sample, root),
+            _ => (false, false),
+        };
+        Ok(match &self.totals {
+            Totals::Nothing => count.into(),
+            _ if count <= 0 => Datum::Null,
+            Totals::Integer(sum) if mean => integer_mean(*sum, count)?.into(),
+            Totals::Integer(sum) if call.ty == Type::Int8 => Datum::Int8(narrow(*sum, "bigint")?),
+            Totals::Integer(sum) => Numeric::new(*sum, 0)?.into(),
+            Totals::Numeric(sum) => if mean { sum.mean(count) } else { sum.total() }?.into(),
+            Totals::Float(sum) if mean => sum.mean(count)?.into(),
+            Totals::Float(sum) if call.ty == Type::Float8 => sum.total()?.into(),
+            Totals::Float(sum) => match sum.total()? {
+                total if total.is_finite() && (total as f32).is_infinite() => {
+                    return Err(SqlError::out_of_range("real"));
+                }
+                total => (total as f32).into(),
+            },
+            Totals::Interval(sums) => {
+                let name = "interval";
+                let sum = Interval {
+                    months: narrow(sums[0], name)?,
+                    days: narrow(sums[1], name)?,
+                    micros: narrow(sums[2], name)?,
+                };
+                if mean { sum.divide(count as f64)? } else { sum }.into()
+            }
+            Totals::NumericSpread(spread) => spread.finish(count, sample, root)?.into(),
+            Totals::FloatSpread(spread) => spread.finish(count, sample, root)?.into(),
+            Totals::Extreme(best) => (**best).clone(),
+        })
+    }
+}
+
+fn narrow<T: TryFrom<i128>>(sum: i128, ty: &str) -> Result<T> {
+    sum.try_into().map_err(|_| SqlError::out_of_range(ty))
+}

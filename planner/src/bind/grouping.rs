@@ -1,0 +1,245 @@
+//! Binds `GROUP BY`, and rewrites the clauses after it to read the groups.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, GroupByExpr};
+use weir_types::{Result, SqlError, SqlState, Type};
+
+use super::coerce::check_comparable;
+use super::expr::unnested;
+use super::scope::Scope;
+use super::select::{Clause, Output, output_reference};
+use super::{Binder, blame, refuse, too_complex, within_limits};
+use crate::aggregate::Call;
+use crate::expr::Expr;
+use crate::parse::fold;
+use crate::plan::{Column, Plan};
+
+const MAX_SETS: usize = 256;
+
+pub struct Grouping {
+    keys: Vec<Expr>,
+    /// The keys of each grouping set, by index.
+    sets: Vec<Vec<usize>>,
+}
+
+impl Default for Grouping {
+    /// All rows in one group.
+    fn default() -> Self {
+        Self { keys: Vec::new(), sets: vec![Vec::new()] }
+    }
+}
+
+fn grouping_error(message: impl Into<String>) -> SqlError {
+    SqlError::new(SqlState::GROUPING_ERROR, message)
+}
+
+impl Binder<'_> {
+    pub(super) fn grouping(
+        &mut self,
+        syntax: &GroupByExpr,
+        outputs: &[Output],
+        scope: &Scope,
+    ) -> Result<Option<Grouping>> {
+        let GroupByExpr::Expressions(items, modifiers) = syntax else {
+            return Err(SqlError::unsupported("GROUP BY ALL"));
+        };
+        refuse(&[(!modifiers.is_empty(), "this form of GROUP BY")])?;
+        let mut grouping = Grouping::default();
+        for item in items {
+            let mut lists = |lists: &[Vec<ast::Expr>]| -> Result<Vec<Vec<usize>>> {
+                let mut key = |syntax| {
+                    self.group_key(syntax, outputs, scope, &mut grouping.keys)
+                        .map_err(|error| blame(error, syntax))
+                };
+                lists.iter().map(|list| list.iter().map(&mut key).collect()).collect()
+            };
+            let choices: Vec<Vec<usize>> = match item {
+                ast::Expr::GroupingSets(sets) => lists(sets)?,
+                ast::Expr::Rollup(parts) => lists(parts).map(|parts| {
+                    (0..=parts.len()).rev().map(|kept| parts[..kept].concat()).collect()
+                })?,
+                ast::Expr::Cube(parts) => lists(parts)?
+                    .into_iter()
+                    .powerset()
+                    .take(MAX_SETS + 1)
+                    .map(|kept| kept.concat())
+                    .collect(),
+                ast::Expr::Tuple(list) => lists(std::slice::from_ref(list))?,
+                key => lists(&[vec![key.clone()]])?,
+            };
+            let sets = grouping
+                .sets
+                .iter()
+                .cartesian_product(&choices)
+                .map(|(set, choice)| [&set[..], choice].concat());
+            grouping.sets = sets.take(MAX_SETS + 1).collect();
+            if grouping.sets.len() > MAX_SETS {
+                return Err(too_complex());
+            }
+        }
+        Ok((!items.is_empty()).then_some(grouping))
+    }
+
+    /// Adds a key unless it is there, and returns its index. An input's name wins over an output's.
+    fn group_key(
+        &mut self,
+        syntax: &ast::Expr,
+        outputs: &[Output],
+        scope: &Scope,
+        keys: &mut Vec<Expr>,
+    ) -> Result<usize> {
+        let is_input = matches!(unnested(syntax), ast::Expr::Identifier(name) if scope.find(None, &fold(name))?.is_some());
+        let key = match if is_input { None } else { output_reference(syntax, outputs, "GROUP BY")? }
+        {
+            Some(index) => outputs[index].1.clone(),
+            None => {
+                self.in_clause(Clause::plain("GROUP BY"), |binder| binder.expr(syntax, scope))?
+            }
+        };
+        let reads = |column: &Column| key.columns().contains(&column.id);
+        let collected = &self.collected;
+        if collected.aggregates.iter().any(|call| reads(&call.0))
+            || collected.windows.iter().flat_map(|window| &window.1).any(reads)
+        {
+            return Err(grouping_error(
+                "aggregate and window functions are not allowed in GROUP BY",
+            ));
+        }
+        if collected.sets.iter().any(|set| reads(&set.0)) {
+            return Err(SqlError::unsupported("a set-returning function in GROUP BY")
+                .with_hint("Call it in FROM."));
+        }
+        check_comparable(&key.ty, false)?;
+        Ok(keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+            keys.push(key);
+            keys.len() - 1
+        }))
+    }
+
+    pub(super) fn collect_grouping(&mut self, args: Vec<Expr>) -> Result<Expr> {
+        if !self.collected.clause.aggregates || !(1..32).contains(&args.len()) {
+            return Err(grouping_error(
+                "GROUPING takes 1 to 31 grouping expressions, where an aggregate is allowed",
+            ));
+        }
+        let known = self
+            .collected
+            .groupings
+            .iter()
+            .find(|known| known.1 == args)
+            .map(|known| known.0.expr());
+        Ok(known.unwrap_or_else(|| {
+            self.collected
+                .groupings
+                .push_mut((self.ids.column("grouping", Type::Int4), args))
+                .0
+                .expr()
+        }))
+    }
+
+    /// Groups `plan`, and makes the `later` expressions read the result.
+    pub(super) fn group(
+        &mut self,
+        plan: Plan,
+        Grouping { keys, mut sets }: Grouping,
+        mut aggregates: Vec<(Column, Call)>,
+        groupings: Vec<(Column, Vec<Expr>)>,
+        mut later: Vec<&mut Expr>,
+        scope: &Scope,
+    ) -> Result<Plan> {
+        // A plain column keeps its id, so that subqueries which read it need no rewriting.
+        let mut named = |key: Expr| {
+            let column =
+                plan.columns.iter().find(|column| key.as_column() == Some(column.id)).cloned();
+            (column.unwrap_or_else(|| self.ids.anonymous(key.ty.clone())), key)
+        };
+        let mut keys: Vec<_> = keys.into_iter().map(&mut named).collect();
+        for expr in &mut later {
+            expr.replace(&mut |part| {
+                keys.iter().find(|key| key.1 == *part).map(|key| key.0.expr())
+            });
+        }
+        for id in self.columns_read(later.iter().flat_map(|expr| expr.columns()).collect()) {
+            let Some(item) = scope
+                .items
+                .iter()
+                .find(|item| item.column.id == id && keys.iter().all(|key| key.0.id != id))
+            else {
+                continue;
+            };
+            let always_grouped =
+                |id: &usize| sets.iter().all(|set| set.iter().any(|&at| keys[at].0.id == *id));
+            if !scope.keys.iter().any(|(key, columns)| {
+                columns.contains(&item.column) && key.iter().all(always_grouped)
+            }) {
+                let name = item.table.iter().chain([&item.name]).join(".");
+                return Err(grouping_error(format!(
+                    "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate function"
+                )));
+            }
+            sets.iter_mut().for_each(|set| set.push(keys.len()));
+            keys.push((item.column.clone(), item.column.expr()));
+        }
+
+        let operands = aggregates
+            .iter_mut()
+            .flat_map(|call| call.1.exprs_mut())
+            .flat_map(|expr| expr.columns());
+        let read: Vec<_> = operands.chain(keys.iter().flat_map(|key| key.1.columns())).collect();
+        let input = self.attach(plan, read)?;
+        let columns = keys
+            .iter()
+            .map(|key| &key.0)
+            .chain(aggregates.iter().map(|call| &call.0))
+            .chain(groupings.iter().map(|mask| &mask.0));
+        let columns: Vec<_> = columns.cloned().collect();
+
+        let mut branches = Vec::new();
+        for set in &sets {
+            let is_grouped = |at: &usize| set.contains(at);
+            let key = |(at, key): (usize, &(Column, Expr))| {
+                if is_grouped(&at) { key.0.expr() } else { Expr::null(key.0.ty.clone()) }
+            };
+            let mut values: Vec<_> = keys
+                .iter()
+                .enumerate()
+                .map(key)
+                .chain(aggregates.iter().map(|call| call.0.expr()))
+                .collect();
+            for (_, args) in &groupings {
+                let index = |arg: &Expr| {
+                    keys.iter().position(|key| key.1 == *arg).ok_or_else(|| {
+                        grouping_error("arguments to GROUPING must be grouping expressions")
+                    })
+                };
+                let mask = args.iter().try_fold(0, |mask, arg| {
+                    Ok::<_, SqlError>(mask << 1 | i32::from(!is_grouped(&index(arg)?)))
+                })?;
+                values.push(Expr::literal(mask, Type::Int4));
+            }
+            let grouped = (0..keys.len()).filter(is_grouped).map(|at| keys[at].clone()).collect();
+            branches.push(
+                input
+                    .clone()
+                    .aggregate(grouped, aggregates.clone(), &mut self.ids)
+                    .project(columns.iter().cloned().zip(values)),
+            );
+        }
+        within_limits(if branches.len() == 1 {
+            branches.remove(0)
+        } else {
+            Plan::union(branches, columns)
+        })
+    }
+
+    /// `ids`, and the outer columns of the subqueries among them.
+    fn columns_read(&mut self, mut ids: Vec<usize>) -> Vec<usize> {
+        let mut next = 0;
+        while let Some(&id) = ids.get(next) {
+            let subquery = self.subqueries.iter_mut().find(|subquery| subquery.gives(id));
+            ids.extend(subquery.into_iter().flat_map(|subquery| subquery.0.outer_columns()));
+            next += 1;
+        }
+        ids
+    }
+}

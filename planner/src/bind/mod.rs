@@ -1,0 +1,210 @@
+//! Resolves a statement's names and types, by PostgreSQL's rules, into a [`Plan`].
+//!
+//! An aggregate, window function, set-returning function or subquery inside an expression is
+//! bound to a new column and noted; the clause that holds it then adds the node that computes it.
+
+mod aggregate;
+mod call;
+mod coerce;
+mod definition;
+mod expr;
+mod from;
+mod grouping;
+mod naming;
+mod operator;
+mod overload;
+mod query;
+mod scope;
+mod select;
+mod subquery;
+mod types;
+mod window;
+mod write;
+
+pub use definition::Definition;
+pub use write::{Write, WriteKind};
+
+use std::sync::Arc;
+
+use sqlparser::ast::{self, Spanned};
+use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, Zone};
+
+use self::query::Cte;
+use self::select::Collected;
+use self::subquery::Subquery;
+use crate::catalog::{Catalog, Relation, SystemView};
+use crate::parse::Name;
+use crate::plan::{Ids, Plan};
+
+/// How deep expressions and queries may nest, and how many nodes a plan may have.
+const MAX_DEPTH: usize = 1000;
+const MAX_PLAN_NODES: usize = 5000;
+
+/// What a statement can ask of its connection.
+pub trait Session {
+    fn zone(&self) -> Zone;
+    /// When the transaction began, in microseconds since 1970.
+    fn now(&self) -> i64;
+    fn user(&self) -> &str;
+    fn setting(&self, name: &str) -> Result<String>;
+}
+
+/// A statement's `$1`, `$2`, ….
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    /// `Unknown` where the statement is to tell.
+    pub types: Vec<Type>,
+    /// `None` while the statement is only being described.
+    pub values: Option<Vec<Datum>>,
+}
+
+impl Parameters {
+    pub fn none() -> Self {
+        Self { types: Vec::new(), values: Some(Vec::new()) }
+    }
+}
+
+/// A query that is ready to run.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub plan: Plan,
+    pub fields: Vec<Field>,
+}
+
+pub struct Binder<'a> {
+    catalog: &'a Catalog,
+    session: &'a dyn Session,
+    parameters: Parameters,
+    ids: Ids,
+    /// The query is a view's, so it may depend on nothing but the data.
+    maintained: bool,
+    depth: usize,
+    /// In scope, innermost last.
+    ctes: Vec<Cte>,
+    /// What the innermost `SELECT` has met so far.
+    collected: Collected,
+    subqueries: Vec<Subquery>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(catalog: &'a Catalog, session: &'a dyn Session, parameters: Parameters) -> Self {
+        let (ids, ctes, collected, subqueries) = Default::default();
+        Self {
+            catalog,
+            session,
+            parameters,
+            ids,
+            maintained: false,
+            depth: 0,
+            ctes,
+            collected,
+            subqueries,
+        }
+    }
+
+    /// The parameters' types, as far as the statement has told; the rest are text.
+    pub fn parameter_types(self) -> Vec<Type> {
+        self.parameters
+            .types
+            .into_iter()
+            .map(|ty| if ty == Type::Unknown { Type::Text } else { ty })
+            .collect()
+    }
+
+    pub fn query(&mut self, query: &ast::Query) -> Result<Query> {
+        let plan = self.typed_query(query, None)?;
+        let fields = plan.columns.iter().map(|column| column.field()).collect();
+        Ok(Query { plan: plan.finish(&mut self.ids), fields })
+    }
+
+    pub fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
+        self.find_relation(name)?.ok_or_else(|| {
+            let error = SqlError::new(
+                SqlState::UNDEFINED_TABLE,
+                format!("relation \"{name}\" does not exist"),
+            );
+            name.blame(suggest(
+                error,
+                "relation",
+                name.last(),
+                self.catalog.iter().map(|known| known.name.as_str()),
+            ))
+        })
+    }
+
+    fn find_relation(&self, name: &Name) -> Result<Option<Arc<Relation>>> {
+        Ok(match schema_of(name)? {
+            "public" => self.catalog.named(name.last()).cloned(),
+            "weir" => SystemView::named(name.last()).map(Arc::new),
+            _ => None,
+        })
+    }
+
+    /// Runs a step that recurses, within the limits.
+    fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth >= MAX_DEPTH {
+            return Err(too_complex());
+        }
+        self.depth += 1;
+        let result = step(self);
+        self.depth -= 1;
+        result
+    }
+}
+
+fn schema_of(name: &Name) -> Result<&str> {
+    match name.parts.as_slice() {
+        [_] => Ok("public"),
+        [schema, _] => Ok(schema),
+        [database, schema, _] if database == "weir" => Ok(schema),
+        _ => {
+            Err(name
+                .blame(SqlError::unsupported(format!("the cross-database reference \"{name}\""))))
+        }
+    }
+}
+
+fn too_complex() -> SqlError {
+    SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, "the statement is too complex")
+        .with_hint("Split it into materialized views.")
+}
+
+/// Copies of subplans can double a plan at each level, so its size is checked as it grows.
+fn within_limits(plan: Plan) -> Result<Plan> {
+    if plan.size() > MAX_PLAN_NODES { Err(too_complex()) } else { Ok(plan) }
+}
+
+/// Points an error at a piece of syntax, unless it points somewhere already.
+fn blame(error: SqlError, syntax: &impl Spanned) -> SqlError {
+    if error.location.is_some() || error.code == SqlState::STATEMENT_TOO_COMPLEX {
+        return error;
+    }
+    let start = syntax.span().start;
+    error.at(start.line, start.column)
+}
+
+/// Refuses the first clause that is present.
+fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses
+        .iter()
+        .find(|clause| clause.0)
+        .map_or(Ok(()), |clause| Err(SqlError::unsupported(clause.1)))
+}
+
+/// Adds a hint if one of `known` is spelled much like `name`.
+fn suggest<'a>(
+    error: SqlError,
+    noun: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> SqlError {
+    let distance =
+        |other: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+    match known
+        .filter(|other| name.len() < 200 && distance(other) <= name.len().min(8) / 3)
+        .min_by_key(distance)
+    {
+        Some(similar) => error.with_hint(format!("Perhaps you meant the {noun} \"{similar}\".")),
+        None => error,
+    }
+}

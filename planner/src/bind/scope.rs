@@ -1,0 +1,112 @@
+//! The columns that an expression can name.
+
+use weir_types::{Result, SqlError, SqlState};
+
+use super::suggest;
+use crate::parse::Name;
+use crate::plan::Column;
+
+#[derive(Clone, Default)]
+pub struct Scope<'a> {
+    pub items: Vec<Item>,
+    /// For each table that has a key: that key's ids, and all its columns, which the key settles.
+    pub keys: Vec<(Vec<usize>, Vec<Column>)>,
+    pub outer: Option<&'a Scope<'a>>,
+}
+
+#[derive(Clone)]
+pub struct Item {
+    pub table: Option<String>,
+    pub name: String,
+    pub column: Column,
+    /// `USING` has merged it with another, so only its table's name reaches it.
+    pub merged: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn within(outer: Option<&'a Scope<'a>>) -> Self {
+        Self { outer, ..Self::default() }
+    }
+
+    pub fn add(&mut self, table: Option<&str>, columns: &[Column]) {
+        let item = |column: &Column| Item {
+            table: table.map(str::to_owned),
+            name: column.name.to_string(),
+            column: column.clone(),
+            merged: false,
+        };
+        self.items.extend(columns.iter().map(item));
+    }
+
+    /// Adds the columns of the next table in `FROM`.
+    pub fn append(&mut self, other: Scope) -> Result<()> {
+        let mut tables = other.items.iter().filter_map(|item| item.table.as_ref());
+        if let Some(table) = tables.find(|table| self.has_table(table)) {
+            let message = format!("table name \"{table}\" specified more than once");
+            return Err(SqlError::new(SqlState::DUPLICATE_ALIAS, message));
+        }
+        self.items.extend(other.items);
+        self.keys.extend(other.keys);
+        Ok(())
+    }
+
+    fn has_table(&self, table: &str) -> bool {
+        self.items.iter().any(|item| item.table.as_deref() == Some(table))
+    }
+
+    /// What `*` or `table.*` stands for.
+    pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(move |item| {
+            if table.is_some() { item.table.as_deref() == table } else { !item.merged }
+        })
+    }
+
+    /// A column of this query alone.
+    pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<&Item>> {
+        let mut found = self.visible(table).filter(|item| item.name == name);
+        match (found.next(), found.next()) {
+            (Some(_), Some(_)) => Err(SqlError::new(
+                SqlState::AMBIGUOUS_COLUMN,
+                format!("column reference \"{name}\" is ambiguous"),
+            )),
+            (found, _) => Ok(found),
+        }
+    }
+
+    fn levels(&self) -> impl Iterator<Item = &Scope<'a>> {
+        std::iter::successors(Some(self), |scope| scope.outer)
+    }
+
+    /// The innermost query that has this table.
+    pub fn of_table(&self, table: &str) -> Result<&Scope<'a>> {
+        self.levels().find(|scope| scope.has_table(table)).ok_or_else(|| {
+            SqlError::new(
+                SqlState::UNDEFINED_TABLE,
+                format!("missing FROM-clause entry for table \"{table}\""),
+            )
+        })
+    }
+
+    pub fn resolve(&self, name: &Name) -> Result<Column> {
+        let table = name.parts.iter().nth_back(1).map(String::as_str);
+        let first = table.map_or(Ok(self), |table| self.of_table(table))?;
+        for scope in first.levels().take(if table.is_some() { 1 } else { usize::MAX }) {
+            if let Some(item) = scope.find(table, name.last())? {
+                return Ok(item.column.clone());
+            }
+        }
+        if table.is_none() && self.of_table(name.last()).is_ok() {
+            return Err(SqlError::unsupported(format!("the whole row \"{name}\" as a value"))
+                .with_hint("Name its columns."));
+        }
+        let shown = if table.is_some() { name.to_string() } else { format!("\"{name}\"") };
+        let error =
+            SqlError::new(SqlState::UNDEFINED_COLUMN, format!("column {shown} does not exist"));
+        Err(suggest(
+            error,
+            "column",
+            name.last(),
+            first.visible(table).map(|item| item.name.as_str()),
+        ))
+    }
+}

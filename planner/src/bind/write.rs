@@ -1,0 +1,329 @@
+//! Binds `INSERT`, `UPDATE` and `DELETE` to the queries that find their rows.
+
+use std::sync::Arc;
+
+use sqlparser::ast::{self, AssignmentTarget, FromTable, SetExpr, TableFactor, TableObject};
+use weir_types::{Field, Result, SqlError, SqlState};
+
+use super::scope::Scope;
+use super::select::Clause;
+use super::{Binder, blame, refuse, suggest};
+use crate::cast::Context;
+use crate::catalog::{Kind, Relation};
+use crate::expr::Expr;
+use crate::parse::{Name, parse_expr};
+use crate::plan::{Column, Plan, passed};
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub relation: Arc<Relation>,
+    pub kind: WriteKind,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteKind {
+    /// The plan gives the new rows.
+    Insert,
+    /// The plan gives each old row's columns, then its new ones.
+    Update,
+    /// The plan gives the old rows.
+    Delete,
+}
+
+fn is_default(syntax: &ast::Expr) -> bool {
+    matches!(syntax, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
+/// The positions of the named columns, or of all if none is named.
+pub(super) fn positions(
+    relation: &Relation,
+    names: impl IntoIterator<Item = Name>,
+) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        let known = || relation.columns.iter().map(|column| column.name.as_str());
+        let position = known().position(|column| name.parts == [column]).ok_or_else(|| {
+            let message =
+                format!("column \"{name}\" of relation \"{}\" does not exist", relation.name);
+            name.blame(suggest(
+                SqlError::new(SqlState::UNDEFINED_COLUMN, message),
+                "column",
+                name.last(),
+                known(),
+            ))
+        })?;
+        if positions.contains(&position) {
+            return Err(name.blame(SqlError::new(
+                SqlState::DUPLICATE_COLUMN,
+                format!("column \"{name}\" specified more than once"),
+            )));
+        }
+        positions.push(position);
+    }
+    Ok(if positions.is_empty() { (0..relation.columns.len()).collect() } else { positions })
+}
+
+impl Binder<'_> {
+    pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
+        let (relation, kind, plan) =
+            self.in_clause(Clause::plain("this statement"), |binder| match statement {
+                ast::Statement::Insert(insert) => {
+                    binder.insert(insert).map(|(table, plan)| (table, WriteKind::Insert, plan))
+                }
+                ast::Statement::Update(update) => {
+                    binder.update(update).map(|(table, plan)| (table, WriteKind::Update, plan))
+                }
+                ast::Statement::Delete(delete) => {
+                    binder.delete(delete).map(|(table, plan)| (table, WriteKind::Delete, plan))
+                }
+                _ => Err(SqlError::unsupported("this statement")),
+            })?;
+        Ok(Write { relation, kind, plan: plan.finish(&mut self.ids) })
+    }
+
+    /// For `COPY FROM`: the relation, the columns given, and each column's value over those.
+    pub fn copy_target(
+        &mut self,
+        name: &Name,
+        columns: &[ast::Ident],
+    ) -> Result<(Arc<Relation>, Vec<Field>, Vec<Expr>)> {
+        let relation = self.target(name, "insert into")?;
+        let given = positions(&relation, columns.iter().map(|column| Name::of([column])))?;
+        let fields: Vec<_> = given.iter().map(|&at| relation.columns[at].clone()).collect();
+        let values = fields
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Expr::column(index, field.ty.clone()))
+            .collect();
+        let row = self.whole_row(&relation, &given, values)?;
+        Ok((relation, fields, row))
+    }
+
+    fn target(&self, name: &Name, action: &str) -> Result<Arc<Relation>> {
+        let relation = self.relation(name)?;
+        let hint = match relation.kind {
+            Kind::Table => return Ok(relation),
+            Kind::Stream(_) | Kind::TopicTable(_) if action == "insert into" => {
+                return Ok(relation);
+            }
+            Kind::Stream(_) => "A stream can only be appended to.",
+            Kind::TopicTable(_) => {
+                "Its topic decides its rows: INSERT replaces a key's row, and a record with no value deletes it."
+            }
+            Kind::MaterializedView(_) => "Change the tables that it reads.",
+            Kind::System(_) => "It is read-only.",
+        };
+        let message = format!("cannot {action} {} \"{}\"", relation.noun(), relation.name);
+        Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message).with_hint(hint)))
+    }
+
+    pub(super) fn assign(&mut self, value: Expr, column: &Field) -> Result<Expr> {
+        let found = value.ty.base();
+        self.convert(value, &column.ty, Context::Assignment)?.ok_or_else(|| {
+            let message = format!(
+                "column \"{}\" is of type {} but expression is of type {found}",
+                column.name,
+                column.ty.base()
+            );
+            SqlError::new(SqlState::DATATYPE_MISMATCH, message)
+                .with_hint("You will need to rewrite or cast the expression.")
+        })
+    }
+
+    fn default(&mut self, relation: &Relation, position: usize) -> Result<Expr> {
+        let column = &relation.columns[position];
+        match relation.defaults.iter().find(|default| default.0 == position) {
+            Some((_, sql)) => self
+                .expr(&parse_expr(sql)?, &Scope::default())
+                .and_then(|value| self.assign(value, column)),
+            None => Ok(Expr::null(column.ty.clone())),
+        }
+    }
+
+    fn new_value(
+        &mut self,
+        syntax: &ast::Expr,
+        relation: &Relation,
+        position: usize,
+        scope: &Scope,
+    ) -> Result<Expr> {
+        if is_default(syntax) {
+            return self.default(relation, position);
+        }
+        let value = self.expr(syntax, scope)?;
+        self.assign(value, &relation.columns[position]).map_err(|error| blame(error, syntax))
+    }
+
+    /// `values` at the `given` positions, and defaults at the others.
+    fn whole_row(
+        &mut self,
+        relation: &Relation,
+        given: &[usize],
+        values: Vec<Expr>,
+    ) -> Result<Vec<Expr>> {
+        let mut row = vec![None; relation.columns.len()];
+        given.iter().zip(values).for_each(|(&at, value)| row[at] = Some(value));
+        row.into_iter()
+            .enumerate()
+            .map(|(at, value)| value.map_or_else(|| self.default(relation, at), Ok))
+            .collect()
+    }
+
+    fn new_columns(&mut self, relation: &Relation) -> Vec<Column> {
+        relation
+            .columns
+            .iter()
+            .map(|field| self.ids.column(field.name.as_str(), field.ty.clone()))
+            .collect()
+    }
+
+    fn insert(&mut self, insert: &ast::Insert) -> Result<(Arc<Relation>, Plan)> {
+        refuse(&[
+            (insert.on.is_some() || insert.or.is_some() || insert.ignore, "ON CONFLICT"),
+            (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+            (
+                insert.overwrite || insert.partitioned.is_some() || !insert.assignments.is_empty(),
+                "this form of INSERT",
+            ),
+        ])?;
+        let TableObject::TableName(name) = &insert.table else {
+            return Err(SqlError::unsupported("this form of INSERT"));
+        };
+        let relation = self.target(&Name::of_object(name), "insert into")?;
+        let given = positions(&relation, insert.columns.iter().map(Name::of_object))?;
+        let check_width = |width: usize| match width.cmp(&given.len()) {
+            std::cmp::Ordering::Greater => {
+                Err(SqlError::syntax("INSERT has more expressions than target columns"))
+            }
+            std::cmp::Ordering::Less if !insert.columns.is_empty() => {
+                Err(SqlError::syntax("INSERT has more target columns than expressions"))
+            }
+            _ => Ok(()),
+        };
+        let columns = self.new_columns(&relation);
+        let plan = match insert.source.as_deref() {
+            None => self
+                .whole_row(&relation, &[], Vec::new())
+                .and_then(|row| self.rows(vec![row], columns))?,
+            Some(ast::Query {
+                body,
+                with: None,
+                order_by: None,
+                limit_clause: None,
+                fetch: None,
+                ..
+            }) if let SetExpr::Values(values) = &**body => {
+                let (mut rows, scope) = (Vec::new(), Scope::default());
+                for row in &values.rows {
+                    if row.content.len() != values.rows[0].content.len() {
+                        return Err(SqlError::syntax("VALUES lists must all be the same length"));
+                    }
+                    check_width(row.content.len())?;
+                    let values = row
+                        .content
+                        .iter()
+                        .zip(&given)
+                        .map(|(syntax, &at)| self.new_value(syntax, &relation, at, &scope));
+                    let values = values.collect::<Result<_>>()?;
+                    rows.push(self.whole_row(&relation, &given, values)?);
+                }
+                self.rows(rows, columns)?
+            }
+            Some(query) => {
+                let plan = self.open_query(query, None)?;
+                check_width(plan.columns.len())?;
+                let plan = self.convert_columns(plan, |binder, at, value| {
+                    binder.assign(value, &relation.columns[given[at]])
+                })?;
+                let row = self.whole_row(
+                    &relation,
+                    &given,
+                    plan.columns.iter().map(Column::expr).collect(),
+                )?;
+                plan.project(columns.into_iter().zip(row))
+            }
+        };
+        Ok((relation, plan))
+    }
+
+    /// The rows of the one table in `from` that meet a condition.
+    fn matching(
+        &mut self,
+        from: &[ast::TableWithJoins],
+        condition: Option<&ast::Expr>,
+        action: &str,
+    ) -> Result<(Arc<Relation>, Plan, Scope<'static>, Vec<Column>)> {
+        let [
+            ast::TableWithJoins {
+                relation: factor @ TableFactor::Table { name, args: None, .. },
+                joins,
+            },
+        ] = from
+        else {
+            return Err(SqlError::syntax(format!("{action} takes one table")));
+        };
+        refuse(&[(!joins.is_empty(), "a join as the target of a write")])?;
+        let relation = self.target(&Name::of_object(name), action)?;
+        let (plan, scope) = self.factor(factor, None, None)?;
+        let old = plan.columns.clone();
+        Ok((relation, self.where_clause(plan, condition, &scope)?, scope, old))
+    }
+
+    fn update(&mut self, update: &ast::Update) -> Result<(Arc<Relation>, Plan)> {
+        refuse(&[
+            (update.from.is_some(), "UPDATE ... FROM"),
+            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
+            (
+                update.limit.is_some() || update.or.is_some() || !update.order_by.is_empty(),
+                "this form of UPDATE",
+            ),
+        ])?;
+        let (relation, plan, scope, old) = self.matching(
+            std::slice::from_ref(&update.table),
+            update.selection.as_ref(),
+            "update",
+        )?;
+        let mut assigned = Vec::new();
+        for assignment in &update.assignments {
+            match (&assignment.target, &assignment.value) {
+                (AssignmentTarget::ColumnName(name), value) => assigned.push((name, value)),
+                (AssignmentTarget::Tuple(names), ast::Expr::Tuple(values))
+                    if names.len() == values.len() =>
+                {
+                    assigned.extend(names.iter().zip(values))
+                }
+                _ => {
+                    return Err(blame(SqlError::unsupported("this form of assignment"), assignment));
+                }
+            }
+        }
+        let mut new: Vec<_> = old.iter().map(Column::expr).collect();
+        for (at, (_, value)) in
+            positions(&relation, assigned.iter().map(|pair| Name::of_object(pair.0)))?
+                .into_iter()
+                .zip(&assigned)
+        {
+            new[at] = self.new_value(value, &relation, at, &scope)?;
+        }
+        let plan = self.attach(plan, new.iter().flat_map(Expr::columns).collect::<Vec<_>>())?;
+        let outputs =
+            passed(&old).into_iter().chain(self.new_columns(&relation).into_iter().zip(new));
+        Ok((relation, plan.project(outputs)))
+    }
+
+    fn delete(&mut self, delete: &ast::Delete) -> Result<(Arc<Relation>, Plan)> {
+        refuse(&[
+            (delete.using.is_some(), "DELETE ... USING"),
+            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
+            (
+                delete.limit.is_some() || !delete.order_by.is_empty() || !delete.tables.is_empty(),
+                "this form of DELETE",
+            ),
+        ])?;
+        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+        let (relation, plan, _, old) =
+            self.matching(from, delete.selection.as_ref(), "delete from")?;
+        Ok((relation, plan.select(old)))
+    }
+}

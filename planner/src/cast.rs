@@ -1,0 +1,253 @@
+//! Which casts PostgreSQL allows, where, and what they do.
+
+use arrow::array::{Array, ArrayRef};
+use weir_types::native::{self, Input, Output};
+use weir_types::time::{MICROS_PER_DAY, check_date, check_timestamp};
+use weir_types::{
+    Category, Datum, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, column, json, text,
+};
+
+/// How plainly a cast is asked for. Each context allows the casts of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Context {
+    Implicit,
+    Assignment,
+    Explicit,
+}
+
+/// Each of these becomes a later one implicitly, and an earlier one on assignment.
+static NUMBERS: [Type; 6] =
+    [Type::Int2, Type::Int4, Type::Int8, Type::NUMERIC, Type::Float4, Type::Float8];
+/// And so does each of these.
+static MOMENTS: [Type; 3] = [Type::Date, Type::Timestamp, Type::Timestamptz];
+
+/// The weakest context that allows the cast, if any does.
+pub fn context(from: &Type, to: &Type) -> Option<Context> {
+    let (from, to) = (from.base(), to.base());
+    for ladder in [NUMBERS.as_slice(), MOMENTS.as_slice()] {
+        let rung = |ty: &Type| ladder.iter().position(|rung| rung == ty);
+        if let (Some(from), Some(to)) = (rung(&from), rung(&to)) {
+            return Some(if from <= to { Context::Implicit } else { Context::Assignment });
+        }
+    }
+    match (&from, &to) {
+        _ if from == to => Some(Context::Implicit),
+        (Type::Array(from), Type::Array(to)) => context(from, to),
+        (Type::Unknown, _)
+        | (Type::Text | Type::Varchar(_), Type::Text | Type::Varchar(_))
+        | (Type::Time, Type::Interval) => Some(Context::Implicit),
+        (_, Type::Text | Type::Varchar(_))
+        | (Type::Timestamp | Type::Timestamptz | Type::Interval, Type::Time)
+        | (Type::Json, Type::Jsonb)
+        | (Type::Jsonb, Type::Json) => Some(Context::Assignment),
+        (Type::Text | Type::Varchar(_), _)
+        | (Type::Bool, Type::Int4)
+        | (Type::Int4 | Type::Jsonb, Type::Bool) => Some(Context::Explicit),
+        (Type::Jsonb, _) if to.category() == Category::Number => Some(Context::Explicit),
+        _ => None,
+    }
+}
+
+/// Whether the result depends on the session's time zone.
+pub fn uses_zone(from: &Type, to: &Type) -> bool {
+    let zoned = |ty: &Type| *ty.element().unwrap_or(ty) == Type::Timestamptz;
+    zoned(from) != zoned(to)
+}
+
+/// Casts each value. Only an `explicit` cast cuts a string that is too long.
+pub fn apply(
+    array: &ArrayRef,
+    from: &Type,
+    to: &Type,
+    zone: Zone,
+    explicit: bool,
+) -> Result<ArrayRef> {
+    use Type::{Float4, Float8, Int2, Int4, Int8};
+
+    match (from, to) {
+        _ if changes_nothing(from, to) => Ok(array.clone()),
+        (Int2, Int4)
+        | (Int2 | Int4, Int8)
+        | (Int2 | Int4 | Int8, Float4 | Float8)
+        | (Float4, Float8) => Ok(arrow::compute::cast(array.as_ref(), &to.arrow())?),
+        // Arithmetic that mixes kinds of number makes these two common.
+        (Int2 | Int4 | Int8, Type::Numeric(None)) => {
+            let wide = apply(array, from, &Int8, zone, explicit)?;
+            map::<native::Int8, native::Numeric>(&wide, Numeric::from)
+        }
+        (Type::Numeric(_), Float8) => {
+            map::<native::Numeric, native::Float8>(array, Numeric::to_f64)
+        }
+        _ => {
+            let (base, mut out) = (to.base(), column::Builder::new(to));
+            for row in 0..array.len() {
+                let mut value = convert(column::get(array.as_ref(), row), from, &base, zone)?;
+                if explicit {
+                    truncate(&mut value, to);
+                }
+                out.push(&if value.is_null() { value } else { text::fit(value, to)? });
+            }
+            Ok(out.finish())
+        }
+    }
+}
+
+fn changes_nothing(from: &Type, to: &Type) -> bool {
+    match (from, to) {
+        (Type::Array(from), Type::Array(to)) => changes_nothing(from, to),
+        (Type::Varchar(Some(from)), Type::Varchar(Some(to))) => from <= to,
+        (Type::Numeric(Some(from)), Type::Numeric(Some(to))) => from.0 <= to.0 && from.1 == to.1,
+        (Type::Numeric(_), Type::Numeric(None))
+        | (Type::Jsonb, Type::Json)
+        | (
+            Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb,
+            Type::Text | Type::Varchar(None),
+        ) => true,
+        _ => from == to,
+    }
+}
+
+fn map<A: Input, R: Output>(
+    array: &ArrayRef,
+    body: impl for<'a> Fn(A::Value<'a>) -> R::Value,
+) -> Result<ArrayRef> {
+    let wrong = || SqlError::internal(format!("a cast of values held as {}", array.data_type()));
+    let values: &A::Array = array.as_any().downcast_ref().ok_or_else(wrong)?;
+    let mut out = R::builder(values.len());
+    for row in 0..values.len() {
+        R::push(&mut out, values.is_valid(row).then(|| body(A::get(values, row))));
+    }
+    Ok(R::finish(out))
+}
+
+fn truncate(value: &mut Datum, ty: &Type) {
+    match (value, ty) {
+        (Datum::Text(string), Type::Varchar(Some(length))) => {
+            if let Some((end, _)) = string.char_indices().nth(*length as usize) {
+                string.truncate(end);
+            }
+        }
+        (Datum::Array(elements), Type::Array(ty)) => {
+            elements.iter_mut().for_each(|element| truncate(element, ty));
+        }
+        _ => {}
+    }
+}
+
+/// Casts one value to a type with no length or precision.
+fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
+    if value.is_null() || changes_nothing(from, to) {
+        return Ok(value);
+    }
+    match (value, from, to) {
+        (Datum::Array(elements), Type::Array(from), Type::Array(to)) => {
+            let converted = elements.into_iter().map(|element| convert(element, from, to, zone));
+            converted.collect::<Result<_>>().map(Datum::Array)
+        }
+        // Unlike its output form, which is one letter.
+        (Datum::Bool(value), _, Type::Text | Type::Varchar(_)) => Ok(value.to_string().into()),
+        (value, _, Type::Text | Type::Varchar(_)) => Ok(text::to_string(&value, from, zone).into()),
+        (Datum::Text(value), Type::Json, Type::Jsonb) => json::normalize(&value).map(Datum::Text),
+        (Datum::Text(value), Type::Jsonb, _) => from_jsonb(&value, to, zone),
+        (Datum::Text(value), ..) => text::parse(&value, to, zone),
+
+        (Datum::Int4(days), Type::Date, _) => {
+            let midnight = i64::from(days).checked_mul(MICROS_PER_DAY);
+            let midnight = midnight.and_then(|micros| check_timestamp(micros).ok());
+            let message = "date out of range for timestamp";
+            let too_far = || SqlError::new(SqlState::DATETIME_FIELD_OVERFLOW, message);
+            from_timestamp(midnight.ok_or_else(too_far)?, to, zone)
+        }
+        (Datum::Int8(local), Type::Timestamp, _) => from_timestamp(local, to, zone),
+        (Datum::Int8(at), Type::Timestamptz, _) => from_timestamp(zone.to_local(at)?, to, zone),
+        (Datum::Int8(micros), Type::Time, Type::Interval) => {
+            Ok(Datum::Interval(Interval { months: 0, days: 0, micros }))
+        }
+        (Datum::Interval(interval), _, Type::Time) => {
+            Ok(Datum::Int8(interval.micros.rem_euclid(MICROS_PER_DAY)))
+        }
+
+        (Datum::Bool(value), _, Type::Int4) => Ok(Datum::Int4(value.into())),
+        (Datum::Int4(value), _, Type::Bool) => Ok(Datum::Bool(value != 0)),
+        (Datum::Int2(value), ..) => from_integer(value.into(), to),
+        (Datum::Int4(value), ..) => from_integer(value.into(), to),
+        (Datum::Int8(value), ..) => from_integer(value, to),
+        (Datum::Float4(value), _, Type::Numeric(_)) => Numeric::from_f32(value).map(Datum::Numeric),
+        (Datum::Float4(value), ..) => from_float(value.into(), to),
+        (Datum::Float8(value), ..) => from_float(value, to),
+        (Datum::Numeric(value), ..) => from_numeric(value, to),
+        _ => Err(no_cast(to)),
+    }
+}
+
+fn from_timestamp(local: i64, to: &Type, zone: Zone) -> Result<Datum> {
+    match to {
+        Type::Date => check_date(local.div_euclid(MICROS_PER_DAY)).map(Datum::Int4),
+        Type::Time => Ok(Datum::Int8(local.rem_euclid(MICROS_PER_DAY))),
+        Type::Timestamp => check_timestamp(local).map(Datum::Int8),
+        Type::Timestamptz => check_timestamp(zone.to_instant(local)?).map(Datum::Int8),
+        _ => Err(no_cast(to)),
+    }
+}
+
+fn from_integer(value: i64, to: &Type) -> Result<Datum> {
+    match to {
+        Type::Int2 => value.try_into().map(Datum::Int2).map_err(|_| SqlError::out_of_range(to)),
+        Type::Int4 => value.try_into().map(Datum::Int4).map_err(|_| SqlError::out_of_range(to)),
+        Type::Int8 => Ok(Datum::Int8(value)),
+        Type::Float4 => Ok(Datum::Float4(value as f32)),
+        Type::Float8 => Ok(Datum::Float8(value as f64)),
+        Type::Numeric(_) => Ok(Datum::Numeric(value.into())),
+        _ => Err(no_cast(to)),
+    }
+}
+
+fn from_float(value: f64, to: &Type) -> Result<Datum> {
+    let out_of_range = |which: &str| {
+        SqlError::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, format!("value out of range: {which}"))
+    };
+    match to {
+        Type::Float8 => Ok(Datum::Float8(value)),
+        Type::Float4 => match value as f32 {
+            narrow if narrow.is_infinite() && value.is_finite() => Err(out_of_range("overflow")),
+            narrow if narrow == 0.0 && value != 0.0 => Err(out_of_range("underflow")),
+            narrow => Ok(Datum::Float4(narrow)),
+        },
+        Type::Numeric(_) => Numeric::from_f64(value).map(Datum::Numeric),
+        _ => {
+            let whole: Option<i64> = num_traits::cast(value.round_ties_even());
+            from_integer(whole.ok_or_else(|| SqlError::out_of_range(to))?, to)
+        }
+    }
+}
+
+fn from_numeric(value: Numeric, to: &Type) -> Result<Datum> {
+    match to {
+        Type::Numeric(_) => Ok(Datum::Numeric(value)),
+        Type::Float4 => value.to_f32().map(Datum::Float4),
+        Type::Float8 => Ok(Datum::Float8(value.to_f64())),
+        _ => from_integer(value.to_i64().ok_or_else(|| SqlError::out_of_range(to))?, to),
+    }
+}
+
+fn from_jsonb(value: &str, to: &Type, zone: Zone) -> Result<Datum> {
+    let kind = match value.bytes().next() {
+        Some(b'{') => "object",
+        Some(b'[') => "array",
+        Some(b'"') => "string",
+        Some(b'n') => "null",
+        Some(b't' | b'f') => "boolean",
+        _ => "numeric",
+    };
+    match (kind, to) {
+        ("boolean", Type::Bool) => Ok(Datum::Bool(value == "true")),
+        // Not by way of `Numeric`, which holds less than a float does.
+        ("numeric", Type::Float4 | Type::Float8) => text::parse(value, to, zone),
+        ("numeric", _) if *to != Type::Bool => from_numeric(value.parse()?, to),
+        _ => Err(SqlError::invalid_parameter(format!("cannot cast jsonb {kind} to type {to}"))),
+    }
+}
+
+fn no_cast(to: &Type) -> SqlError {
+    SqlError::internal(format!("a cast to {to} that no context allows"))
+}

@@ -1,0 +1,179 @@
+//! Evaluates an expression over a batch, a column at a time.
+//!
+//! Inside, an array of one value stands for that value in every row, so constants are never
+//! spread out. An error fails the whole batch; a view then halves the batch to find its row.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{and_kleene, filter_record_batch, is_null, not, or_kleene, take};
+use weir_types::{Datum, Result, SqlError, SqlState, column};
+
+use super::{Expr, Op, compare};
+use crate::cast;
+use crate::functions::at;
+
+impl Expr {
+    /// The value for each row.
+    pub fn eval(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        match batch.num_rows() {
+            0 => Ok(new_null_array(&self.ty.arrow(), 0)),
+            rows => spread(self.compact(batch)?, rows),
+        }
+    }
+
+    pub fn eval_all(exprs: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        exprs.iter().map(|expr| expr.eval(batch)).collect()
+    }
+
+    /// The rows for which it is true, rather than false or NULL.
+    pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let mut passed = BooleanBuffer::new_set(batch.num_rows());
+        // A conjunct that is NULL settles a filter, although it doesn't settle an AND.
+        for conjunct in if self.op == Op::And { &self.args[..] } else { std::slice::from_ref(self) }
+        {
+            passed = &passed & &equal_to(true, &conjunct.eval_where(batch, &passed)?);
+        }
+        Ok(BooleanArray::new(passed, None))
+    }
+
+    /// The value for the chosen rows, and anything for the others, which can't cause an error.
+    fn eval_where(&self, batch: &RecordBatch, chosen: &BooleanBuffer) -> Result<ArrayRef> {
+        if chosen.count_set_bits() == chosen.len() || self.cannot_fail() {
+            return self.eval(batch);
+        }
+        let values =
+            self.eval(&filter_record_batch(batch, &BooleanArray::new(chosen.clone(), None))?)?;
+        let mut positions = 0..;
+        let sources: UInt32Array =
+            chosen.iter().map(|chosen| chosen.then(|| positions.next())?).collect();
+        Ok(take(&values, &sources, None)?)
+    }
+
+    fn cannot_fail(&self) -> bool {
+        use Op::{And, Column, Compare, IsNull, Literal, Not, Or};
+        !self.any(&mut |expr| {
+            !matches!(expr.op, Column(_) | Literal(_) | Compare(_) | IsNull | Not | And | Or)
+        })
+    }
+
+    fn compact(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let rows = batch.num_rows();
+        let args = || self.args.iter().map(|arg| arg.compact(batch)).collect::<Result<Vec<_>>>();
+        let arg = |index: usize| self.args[index].compact(batch);
+        Ok(match &self.op {
+            Op::Column(index) => batch.column(*index).clone(),
+            Op::Literal(value) => column::build(&self.ty, [value]),
+            Op::Parameter(index) => {
+                return Err(SqlError::internal(format!("${} has no value", index + 1)));
+            }
+            Op::Call(function) => {
+                let types: Vec<_> = self.args.iter().map(|arg| arg.ty.clone()).collect();
+                function.call(&args()?, &types, &self.ty, rows)?
+            }
+            Op::Cast { explicit, zone } => {
+                let zone = zone.as_deref().map(str::parse).transpose()?.unwrap_or_default();
+                cast::apply(&arg(0)?, &self.args[0].ty, &self.ty, zone, *explicit)?
+            }
+            Op::Compare(comparison) => Arc::new(compare::compare(
+                *comparison,
+                &arg(0)?,
+                &arg(1)?,
+                &self.args[0].ty.base(),
+            )?),
+            Op::IsNull => Arc::new(is_null(&arg(0)?)?),
+            Op::Not => Arc::new(not(arg(0)?.as_boolean())?),
+            Op::And | Op::Or => Arc::new(self.connective(batch)?),
+            Op::Case => self.case(batch)?,
+            Op::Coalesce => self.coalesce(batch)?,
+            Op::Canonical => compare::canonical(&arg(0)?, &self.ty),
+            Op::Quantified { all, test } => {
+                Arc::new(compare::quantified(*all, test, &self.args[0].eval(batch)?, &arg(1)?)?)
+            }
+            Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
+                let (args, mut out) = (args()?, column::Builder::new(&self.ty));
+                for row in 0..rows {
+                    out.push(&self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?);
+                }
+                out.finish()
+            }
+        })
+    }
+
+    fn combine(&self, mut values: impl Iterator<Item = Datum>) -> Result<Datum> {
+        match self.op {
+            Op::Array => Ok(Datum::Array(values.collect())),
+            Op::OnlyRow if values.next().and_then(|rows| rows.as_int()) > Some(1) => {
+                Err(SqlError::new(
+                    SqlState::CARDINALITY_VIOLATION,
+                    "more than one row returned by a subquery used as an expression",
+                ))
+            }
+            Op::OnlyRow => Ok(values.next().unwrap_or_default()),
+            _ => {
+                let wins = if self.op == Op::Greatest {
+                    std::cmp::Ordering::Greater
+                } else {
+                    std::cmp::Ordering::Less
+                };
+                let better = |best: Datum, next: Datum| {
+                    if next.canonical(&self.ty).cmp(&best.canonical(&self.ty)) == wins {
+                        next
+                    } else {
+                        best
+                    }
+                };
+                Ok(values.filter(|value| !value.is_null()).reduce(better).unwrap_or_default())
+            }
+        }
+    }
+
+    fn connective(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let settles = self.op == Op::Or;
+        let mut result = self.args[0].eval(batch)?.as_boolean().clone();
+        for arg in &self.args[1..] {
+            let next = arg.eval_where(batch, &!&equal_to(settles, &result))?;
+            result = if settles { or_kleene } else { and_kleene }(&result, next.as_boolean())?;
+        }
+        Ok(result)
+    }
+
+    fn case(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let (default, branches) = self.args.split_last().expect("CASE has a default");
+        let (mut open, mut taken) = (BooleanBuffer::new_set(batch.num_rows()), Vec::new());
+        for branch in branches.chunks(2) {
+            let chosen = &open & &equal_to(true, &branch[0].eval_where(batch, &open)?);
+            open = &open & &!&chosen;
+            taken.push((branch[1].eval_where(batch, &chosen)?, BooleanArray::new(chosen, None)));
+        }
+        let rest = default.eval_where(batch, &open)?;
+        taken.iter().try_fold(rest, |rest, (values, chosen)| Ok(zip(chosen, values, &rest)?))
+    }
+
+    fn coalesce(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let mut result = self.args[0].eval(batch)?;
+        for arg in &self.args[1..] {
+            let missing = is_null(&result)?;
+            result = zip(&missing, &arg.eval_where(batch, missing.values())?, &result)?;
+        }
+        Ok(result)
+    }
+}
+
+/// The rows of a boolean array that hold `value`.
+fn equal_to(value: bool, array: &dyn Array) -> BooleanBuffer {
+    let values = array.as_boolean().values();
+    let equal = if value { values.clone() } else { !values };
+    array.nulls().map_or(equal.clone(), |nulls| &equal & nulls.inner())
+}
+
+fn spread(array: ArrayRef, rows: usize) -> Result<ArrayRef> {
+    if array.len() == rows {
+        return Ok(array);
+    }
+    Ok(take(&array, &UInt32Array::from(vec![0; rows]), None)?)
+}

@@ -1,0 +1,131 @@
+//! SQL text to statements.
+//!
+//! sqlparser reads queries, expressions and types. The statements around them are read here, so
+//! that Weir's own fit in, and so that a clause which Weir doesn't know is an error rather than a
+//! field that nothing looks at.
+
+mod copy;
+mod definition;
+mod dialect;
+mod limits;
+mod session;
+mod statement;
+mod words;
+
+pub use copy::{CopyFormat, CopyOptions};
+pub use sqlparser::ast as syntax;
+pub use statement::*;
+
+use sqlparser::ast;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Location, Token, Tokenizer};
+use weir_types::{Result, SqlError};
+
+use self::dialect::Postgres;
+use self::words::Words;
+
+/// The statements in `sql`, or the first syntax error.
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    let mut words = Words::new(sql)?;
+    let mut statements = Vec::new();
+    loop {
+        while words.token(&Token::SemiColon) {}
+        if words.peek() == &Token::EOF {
+            return Ok(statements);
+        }
+        statements.push(words.statement()?);
+        if !words.at_end() {
+            return Err(words.unexpected("the end of the statement"));
+        }
+    }
+}
+
+pub(crate) fn parse_expr(sql: &str) -> Result<ast::Expr> {
+    Words::new(sql)?.with(Parser::parse_expr)
+}
+
+impl<'a> Words<'a> {
+    fn new(sql: &'a str) -> Result<Self> {
+        let tokens = Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {
+            let Location { line, column } = error.location;
+            SqlError::syntax(format!("syntax error: {}", error.message)).at(line, column)
+        })?;
+        limits::check(&tokens)?;
+        let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
+        Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql })
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        let start = self.location();
+        let verb = match self.peek() {
+            Token::LParen => "select".to_owned(),
+            _ => self.peek_word().ok_or_else(|| self.unexpected("a statement"))?,
+        };
+        match verb.as_str() {
+            "select" | "with" | "values" | "subscribe" => return self.rows().map(Statement::Rows),
+            "insert" | "update" | "delete" => {
+                return Ok(Statement::Write(Box::new(self.with(Parser::parse_statement)?)));
+            }
+            _ => self.parser.advance_token(),
+        }
+        match verb.as_str() {
+            "create" => self.create(start),
+            "drop" => self.drop(),
+            "copy" => self.copy(),
+            "explain" => self.explain(),
+            "flush" => Ok(Statement::Flush),
+            "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
+            | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
+            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "table" | "truncate"
+            | "unlisten" | "vacuum" => {
+                Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
+            }
+            _ => self.session_statement(&verb)?.ok_or_else(|| {
+                self.parser.prev_token();
+                self.unexpected("a statement")
+            }),
+        }
+    }
+
+    fn rows(&mut self) -> Result<Rows> {
+        if !self.word("subscribe") {
+            return Ok(Rows::Query(self.with(Parser::parse_query)?));
+        }
+        self.word("to");
+        if self.peek() == &Token::LParen {
+            let hint = "Make the query a materialized view, and subscribe to that.";
+            return Err(self.unsupported("SUBSCRIBE to a query").with_hint(hint));
+        }
+        let (name, mut options) = (self.name()?, self.with_options()?);
+        let (snapshot, progress) =
+            (options.flag("snapshot")?.unwrap_or(true), options.flag("progress")?.unwrap_or(false));
+        options.finish(&["snapshot", "progress"])?;
+        if self.peek_word().as_deref() == Some("after") {
+            return Err(self
+                .unsupported("SUBSCRIBE ... AFTER")
+                .with_hint("Subscribe anew, with the snapshot."));
+        }
+        let limit =
+            self.word("limit").then(|| self.with(Parser::parse_literal_uint)).transpose()?;
+        Ok(Rows::Subscribe(Subscribe { name, snapshot, progress, limit }))
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        let start = self.location();
+        let explained = match self.peek_word().as_deref() {
+            Some("select" | "with" | "values") => Explained::Query(self.with(Parser::parse_query)?),
+            Some("create") if self.words(&["create", "materialized", "view"]) => {
+                Explained::NewView(self.view(start)?)
+            }
+            Some("analyze" | "verbose" | "insert" | "update" | "delete" | "create") => {
+                return Err(self.unsupported("this form of EXPLAIN"));
+            }
+            None => return Err(self.unsupported("EXPLAIN with options")),
+            Some(_) => {
+                self.words(&["materialized", "view"]);
+                Explained::View(self.name()?)
+            }
+        };
+        Ok(Statement::Explain(explained))
+    }
+}

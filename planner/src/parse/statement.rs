@@ -1,0 +1,177 @@
+//! The statements, as they were written.
+
+use std::time::Duration;
+
+use sqlparser::ast;
+use sqlparser::tokenizer::Location;
+use weir_types::SqlError;
+
+use super::CopyOptions;
+use super::words::Options;
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Rows(Rows),
+    /// `INSERT`, `UPDATE` or `DELETE`.
+    Write(Box<ast::Statement>),
+    CreateTable(CreateTable),
+    CreateView(CreateView),
+    Drop(Drop),
+    CopyFrom {
+        name: Name,
+        columns: Vec<ast::Ident>,
+        options: CopyOptions,
+    },
+    CopyTo {
+        rows: Rows,
+        options: CopyOptions,
+    },
+    Explain(Explained),
+    Flush,
+    Session(Session),
+}
+
+#[derive(Clone, Debug)]
+pub enum Rows {
+    Query(Box<ast::Query>),
+    Subscribe(Subscribe),
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscribe {
+    pub name: Name,
+    pub snapshot: bool,
+    pub progress: bool,
+    pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Explained {
+    Query(Box<ast::Query>),
+    NewView(CreateView),
+    View(Name),
+}
+
+/// The word after `CREATE` or `DROP`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Noun {
+    Table,
+    Stream,
+    /// A stream or, with a primary key, a table on a topic.
+    Source,
+    MaterializedView,
+}
+
+impl Noun {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Noun::Table => "TABLE",
+            Noun::Stream => "STREAM",
+            Noun::Source => "SOURCE",
+            Noun::MaterializedView => "MATERIALIZED VIEW",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateTable {
+    pub noun: Noun,
+    pub if_not_exists: bool,
+    pub name: Name,
+    pub columns: Vec<ast::ColumnDef>,
+    pub constraints: Vec<ast::TableConstraint>,
+    pub(crate) options: Options,
+    pub sql: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateView {
+    pub if_not_exists: bool,
+    pub name: Name,
+    pub columns: Vec<ast::Ident>,
+    pub query: Box<ast::Query>,
+    pub sql: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Drop {
+    pub noun: Noun,
+    pub if_exists: bool,
+    pub names: Vec<Name>,
+    pub cascade: bool,
+}
+
+/// A statement about the connection, which reads and writes no data of its own.
+#[derive(Clone, Debug)]
+pub enum Session {
+    Begin {
+        read_only: Option<bool>,
+    },
+    SetTransaction {
+        read_only: Option<bool>,
+    },
+    Commit,
+    Rollback,
+    /// With no value, back to the default.
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
+    ResetAll,
+    Show(String),
+    Declare {
+        name: String,
+        hold: bool,
+        rows: Rows,
+    },
+    /// With no count, all rows.
+    Fetch {
+        name: String,
+        count: Option<u64>,
+        timeout: Option<Duration>,
+    },
+    /// With no name, all cursors.
+    Close(Option<String>),
+    /// With no name, all prepared statements.
+    Deallocate(Option<String>),
+    DiscardAll,
+}
+
+/// A possibly qualified name, folded as PostgreSQL folds it.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub parts: Vec<String>,
+    location: Location,
+}
+
+pub(crate) fn fold(ident: &ast::Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+}
+
+impl Name {
+    pub(crate) fn of<'a>(idents: impl IntoIterator<Item = &'a ast::Ident>) -> Self {
+        let mut idents = idents.into_iter().peekable();
+        let location = idents.peek().map_or(Location::empty(), |first| first.span.start);
+        Self { parts: idents.map(fold).collect(), location }
+    }
+
+    pub(crate) fn of_object(name: &ast::ObjectName) -> Self {
+        Self::of(name.0.iter().filter_map(ast::ObjectNamePart::as_ident))
+    }
+
+    pub fn last(&self) -> &str {
+        self.parts.last().map_or("", String::as_str)
+    }
+
+    /// Points an error at this name.
+    pub fn blame(&self, error: SqlError) -> SqlError {
+        error.at(self.location.line, self.location.column)
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.parts.join("."))
+    }
+}

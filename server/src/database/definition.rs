@@ -1,0 +1,89 @@
+//! What `CREATE` needs from the log before the engine can take it.
+
+use weir_dataflow::Request;
+use weir_planner::bind::Definition;
+use weir_planner::catalog::{Catalog, Kind, RelationId};
+use weir_storage::log::Retention;
+use weir_types::{Result, SqlError, SqlState};
+
+use super::freshness::{Bounds, upstream};
+use super::{Database, Goal};
+
+impl Database {
+    /// Finds or makes a new relation's topic, and notes what its inputs' topics hold now.
+    pub async fn prepare(&self, definition: &Definition, catalog: &Catalog) -> Result<Bounds> {
+        let relation = &definition.relation;
+        if let Some(topic) = relation.topic() {
+            let retention = if let Kind::TopicTable(_) = relation.kind {
+                Retention::Compacted
+            } else {
+                Retention::Default
+            };
+            self.ensure_topic(topic.name.clone(), definition.partitions, retention).await?;
+        }
+        self.bounds(upstream(relation, catalog).iter().map(|input| &**input).chain([relation]))
+            .await
+    }
+
+    /// Commits a new relation. Returns its id, and what it takes to be up to date.
+    pub async fn create(
+        &self,
+        definition: Definition,
+        bounds: Bounds,
+    ) -> Result<(RelationId, Goal)> {
+        let request =
+            Request::Create { relation: Box::new(definition.relation), bounds: bounds.clone() };
+        let mut relations = self.submit(request, None).await?;
+        relations.extend(upstream(&relations[0], &self.hub.latest()?.catalog));
+        Ok((relations[0].id, Goal::new(relations, bounds)))
+    }
+
+    async fn ensure_topic(
+        &self,
+        topic: String,
+        asked: Option<u32>,
+        retention: Retention,
+    ) -> Result<()> {
+        let name = topic.clone();
+        match (
+            self.with_log(move |log| log.partitions(&name)).await?,
+            asked.or(self.embedded.then_some(1)),
+        ) {
+            (Some(found), _) if asked.is_some_and(|asked| asked != found) => {
+                let error = SqlError::invalid_parameter(format!(
+                    "topic \"{topic}\" exists, with {found} partitions"
+                ));
+                Err(error.with_hint("Leave the partitions option out."))
+            }
+            (Some(_), _) => Ok(()),
+            (None, Some(partitions)) => {
+                self.with_log(move |log| log.ensure_topic(&topic, partitions, retention)).await
+            }
+            (None, None) => {
+                let error = SqlError::new(
+                    SqlState::UNDEFINED_OBJECT,
+                    format!("topic \"{topic}\" does not exist"),
+                );
+                let similar = similar(&topic, self.with_log(|log| log.topics()).await?);
+                let similar = if similar.is_empty() {
+                    String::new()
+                } else {
+                    format!("Similar topics: {}. ", similar.join(", "))
+                };
+                Err(error.with_hint(format!("{similar}To create it, give the partitions option.")))
+            }
+        }
+    }
+}
+
+/// The few topics that are named most like `wanted`.
+fn similar(wanted: &str, mut topics: Vec<String>) -> Vec<String> {
+    let likeness =
+        |topic: &String| strsim::jaro_winkler(&wanted.to_lowercase(), &topic.to_lowercase());
+    topics.retain(|topic| {
+        !topic.starts_with('_') && (likeness(topic) > 0.8 || topic.contains(wanted))
+    });
+    topics.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+    topics.truncate(5);
+    topics
+}

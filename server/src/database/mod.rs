@@ -1,0 +1,145 @@
+//! What all connections share: the engine, the log, and the last committed epoch.
+
+mod claims;
+mod definition;
+mod freshness;
+mod hub;
+
+pub use claims::{Claims, Held};
+pub use freshness::Goal;
+pub use hub::{Backlog, Hub};
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use datafusion_execution::TaskContext;
+use datafusion_execution::runtime_env::RuntimeEnvBuilder;
+use tokio::sync::oneshot;
+use weir_connectors::KafkaLog;
+use weir_dataflow::{Engine, Request, storage_error};
+use weir_planner::catalog::Relation;
+use weir_storage::journal::{self, Claimant};
+use weir_storage::log::EmbeddedLog;
+use weir_storage::{Log, Shards, Store};
+use weir_types::{Result, SqlError};
+
+use crate::flags::Serve;
+
+const MIB: usize = 1 << 20;
+
+/// The database, once it has recovered.
+pub type Opened = OnceLock<Arc<Database>>;
+
+pub struct Database {
+    pub hub: Arc<Hub>,
+    pub claims: Arc<Claims>,
+    pub address: SocketAddr,
+    /// The memory pool and spill directory that pull queries share.
+    pub queries: Arc<TaskContext>,
+    /// The most that one transaction may hold before it commits.
+    pub transaction_bytes: usize,
+    /// How far one subscriber may fall behind.
+    pub backlog_bytes: usize,
+    log: Arc<dyn Log>,
+    embedded: bool,
+    engine: Engine,
+    store: Arc<Store>,
+}
+
+impl Database {
+    /// Blocks until the database has recovered. This is where the memory budget is shared out.
+    pub fn open(flags: &Serve, hub: Arc<Hub>) -> Result<Self> {
+        let (memory, folder) = (flags.memory(), &flags.data_dir);
+        let in_folder = |error| {
+            let error = storage_error(error);
+            SqlError::new(error.code, format!("cannot open {}: {error}", folder.display()))
+        };
+        let store = Arc::new(Store::open(&folder.join("state"), memory / 4).map_err(in_folder)?);
+        let log: Arc<dyn Log> = match &flags.brokers {
+            Some(brokers) => Arc::new(
+                KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
+                    .map_err(storage_error)?,
+            ),
+            None => Arc::new(EmbeddedLog::open(&folder.join("topics")).map_err(in_folder)?),
+        };
+        let spill = folder.join("spill");
+        // What a killed server left behind. Its absence is no error.
+        let _ = std::fs::remove_dir_all(&spill);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_limit(memory / 5, 1.0)
+            .with_temp_file_path(spill)
+            .build_arc();
+        let queries =
+            Arc::new(TaskContext::default().with_runtime(runtime.map_err(SqlError::internal)?));
+
+        let host = sysinfo::System::host_name().unwrap_or_default();
+        let name =
+            format!("the server at {} (process {} on {host})", flags.listen, std::process::id());
+        let journal = journal::Config {
+            cluster: flags.cluster.clone(),
+            claimant: Claimant { id: uuid::Uuid::new_v4().as_u128(), name },
+            shards: flags.shards.and_then(Shards::new),
+            limits: journal::Limits::default(),
+        };
+        let (cache_bytes, epoch_bytes) = (memory / 4, (memory / 16).min(512 * MIB));
+        let config =
+            weir_dataflow::Config { journal, workers: flags.workers(), cache_bytes, epoch_bytes };
+        Ok(Self {
+            engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
+            hub,
+            claims: Arc::default(),
+            address: flags.listen,
+            queries,
+            transaction_bytes: memory / 4,
+            backlog_bytes: (memory / 32).min(32 * MIB),
+            log,
+            embedded: flags.brokers.is_none(),
+            store,
+        })
+    }
+
+    /// Runs a call to the log, which blocks, off the connections' threads.
+    pub async fn with_log<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&dyn Log) -> weir_storage::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let log = self.log.clone();
+        tokio::task::spawn_blocking(move || call(&*log))
+            .await
+            .map_err(SqlError::internal)?
+            .map_err(storage_error)
+    }
+
+    /// Resolves once the request has committed. `held` is kept until then, even if nobody waits.
+    pub fn submit(
+        &self,
+        request: Request,
+        held: Option<Held>,
+    ) -> impl Future<Output = Result<Vec<Arc<Relation>>>> {
+        let (reply, replied) = oneshot::channel();
+        self.engine.submit(request, move |outcome| {
+            drop(held);
+            let _ = reply.send(outcome);
+        });
+        async move {
+            match replied.await {
+                Ok(outcome) => outcome,
+                Err(_) => Err(self
+                    .hub
+                    .halted()
+                    .await
+                    .with_detail("The statement may or may not have committed.")),
+            }
+        }
+    }
+
+    /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.
+    pub async fn stop(&self, patience: Duration) -> Result<()> {
+        self.engine.stop();
+        if tokio::time::timeout(patience, self.hub.halted()).await.is_err() {
+            tracing::warn!("the last epoch did not commit in time; its input will be read again");
+        }
+        self.store.flush().map_err(storage_error)
+    }
+}

@@ -1,0 +1,193 @@
+//! The command line. Each flag may also come from the environment or, failing that, a TOML file.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+const MIN_MEMORY: ByteSize = ByteSize::mib(64);
+
+/// A streaming database that speaks the PostgreSQL protocol.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+enum Command {
+    /// Runs the server
+    Serve(Serve),
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to listen for PostgreSQL clients; user and database are `weir`
+    #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5477", value_parser = loopback)]
+    pub listen: SocketAddr,
+
+    /// Where to serve /healthz and /readyz
+    #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5478", value_parser = address)]
+    pub http: SocketAddr,
+
+    /// Holds RocksDB and, with no broker, the embedded topics
+    #[arg(long, env = "WEIR_DATA_DIR", value_name = "DIR", default_value = "./weir-data")]
+    pub data_dir: PathBuf,
+
+    /// Kafka brokers, as host:port,...; without them, topics are embedded
+    #[arg(long, env = "WEIR_BROKERS", value_name = "LIST")]
+    pub brokers: Option<String>,
+
+    /// A librdkafka property; may be repeated (one to a line in the environment)
+    #[arg(
+        short = 'X',
+        id = "X",
+        env = "WEIR_X",
+        hide_env_values = true,
+        hide_default_value = true,
+        value_name = "KEY=VALUE",
+        value_delimiter = '\n'
+    )]
+    properties: Vec<String>,
+
+    /// Names the database, and prefixes its internal topics
+    #[arg(long, env = "WEIR_CLUSTER", value_name = "NAME", default_value = "default", value_parser = cluster)]
+    pub cluster: String,
+
+    /// Dataflow threads [default: the cores]
+    #[arg(long, env = "WEIR_WORKERS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    workers: Option<u8>,
+
+    /// How many shards a new database gets; it can't change afterwards [default: 16]
+    #[arg(long, env = "WEIR_SHARDS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub shards: Option<u8>,
+
+    /// The memory budget, such as 512MiB [default: half of RAM or of the cgroup's limit]
+    #[arg(long, env = "WEIR_MEMORY", value_name = "SIZE", value_parser = memory)]
+    memory: Option<ByteSize>,
+
+    /// A TOML file with any of these flags as keys
+    #[arg(long, env = "WEIR_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Serve {
+    pub fn workers(&self) -> usize {
+        self.workers.map_or_else(
+            || std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            usize::from,
+        )
+    }
+
+    pub fn memory(&self) -> usize {
+        let machine = || {
+            let system = System::new_with_specifics(
+                RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()),
+            );
+            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 2
+        };
+        self.memory.map_or_else(machine, |memory| memory.0).max(MIN_MEMORY.0) as usize
+    }
+
+    pub fn properties(&self) -> Vec<(String, String)> {
+        let pairs = self.properties.iter().filter_map(|property| property.split_once('='));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// The errors never show a property, which may be a secret.
+    fn check(&self) -> Result<(), String> {
+        if self.properties().len() < self.properties.len() {
+            return Err("-X takes KEY=VALUE".to_owned());
+        }
+        if self.brokers.is_none() && !self.properties.is_empty() {
+            return Err("-X has no effect without --brokers".to_owned());
+        }
+        match self.brokers.as_ref().is_some_and(|brokers| brokers.trim().is_empty()) {
+            true => Err("--brokers is empty; leave it out for embedded topics".to_owned()),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Exits, as clap does, if the flags are wrong.
+pub fn parse() -> Serve {
+    let read = |command: clap::Command| {
+        let Command::Serve(serve) =
+            Command::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+        serve
+    };
+
+    let mut serve = read(Command::command());
+    if let Some(path) = &serve.config {
+        serve = read(
+            with_defaults(path)
+                .unwrap_or_else(|error| fail(format!("{}: {error}", path.display()))),
+        );
+    }
+    if let Err(error) = serve.check() {
+        fail(error);
+    }
+    serve
+}
+
+fn fail(message: String) -> ! {
+    Command::command().error(ErrorKind::InvalidValue, message).exit()
+}
+
+/// The command line, with a file's values as its defaults.
+fn with_defaults(path: &Path) -> Result<clap::Command, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    // The error's full text quotes the line, which may hold a secret.
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
+        format!("line {line}: {}", error.message())
+    })?;
+    let mut command = Command::command();
+    for (key, value) in table {
+        let id = key.replace('-', "_");
+        let known =
+            |serve: &clap::Command| serve.get_arguments().any(|arg| arg.get_id() == id.as_str());
+        if id == "config" || !command.get_subcommands().any(known) {
+            return Err(format!("there is no flag \"{key}\""));
+        }
+        let scalar = |value: &toml::Value| match value {
+            toml::Value::String(text) => Ok(text.clone()),
+            toml::Value::Integer(number) => Ok(number.to_string()),
+            _ => Err(format!("\"{key}\" takes a string or a whole number")),
+        };
+        let values = match (&value, id.as_str()) {
+            (toml::Value::Array(items), "X") => {
+                items.iter().map(scalar).collect::<Result<_, _>>()?
+            }
+            _ => vec![scalar(&value)?],
+        };
+        command = command
+            .mut_subcommand("serve", |serve| serve.mut_arg(&id, |arg| arg.default_values(values)));
+    }
+    Ok(command)
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let addresses = text.to_socket_addrs().map_err(|error| error.to_string())?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "it names no address".to_owned())
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let refusal = "Weir has no authentication, so it listens on loopback only; reach it through a tunnel or a proxy";
+    Some(address(text)?)
+        .filter(|address| address.ip().is_loopback())
+        .ok_or_else(|| refusal.to_owned())
+}
+
+fn cluster(name: &str) -> Result<String, &'static str> {
+    let legal = (1..=200).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    legal
+        .then(|| name.to_owned())
+        .ok_or("use up to 200 letters, digits, dots, dashes and underscores")
+}
+
+fn memory(text: &str) -> Result<ByteSize, String> {
+    Some(text.parse()?)
+        .filter(|size| *size >= MIN_MEMORY)
+        .ok_or_else(|| format!("it must be at least {MIN_MEMORY}"))
+}

@@ -1,0 +1,146 @@
+//! The extended protocol: Parse, Bind, Describe, Execute and Close.
+//!
+//! A prepared statement is its syntax and its parameters' types. It is planned anew for each
+//! execution, with the values in place, which takes microseconds and can never be stale.
+
+use std::sync::Arc;
+
+use pgwire::messages::PgWireBackendMessage as Backend;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+use weir_planner::bind::Parameters;
+use weir_planner::parse::parse;
+use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, binary, text};
+
+use super::rows::is_binary;
+use super::{Encoding, Message, violation};
+use crate::session::{Portal, Prepared, Session};
+
+impl Session {
+    /// Also returns the text that an error's location would be in.
+    pub(super) async fn extended(&mut self, message: Message) -> (Result<()>, Option<Arc<str>>) {
+        match message {
+            Message::Parse(message) => (self.parse(&message), Some(message.query.into())),
+            Message::Bind(message) => (self.bind(message), None),
+            Message::Describe(message) => (self.describe_message(&message), None),
+            Message::Execute(message) => (self.execute(message).await, None),
+            Message::Close(message) => {
+                let name = message.name.unwrap_or_default();
+                match message.target_type {
+                    b'S' => drop(self.prepared.remove(&name)),
+                    _ => drop(self.portals.remove(&name)),
+                }
+                self.link.send(Backend::CloseComplete(CloseComplete::new()));
+                (Ok(()), None)
+            }
+            _ => (Err(violation("unexpected message")), None),
+        }
+    }
+
+    fn parse(&mut self, message: &Parse) -> Result<()> {
+        let name = message.name.clone().unwrap_or_default();
+        if !name.is_empty() && self.prepared.contains_key(&name) {
+            return Err(SqlError::new(
+                SqlState::DUPLICATE_PREPARED_STATEMENT,
+                format!("prepared statement \"{name}\" already exists"),
+            ));
+        }
+        self.prepared.remove(&name);
+        let mut statements = parse(&message.query)?;
+        if statements.len() > 1 {
+            return Err(SqlError::syntax(
+                "cannot insert multiple commands into a prepared statement",
+            ));
+        }
+        let declared = |&oid: &u32| match oid {
+            0 => Ok(Type::Unknown),
+            _ => Type::from_oid(oid).ok_or_else(|| {
+                SqlError::unsupported(format!("a parameter of the type with oid {oid}"))
+            }),
+        };
+        let types = message.type_oids.iter().map(declared).collect::<Result<_>>()?;
+        let statement = statements.pop().map(Arc::new);
+        let (types, fields) = match &statement {
+            Some(statement) => self.describe(statement, types)?,
+            None => (types, None),
+        };
+        self.prepared.insert(name, Prepared { statement, types, fields: fields.map(Arc::from) });
+        self.link.send(Backend::ParseComplete(ParseComplete::new()));
+        Ok(())
+    }
+
+    fn bind(&mut self, message: Bind) -> Result<()> {
+        let Prepared { statement, types, fields } =
+            self.prepared(message.statement_name.as_deref().unwrap_or_default())?.clone();
+        if message.parameters.len() != types.len() {
+            let (given, needed) = (message.parameters.len(), types.len());
+            return Err(violation(format!(
+                "bind message supplies {given} parameters, but the prepared statement requires {needed}"
+            )));
+        }
+        let binary = is_binary(&message.parameter_format_codes, types.len())?;
+        let zone = self.settings.zone();
+        let value = |(index, bytes): (usize, &Option<bytes::Bytes>)| match bytes {
+            None => Ok(Datum::Null),
+            Some(bytes) if binary[index] => binary::read(bytes, &types[index]),
+            Some(bytes) => text::parse(text::from_utf8(bytes)?, &types[index], zone),
+        };
+        let values = Some(message.parameters.iter().enumerate().map(value).collect::<Result<_>>()?);
+        let name = message.portal_name.unwrap_or_default();
+        if !name.is_empty() {
+            self.check_portal_is_free(&name)?;
+        }
+        let portal = statement.map(|statement| {
+            Portal::new(statement, Parameters { types, values }, message.result_column_format_codes)
+                .described_as(fields)
+        });
+        self.portals.insert(name, portal);
+        self.link.send(Backend::BindComplete(BindComplete::new()));
+        Ok(())
+    }
+
+    fn describe_message(&mut self, message: &Describe) -> Result<()> {
+        let name = message.name.as_deref().unwrap_or_default();
+        let (fields, formats): (Option<Arc<[Field]>>, _) = if message.target_type == b'S' {
+            let Prepared { types, fields, .. } = self.prepared(name)?.clone();
+            self.link.send(Backend::ParameterDescription(ParameterDescription::new(
+                types.iter().map(Type::oid).collect(),
+            )));
+            (fields, Vec::new())
+        } else {
+            self.portal(name)?
+                .as_ref()
+                .map(|portal| (self.fields_of(portal), portal.formats.clone()))
+                .unwrap_or_default()
+        };
+        match fields {
+            Some(fields) => {
+                Encoding::rows(fields, &formats, self.settings.zone())?.describe(&mut self.link)
+            }
+            None => self.link.send(Backend::NoData(NoData::new())),
+        }
+        Ok(())
+    }
+
+    async fn execute(&mut self, message: Execute) -> Result<()> {
+        let name = message.name.unwrap_or_default();
+        self.portal(&name)?;
+        let Some(mut portal) = self.portals.get_mut(&name).and_then(Option::take) else {
+            self.link.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
+            return Ok(());
+        };
+        let outcome = self
+            .run(&mut portal, false, u64::try_from(message.max_rows).ok().filter(|&most| most > 0))
+            .await;
+        // A statement that ends the transaction has closed its own portal.
+        self.portals.entry(name).and_modify(|place| *place = Some(portal));
+        match outcome? {
+            Some(tag) => self.link.complete(tag),
+            None => self.link.send(Backend::PortalSuspended(PortalSuspended::new())),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! A client's socket: messages in, messages out, and everything that can interrupt a statement.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+pub use pgwire::messages::PgWireFrontendMessage as Message;
+use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse};
+use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, ProtocolVersion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use weir_types::{Result, SqlError, SqlState, text};
+
+use super::violation;
+use crate::database::Hub;
+
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const MAX_STARTUP_BYTES: usize = 10_000;
+/// Output is sent once there is this much, and input read ahead of a statement only this far.
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct Link {
+    socket: TcpStream,
+    input: BytesMut,
+    output: BytesMut,
+    pub hub: Arc<Hub>,
+    /// The type of the last message received.
+    last_type: u8,
+    pub canceller: watch::Sender<()>,
+    cancelled: watch::Receiver<()>,
+    deadline: Option<Instant>,
+    broken: bool,
+}
+
+pub fn gone() -> SqlError {
+    SqlError::new(SqlState("08003"), "the client has gone")
+}
+
+impl Link {
+    pub fn new(socket: TcpStream, hub: Arc<Hub>) -> Self {
+        // Failing that, the connection is only slower.
+        let _ = socket.set_nodelay(true);
+        let ((canceller, cancelled), (input, output)) = (watch::channel(()), Default::default());
+        Self {
+            socket,
+            input,
+            output,
+            hub,
+            last_type: 0,
+            canceller,
+            cancelled,
+            deadline: None,
+            broken: false,
+        }
+    }
+
+    /// The next whole message, whose length follows `offset` bytes.
+    async fn frame(&mut self, offset: usize, most: usize) -> Result<BytesMut> {
+        loop {
+            if let Some(mut header) = self.input.get(offset..offset + 4) {
+                let length = header.get_u32() as usize;
+                if !(4..=most).contains(&length) {
+                    self.broken = true;
+                    return Err(violation(format!(
+                        "invalid message length {length}; the most is {most}"
+                    )));
+                }
+                if self.input.len() >= offset + length {
+                    return Ok(self.input.split_to(offset + length));
+                }
+            }
+            self.input.reserve(BUFFER_BYTES / 8);
+            tokio::select! {
+                biased;
+                read = self.socket.read_buf(&mut self.input) => read.ok().filter(|&count| count > 0).ok_or_else(gone)?,
+                reason = self.hub.halted() => return Err(reason),
+            };
+        }
+    }
+
+    fn decode(&mut self, mut frame: BytesMut, context: &DecodeContext) -> Result<Message> {
+        // pgwire panics on some messages that are shorter than their own counts say.
+        let decoded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            Message::decode(&mut frame, context)
+        }));
+        decoded.ok().and_then(Result::ok).flatten().ok_or_else(|| {
+            self.broken = true;
+            violation("invalid message")
+        })
+    }
+
+    /// A message of the kind that opens a connection, which has no type byte.
+    pub async fn receive_opening(&mut self) -> Result<Message> {
+        let (frame, mut context) = (
+            self.frame(0, MAX_STARTUP_BYTES).await?,
+            DecodeContext::new(ProtocolVersion::PROTOCOL3_0),
+        );
+        match self.decode(frame.clone(), &context)? {
+            Message::SslNegotiation(pgwire::messages::SslNegotiationMetaMessage::None) => {
+                context.awaiting_frontend_ssl = false;
+                self.decode(frame, &context)
+            }
+            request => Ok(request),
+        }
+    }
+
+    /// The outer error ends the connection; the inner only fails this message.
+    pub async fn receive(&mut self) -> Result<Result<Message>> {
+        let (frame, mut context) = (
+            self.frame(1, MAX_MESSAGE_BYTES).await?,
+            DecodeContext::new(ProtocolVersion::PROTOCOL3_0),
+        );
+        (context.awaiting_frontend_ssl, context.awaiting_frontend_startup, self.last_type) =
+            (false, false, frame[0]);
+        // pgwire would replace bytes that aren't UTF-8, and so change the statement.
+        let strings = frame[5..].split(|&byte| byte == 0).take(match frame[0] {
+            b'Q' => 1,
+            b'P' => 2,
+            _ => 0,
+        });
+        if let Some(error) = strings.map(text::from_utf8).find_map(Result::err) {
+            return Ok(Err(error));
+        }
+        self.decode(frame, &context).map(Ok)
+    }
+
+    /// Whether the last message is one that ReadyForQuery answers.
+    pub fn ends_exchange(&self) -> bool {
+        matches!(self.last_type, b'Q' | b'S')
+    }
+
+    /// Forgets a cancel that came too late for the statement before.
+    pub fn begin_statement(&mut self, timeout: Option<Duration>) {
+        self.cancelled.mark_unchanged();
+        self.deadline = timeout.map(|timeout| Instant::now() + timeout);
+    }
+
+    /// Waits for part of a statement, unless it is cancelled, times out, or loses its client or
+    /// its database first.
+    pub async fn wait<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let cancelled = |why| {
+            Err(SqlError::new(
+                SqlState::QUERY_CANCELED,
+                format!("canceling statement due to {why}"),
+            ))
+        };
+        if self.cancelled.has_changed().unwrap_or(false) {
+            return cancelled("user request");
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return cancelled("statement timeout");
+        }
+        let Self { socket, input, deadline, .. } = self;
+        let hung_up = async {
+            while input.len() < BUFFER_BYTES {
+                if !matches!(socket.read_buf(input).await, Ok(1..)) {
+                    return;
+                }
+            }
+            std::future::pending().await
+        };
+        let timed_out = async {
+            match *deadline {
+                Some(deadline) => sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            _ = self.cancelled.changed() => cancelled("user request"),
+            () = timed_out => cancelled("statement timeout"),
+            () = hung_up => Err(gone()),
+            reason = self.hub.halted() => Err(reason),
+        }
+    }
+
+    pub fn is_fatal(&self, error: &SqlError) -> bool {
+        self.broken
+            || [gone().code, SqlState::ADMIN_SHUTDOWN, SqlState::CANNOT_CONNECT_NOW]
+                .contains(&error.code)
+    }
+
+    pub fn send(&mut self, message: Backend) {
+        let start = self.output.len();
+        if let Err(error) = message.encode(&mut self.output) {
+            self.output.truncate(start);
+            self.broken = true;
+            self.report(
+                &SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, error.to_string()),
+                "FATAL",
+                None,
+            );
+        }
+    }
+
+    pub fn complete(&mut self, tag: String) {
+        self.send(Backend::CommandComplete(CommandComplete::new(tag)));
+    }
+
+    /// `sql` is the text that the error's location is in.
+    pub fn error(&mut self, error: &SqlError, sql: Option<&str>) {
+        self.report(error, "ERROR", sql);
+    }
+
+    pub fn report(&mut self, error: &SqlError, severity: &str, sql: Option<&str>) {
+        const LONGEST: usize = 4096;
+        let position = error.location.zip(sql).map(|((line, column), sql)| {
+            let before: usize = sql
+                .split_inclusive('\n')
+                .take(line as usize - 1)
+                .map(|line| line.chars().count())
+                .sum();
+            (before as u64 + column).to_string()
+        });
+        let (detail, hint, context) =
+            (error.detail.as_deref(), error.hint.as_deref(), error.context.as_deref());
+        let always =
+            [(b'S', severity), (b'V', severity), (b'C', error.code.0), (b'M', &error.message)]
+                .map(Some);
+        let optional = [(b'D', detail), (b'H', hint), (b'W', context), (b'P', position.as_deref())]
+            .map(|(tag, text)| Some((tag, text?)));
+        let field = |(tag, text): (u8, &str)| {
+            (tag, text[..text.floor_char_boundary(LONGEST)].replace('\0', "\\0"))
+        };
+        let fields = always.into_iter().chain(optional).flatten().map(field).collect();
+        self.send(match severity {
+            "ERROR" | "FATAL" => Backend::ErrorResponse(ErrorResponse::new(fields)),
+            _ => Backend::NoticeResponse(NoticeResponse::new(fields)),
+        });
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        self.socket.write_all_buf(&mut self.output).await.map_err(|_| gone())?;
+        if self.broken { Err(gone()) } else { Ok(()) }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.output.len() >= BUFFER_BYTES
+    }
+
+    pub async fn flush_if_full(&mut self) -> Result<()> {
+        if self.is_full() { self.flush().await } else { Ok(()) }
+    }
+
+    /// Says why the connection ends, if there is anyone to tell.
+    pub async fn close(&mut self, reason: &SqlError) {
+        if reason.code != gone().code {
+            self.report(reason, "FATAL", None);
+            let _ = self.flush().await;
+        }
+    }
+}

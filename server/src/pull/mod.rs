@@ -1,0 +1,179 @@
+//! Runs a query's plan on one committed epoch, as a lazy stream of batches.
+//!
+//! Scans, filters and projections are plain stream steps, so a key lookup costs little more than
+//! its read. Sorts and joins are DataFusion's, which spill or fail within the memory budget.
+
+mod aggregate;
+mod datafusion;
+mod join;
+mod recursive;
+mod scan;
+mod system;
+mod topic;
+mod window;
+
+pub use scan::{Scan, Uncommitted};
+pub use topic::TopicCursor;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use weir_dataflow::{BATCH_ROWS, Committed, Layout};
+use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::expr::{Expander, Expr};
+use weir_planner::plan::{Op, Plan};
+use weir_storage::row::Rows;
+use weir_types::{Result, SqlError, SqlState, column};
+
+use crate::database::Database;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// What a query reads.
+#[derive(Clone)]
+pub struct Reading {
+    pub database: Arc<Database>,
+    pub at: Arc<Committed>,
+    /// The transaction's own writes.
+    pub uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
+    /// For each recursive query under way, its last round.
+    previous: BTreeMap<usize, Vec<RecordBatch>>,
+}
+
+impl Reading {
+    pub fn new(
+        database: Arc<Database>,
+        at: Arc<Committed>,
+        uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
+    ) -> Self {
+        Self { database, at, uncommitted, previous: BTreeMap::new() }
+    }
+
+    pub fn run(&self, plan: Plan) -> Result<Batches> {
+        let (types, Plan { op, mut inputs, .. }) = (plan.types(), plan);
+        Ok(match op {
+            Op::Scan { relation, positions, spans } => {
+                check_populated(&relation, &self.at)?;
+                match relation.kind {
+                    Kind::Stream(_) => topic::scan(self, relation, positions),
+                    Kind::System(view) => system::scan(self, view, relation.types(), positions),
+                    _ => {
+                        let (layout, own) =
+                            (Layout::rows(&relation), self.uncommitted.get(&relation.id).cloned());
+                        Scan::new(
+                            self.at.snapshot.clone(),
+                            layout,
+                            &positions,
+                            spans.as_deref(),
+                            own,
+                        )
+                        .rows()
+                    }
+                }
+            }
+            Op::Values(rows) => once(move || {
+                let rows: Vec<Vec<_>> = rows
+                    .iter()
+                    .map(|row| row.iter().map(Expr::constant).collect())
+                    .collect::<Result<_>>()?;
+                Ok(column::batch_of_rows(&types, &rows))
+            }),
+            Op::Filter(predicate) => map(self.run(inputs.remove(0))?, move |batch| {
+                Ok(filter_record_batch(&batch, &predicate.test(&batch)?)?)
+            }),
+            Op::Project(exprs) => map(self.run(inputs.remove(0))?, move |batch| {
+                Ok(column::batch(Expr::eval_all(&exprs, &batch)?, batch.num_rows()))
+            }),
+            Op::Union => stream::iter(
+                inputs.into_iter().map(|input| self.run(input)).collect::<Result<Vec<_>>>()?,
+            )
+            .flatten()
+            .boxed(),
+            Op::Join(join) => join::run(self, join, inputs.remove(0), inputs.remove(0))?,
+            Op::Aggregate { keys, calls } => {
+                aggregate::run(self, keys, calls, self.run(inputs.remove(0))?)
+            }
+            Op::Window(window) => window::run(self, window, inputs.remove(0))?,
+            Op::Expand(expansion) => {
+                let added = types[inputs[0].columns.len()..].to_vec();
+                let expand = move |batch| {
+                    let mut expander = Expander::new(&expansion, &added, batch);
+                    from_fn(move || {
+                        Ok(expander
+                            .next_batch(BATCH_ROWS, |_, error| Err(error))?
+                            .map(|expanded| expanded.0))
+                    })
+                };
+                self.run(inputs.remove(0))?.map_ok(expand).try_flatten().boxed()
+            }
+            Op::Recursive { id, distinct } => {
+                recursive::run(self, id, distinct, inputs.remove(0), inputs.remove(0))?
+            }
+            Op::Previous { id } => stream::iter(self.previous[&id].clone()).map(Ok).boxed(),
+        })
+    }
+}
+
+pub fn check_populated(relation: &Relation, at: &Committed) -> Result<()> {
+    if !at.progress.backfills.contains_key(&relation.id) {
+        return Ok(());
+    }
+    let message = format!("materialized view \"{}\" is still catching up", relation.name);
+    Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        .with_hint("FLUSH waits for it, and weir.views shows how far it is."))
+}
+
+pub fn once(compute: impl FnOnce() -> Result<RecordBatch> + Send + 'static) -> Batches {
+    stream::once(async { compute() }).boxed()
+}
+
+pub fn map(
+    input: Batches,
+    step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + 'static,
+) -> Batches {
+    input.map(move |batch| step(batch?)).boxed()
+}
+
+/// Batches that cost time to make. After a full one, other tasks get a turn, so that a long query
+/// can be cancelled and stalls no one.
+pub fn from_fn(next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static) -> Batches {
+    let step = |(mut next, pause): (Box<dyn FnMut() -> _ + Send>, bool)| async move {
+        if pause {
+            tokio::task::yield_now().await;
+        }
+        let batch: Result<Option<RecordBatch>> = next();
+        Ok(batch?
+            .map(|batch| (batch.num_rows() >= BATCH_ROWS, batch))
+            .map(|(full, batch)| (batch, (next, full))))
+    };
+    stream::try_unfold((Box::new(next) as Box<_>, false), step).boxed()
+}
+
+/// The rows from number `offset` on, and at most `limit` of them. It reads no further than that.
+pub fn slice(input: Batches, offset: usize, limit: Option<usize>) -> Batches {
+    let step = |(mut input, skip, left): (Batches, usize, usize)| async move {
+        if left == 0 {
+            return Ok(None);
+        }
+        Ok(input.try_next().await?.map(|batch| {
+            let start = skip.min(batch.num_rows());
+            let length = left.min(batch.num_rows() - start);
+            (batch.slice(start, length), (input, skip - start, left - length))
+        }))
+    };
+    stream::try_unfold((input, offset, limit.unwrap_or(usize::MAX)), step).boxed()
+}
+
+/// A batch with encoded keys as one more column. DataFusion compares only those, so it orders and
+/// matches rows exactly as a view's operators do.
+fn with_keys(batch: &RecordBatch, keys: &Rows, is_null: impl Fn(usize) -> bool) -> RecordBatch {
+    let keys: BinaryArray =
+        keys.iter().enumerate().map(|(row, key)| (!is_null(row)).then_some(key)).collect();
+    column::batch(
+        batch.columns().iter().cloned().chain([Arc::new(keys) as ArrayRef]).collect(),
+        batch.num_rows(),
+    )
+}

@@ -1,0 +1,124 @@
+//! The views of schema `weir`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use weir_dataflow::{Committed, Layout, state_table, storage_error};
+use weir_planner::catalog::{Relation, StateTable, SystemView};
+use weir_planner::expr::Expr;
+use weir_types::{Datum, Result, Type, column};
+
+use super::{Batches, Reading, Scan, map};
+
+/// How long `weir.sources` waits for the broker before it shows lag as NULL.
+const LAG_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn scan(
+    reading: &Reading,
+    view: SystemView,
+    types: Vec<Type>,
+    positions: Vec<usize>,
+) -> Batches {
+    let Reading { database, at, .. } = reading.clone();
+    let all = match view {
+        SystemView::Errors => stream::iter(at.catalog.iter().cloned().collect::<Vec<_>>())
+            .flat_map(move |relation| errors(&relation, &at))
+            .boxed(),
+        _ => stream::once(async move {
+            let rows = match view {
+                SystemView::Sources => sources(&database, &at).await,
+                SystemView::Views => at
+                    .catalog
+                    .iter()
+                    .filter(|view| view.plan().is_some())
+                    .map(|view| describe(view, &at))
+                    .collect::<Result<_>>()?,
+                _ => vec![vec![
+                    database.address.to_string().into(),
+                    "coordinator".into(),
+                    Datum::Int4(at.snapshot.shards.count() as i32),
+                ]],
+            };
+            Ok(column::batch_of_rows(&types, &rows))
+        })
+        .boxed(),
+    };
+    map(all, move |batch| {
+        Ok(column::batch(
+            positions.iter().map(|&at| batch.column(at).clone()).collect(),
+            batch.num_rows(),
+        ))
+    })
+}
+
+fn errors(relation: &Relation, at: &Committed) -> Batches {
+    let (layout, topic) =
+        (Layout::errors(relation), relation.topic().map(|topic| topic.name.as_str()));
+    let labels =
+        [Expr::literal(relation.name.as_str(), Type::Text), Expr::literal(topic, Type::Text)];
+    let columns = layout.all_columns();
+    map(Scan::new(at.snapshot.clone(), layout, &columns, None, None).rows(), move |batch| {
+        Ok(column::batch(
+            [&Expr::eval_all(&labels, &batch)?, batch.columns()].concat(),
+            batch.num_rows(),
+        ))
+    })
+}
+
+async fn sources(database: &Arc<crate::database::Database>, at: &Committed) -> Vec<Vec<Datum>> {
+    let sources: Vec<_> =
+        at.catalog.iter().filter_map(|relation| Some((relation, relation.topic()?))).collect();
+    let ask = |relation: &Arc<Relation>| {
+        let relation = relation.clone();
+        async move {
+            tokio::time::timeout(LAG_TIMEOUT, database.bounds([&*relation].into_iter()))
+                .await
+                .ok()?
+                .ok()?
+                .into_values()
+                .next()
+        }
+    };
+    let bounds =
+        futures::future::join_all(sources.iter().map(|source| ask(source.0)).collect::<Vec<_>>())
+            .await;
+    let mut rows = Vec::new();
+    for ((relation, topic), bounds) in sources.into_iter().zip(bounds) {
+        let (source, bounds) = (&at.progress.sources[&relation.id], bounds.unwrap_or_default());
+        let status =
+            source.stopped.as_ref().map_or("running".to_owned(), |why| format!("stopped: {why}"));
+        for partition in 0..source.positions.len().max(bounds.len()) {
+            let position = source.position(partition as u32);
+            let lag = bounds.get(partition).map(|bounds| (bounds.end - position).max(0));
+            let (name, topic) = (relation.name.as_str().into(), topic.name.as_str().into());
+            rows.push(vec![
+                name,
+                topic,
+                Datum::Int4(partition as i32),
+                position.into(),
+                lag.into(),
+                status.as_str().into(),
+            ]);
+        }
+    }
+    rows
+}
+
+fn describe(view: &Relation, at: &Committed) -> Result<Vec<Datum>> {
+    let status = match at.progress.backfills.get(&view.id).map(|backfill| &backfill.stopped) {
+        None => "running".to_owned(),
+        Some(None) => "backfilling".to_owned(),
+        Some(Some(why)) => format!("stopped: {why}"),
+    };
+    let size = |table| at.snapshot.size(state_table(view.id, table)).map_err(storage_error);
+    let bytes =
+        (0..view.tables).map(|table| Ok(size(StateTable(table))?.bytes)).sum::<Result<i64>>()?;
+    Ok(vec![
+        view.name.as_str().into(),
+        status.into(),
+        size(StateTable::ROWS)?.rows.into(),
+        bytes.into(),
+        view.sql.as_str().into(),
+    ])
+}

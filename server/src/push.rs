@@ -1,0 +1,218 @@
+//! `SUBSCRIBE`: a relation's present rows, then each committed epoch's changes.
+//!
+//! It is a stream of batches like any query's, which never ends by itself. An empty batch says
+//! that there is nothing more for now, so that what has been sent can be flushed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
+use weir_dataflow::{BATCH_ROWS, Changes, Committed, Delta, Layout, storage_error};
+use weir_planner::catalog::{Kind, Relation};
+use weir_planner::parse::Subscribe;
+use weir_storage::Epoch;
+use weir_storage::log::Offset;
+use weir_types::{Datum, Field, Result, SqlError, Type, column};
+
+use crate::database::{Backlog, Database};
+use crate::pull::{self, Batches, Scan, TopicCursor};
+
+/// How often a progress row is repeated while nothing changes.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+pub fn fields(relation: &Relation) -> Vec<Field> {
+    ["weir_epoch", "weir_diff"]
+        .map(|name| Field::new(name, Type::Int8))
+        .into_iter()
+        .chain(relation.columns.clone())
+        .collect()
+}
+
+/// What is left to give of the current epoch.
+enum Unsent {
+    Snapshot(Box<Scan>),
+    /// Each worker's changes, which worker's are being given, and how many of those have been.
+    Changes(Arc<Vec<Delta>>, usize, usize),
+    /// A stream's records, up to these positions.
+    Records(Vec<Offset>),
+}
+
+struct Subscription {
+    database: Arc<Database>,
+    relation: Arc<Relation>,
+    layout: Layout,
+    backlog: Arc<Backlog>,
+    /// For a stream, whose records are read from its topic.
+    topic: Option<TopicCursor>,
+    epoch: Epoch,
+    unsent: Option<Unsent>,
+    /// How far a stream has been given.
+    positions: Vec<Offset>,
+    /// When the next progress row is due, if they are wanted.
+    heartbeat: Option<Instant>,
+    announced_idle: bool,
+}
+
+pub fn subscribe(
+    database: &Arc<Database>,
+    relation: Arc<Relation>,
+    options: &Subscribe,
+) -> Result<Batches> {
+    if let Kind::System(_) = relation.kind {
+        return Err(
+            SqlError::unsupported("SUBSCRIBE to a system view").with_hint("Poll it with SELECT.")
+        );
+    }
+    let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes)?;
+    pull::check_populated(&relation, &at)?;
+    let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));
+    let (topic, unsent) = match &positions {
+        Some(ends) => {
+            let cursor = TopicCursor::new(
+                database.clone(),
+                &relation,
+                layout.all_columns(),
+                (!options.snapshot).then(|| ends.clone()),
+            );
+            (Some(cursor), Some(Unsent::Records(ends.clone())))
+        }
+        None => {
+            let scan = || {
+                Box::new(Scan::new(
+                    at.snapshot.clone(),
+                    layout.clone(),
+                    &layout.all_columns(),
+                    None,
+                    None,
+                ))
+            };
+            (None, options.snapshot.then(scan).map(Unsent::Snapshot))
+        }
+    };
+    let subscription = Subscription {
+        database: database.clone(),
+        relation,
+        layout,
+        backlog,
+        topic,
+        epoch: at.snapshot.epoch,
+        unsent,
+        positions: positions.unwrap_or_default(),
+        heartbeat: options.progress.then(Instant::now),
+        announced_idle: false,
+    };
+    let next = |mut subscription: Subscription| async {
+        Ok(Some((subscription.next().await?, subscription)))
+    };
+    Ok(pull::slice(
+        stream::try_unfold(subscription, next).boxed(),
+        0,
+        options.limit.map(|limit| limit as usize),
+    ))
+}
+
+fn stream_positions(relation: &Relation, at: &Committed) -> Option<Vec<Offset>> {
+    let source =
+        at.progress.sources.get(&relation.id).filter(|_| matches!(relation.kind, Kind::Stream(_)));
+    source.map(|source| source.positions.clone())
+}
+
+impl Subscription {
+    async fn next(&mut self) -> Result<RecordBatch> {
+        loop {
+            if self.unsent.is_some() {
+                self.announced_idle = false;
+                if let Some(changes) = self.more().await? {
+                    return Ok(self.label(changes));
+                }
+                self.unsent = None;
+                if self.heartbeat.is_some() {
+                    return Ok(self.progress());
+                }
+            }
+            if self.advance()? {
+                continue;
+            }
+            if self.heartbeat.is_some_and(|due| due <= Instant::now()) {
+                return Ok(self.progress());
+            }
+            if !std::mem::replace(&mut self.announced_idle, true) {
+                return Ok(self.label(Changes::inserts(column::batch_of_rows::<[Datum; 0]>(
+                    &self.relation.types(),
+                    &[],
+                ))));
+            }
+            match self.heartbeat {
+                Some(due) => timeout_at(due, self.changed()).await.unwrap_or(Ok(()))?,
+                None => self.changed().await?,
+            }
+        }
+    }
+
+    /// Moves to the next epoch that has changes. If there is none, moves to the latest.
+    fn advance(&mut self) -> Result<bool> {
+        // Read first: an epoch's changes are queued before it becomes the latest.
+        let latest = self.database.hub.latest()?;
+        if let Some((epoch, deltas)) = self.backlog.pop()? {
+            (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(deltas, 0, 0)));
+            return Ok(true);
+        }
+        self.epoch = self.epoch.max(latest.snapshot.epoch);
+        if let Some(ends) =
+            stream_positions(&self.relation, &latest).filter(|ends| *ends != self.positions)
+        {
+            (self.positions, self.unsent) = (ends.clone(), Some(Unsent::Records(ends)));
+        }
+        Ok(self.unsent.is_some())
+    }
+
+    fn changed(&self) -> impl Future<Output = Result<()>> + use<> {
+        let (hub, backlog, epoch, follows_topic) =
+            (self.database.hub.clone(), self.backlog.clone(), self.epoch, self.topic.is_some());
+        async move {
+            tokio::select! {
+                () = backlog.grown.notified() => Ok(()),
+                later = hub.until(|now| Ok((now.snapshot.epoch > epoch).then_some(()))), if follows_topic => later,
+            }
+        }
+    }
+
+    async fn more(&mut self) -> Result<Option<Changes>> {
+        match (&mut self.unsent, &mut self.topic) {
+            (Some(Unsent::Snapshot(scan)), _) => scan.next(),
+            (Some(Unsent::Records(ends)), Some(topic)) => {
+                Ok(topic.next(ends).await?.map(Changes::inserts))
+            }
+            (Some(Unsent::Changes(deltas, worker, given)), _) => {
+                let Some(delta) = deltas.get(*worker) else { return Ok(None) };
+                let range = *given..delta.len().min(*given + BATCH_ROWS);
+                (*worker, *given) =
+                    if range.end < delta.len() { (*worker, range.end) } else { (*worker + 1, 0) };
+                delta
+                    .decode(range, &mut self.layout.decoder(&self.layout.all_columns()), |_, _| {
+                        true
+                    })
+                    .map(Some)
+                    .map_err(storage_error)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn progress(&mut self) -> RecordBatch {
+        (self.heartbeat, self.announced_idle) = (Some(Instant::now() + HEARTBEAT), false);
+        let types = self.relation.types();
+        self.label(Changes {
+            rows: column::batch_of_rows(&types, &[vec![Datum::Null; types.len()]]),
+            weights: vec![0],
+        })
+    }
+
+    fn label(&self, Changes { rows, weights }: Changes) -> RecordBatch {
+        let labels = [vec![self.epoch as i64; weights.len()], weights]
+            .map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
+        column::batch([&labels, rows.columns()].concat(), rows.num_rows())
+    }
+}

@@ -1,0 +1,138 @@
+//! A result that is sent a part at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::{Instant, timeout_at};
+use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, column};
+
+use super::{Portal, Session, text_column};
+use crate::protocol::{Encoding, Link};
+use crate::pull::{self, Batches};
+
+pub struct Cursor {
+    verb: &'static str,
+    pub fields: Arc<[Field]>,
+    /// Only ever used through `&mut`; the lock makes the session shareable across an await.
+    batches: parking_lot::Mutex<Batches>,
+    /// What is left of a batch that was cut short.
+    rest: Option<RecordBatch>,
+    /// It is a subscription, in which an empty batch says that no more rows are ready.
+    live: bool,
+    /// It has said so, and no row has come since.
+    idle: bool,
+}
+
+/// How long to wait for a subscription's rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    Endless,
+    /// Until there is a row, and then for no more.
+    FirstRow,
+    Until(Instant),
+}
+
+impl Cursor {
+    pub fn new(verb: &'static str, fields: Vec<Field>, batches: Batches, live: bool) -> Self {
+        Self {
+            verb,
+            fields: fields.into(),
+            batches: batches.fuse().boxed().into(),
+            rest: None,
+            live,
+            idle: false,
+        }
+    }
+
+    pub fn of_lines(verb: &'static str, name: &str, lines: Vec<String>) -> Self {
+        let rows: Vec<_> = lines.into_iter().map(|line| [Datum::Text(line)]).collect();
+        Self::new(
+            verb,
+            text_column(name),
+            pull::once(move || Ok(column::batch_of_rows(&[Type::Text], &rows))),
+            false,
+        )
+    }
+
+    pub fn tag(&self, rows: u64) -> String {
+        if self.verb == "SELECT" { format!("SELECT {rows}") } else { self.verb.to_owned() }
+    }
+
+    /// Sends up to `most` rows. Returns how many it sent, and whether they were the last.
+    pub async fn send(
+        &mut self,
+        link: &mut Link,
+        encoding: &Encoding,
+        most: Option<u64>,
+        patience: Patience,
+    ) -> Result<(u64, bool)> {
+        let (mut sent, most) = (0, most.unwrap_or(u64::MAX));
+        while sent < most {
+            let next = self.batches.get_mut().try_next();
+            let batch = match (self.rest.take(), patience) {
+                (Some(rest), _) => Some(rest),
+                // Rows that are ready are never cut off by the clock.
+                (None, Patience::Until(deadline)) if self.idle => {
+                    match link
+                        .wait(async { timeout_at(deadline, next).await.ok().transpose() })
+                        .await?
+                    {
+                        Some(batch) => batch,
+                        None => break,
+                    }
+                }
+                (None, _) => link.wait(next).await?,
+            };
+            let Some(batch) = batch else { return Ok((sent, true)) };
+            self.idle = self.live && batch.num_rows() == 0;
+            if self.idle {
+                link.flush().await?;
+                if patience == Patience::FirstRow && sent > 0 {
+                    break;
+                }
+            }
+            let now = batch.num_rows().min((most - sent).try_into().unwrap_or(usize::MAX));
+            self.rest = (now < batch.num_rows()).then(|| batch.slice(now, batch.num_rows() - now));
+            encoding.send(&batch.slice(0, now), link).await?;
+            sent += now as u64;
+        }
+        Ok((sent, false))
+    }
+}
+
+impl Session {
+    pub(super) async fn fetch(
+        &mut self,
+        name: &str,
+        count: Option<u64>,
+        timeout: Option<Duration>,
+        portal: &Portal,
+        describe: bool,
+    ) -> Result<String> {
+        self.portal(name)?;
+        let not_started = || {
+            SqlError::new(
+                SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("portal \"{name}\" has not been started"),
+            )
+        };
+        let place = self.portals.get_mut(name).and_then(Option::as_mut);
+        let mut cursor =
+            place.and_then(|declared| declared.cursor.take()).ok_or_else(not_started)?;
+        let patience = timeout
+            .and_then(|timeout| Instant::now().checked_add(timeout))
+            .map_or(Patience::FirstRow, Patience::Until);
+        let outcome = match self.encoding(&cursor, None, &portal.formats, describe) {
+            Ok(encoding) => cursor.send(&mut self.link, &encoding, count, patience).await,
+            Err(error) => Err(error),
+        };
+        match (&outcome, self.portals.get_mut(name)) {
+            (Ok(_), Some(Some(declared))) => declared.cursor = Some(cursor),
+            // A result that has failed must not seem merely to have ended.
+            _ => drop(self.portals.remove(name)),
+        }
+        Ok(format!("FETCH {}", outcome?.0))
+    }
+}

@@ -1,0 +1,346 @@
+//! One connection's state, and what its statements do.
+//!
+//! Everything that a statement waits for goes through [`Link::wait`], so it can be interrupted.
+
+mod control;
+mod cursor;
+mod definition;
+mod settings;
+mod transaction;
+mod write;
+
+pub use settings::Settings;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pgwire::messages::PgWireBackendMessage as Backend;
+use pgwire::messages::copy::CopyDone;
+use weir_dataflow::Committed;
+use weir_planner::bind::{self, Binder, Parameters};
+use weir_planner::parse::{self, Explained, Rows, Statement};
+use weir_types::{Field, Result, SqlError, SqlState, Type, Zone};
+
+use self::cursor::{Cursor, Patience};
+use self::transaction::Transaction;
+use crate::database::Database;
+use crate::protocol::{Encoding, Link};
+use crate::push;
+
+pub struct Session {
+    database: Arc<Database>,
+    pub link: Link,
+    pub settings: Settings,
+    transaction: Transaction,
+    pub prepared: HashMap<String, Prepared>,
+    /// Cursors too. `None` for an empty statement, or while the portal is running.
+    pub portals: HashMap<String, Option<Portal>>,
+}
+
+#[derive(Clone)]
+pub struct Prepared {
+    /// `None` if it is empty.
+    pub statement: Option<Arc<Statement>>,
+    pub types: Vec<Type>,
+    pub fields: Option<Arc<[Field]>>,
+}
+
+/// A statement with its parameters' values and, once it has started, its remaining rows.
+pub struct Portal {
+    statement: Arc<Statement>,
+    parameters: Parameters,
+    pub formats: Vec<i16>,
+    /// The columns that the client has been told to expect.
+    fields: Option<Arc<[Field]>>,
+    cursor: Option<Cursor>,
+    /// It outlives its transaction.
+    hold: bool,
+}
+
+impl Portal {
+    pub fn new(statement: Arc<Statement>, parameters: Parameters, formats: Vec<i16>) -> Self {
+        Self { statement, parameters, formats, fields: None, cursor: None, hold: false }
+    }
+
+    pub fn described_as(self, fields: Option<Arc<[Field]>>) -> Self {
+        Self { fields, ..self }
+    }
+}
+
+impl bind::Session for Session {
+    fn zone(&self) -> Zone {
+        self.settings.zone()
+    }
+
+    fn now(&self) -> i64 {
+        self.transaction.began()
+    }
+
+    fn user(&self) -> &str {
+        &self.settings.user
+    }
+
+    fn setting(&self, name: &str) -> Result<String> {
+        Ok(self.settings.get(name)?.1)
+    }
+}
+
+fn text_column(name: &str) -> Vec<Field> {
+    vec![Field::new(name, Type::Text)]
+}
+
+const PLAN_COLUMN: &str = "QUERY PLAN";
+
+impl Session {
+    pub fn new(database: Arc<Database>, link: Link, settings: Settings) -> Self {
+        let transaction = Transaction::new(&database);
+        Self {
+            database,
+            link,
+            settings,
+            transaction,
+            prepared: HashMap::new(),
+            portals: HashMap::new(),
+        }
+    }
+
+    fn binder<'a>(&'a self, at: &'a Committed, parameters: &Parameters) -> Binder<'a> {
+        Binder::new(&at.catalog, self, parameters.clone())
+    }
+
+    pub fn prepared(&self, name: &str) -> Result<&Prepared> {
+        let missing = || {
+            SqlError::new(
+                SqlState::INVALID_SQL_STATEMENT_NAME,
+                format!("prepared statement \"{name}\" does not exist"),
+            )
+        };
+        self.prepared.get(name).ok_or_else(missing)
+    }
+
+    pub fn portal(&self, name: &str) -> Result<&Option<Portal>> {
+        self.portals.get(name).ok_or_else(|| {
+            SqlError::new(
+                SqlState::INVALID_CURSOR_NAME,
+                format!("cursor \"{name}\" does not exist"),
+            )
+        })
+    }
+
+    pub fn check_portal_is_free(&self, name: &str) -> Result<()> {
+        match self.portals.contains_key(name) {
+            true => Err(SqlError::new(
+                SqlState::DUPLICATE_CURSOR,
+                format!("cursor \"{name}\" already exists"),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// A portal's columns. Those of a `FETCH` are its cursor's, whatever that is by now.
+    pub fn fields_of(&self, portal: &Portal) -> Option<Arc<[Field]>> {
+        match &*portal.statement {
+            Statement::Session(parse::Session::Fetch { name, .. }) => self.cursor_fields(name),
+            _ => portal.fields.clone(),
+        }
+    }
+
+    fn cursor_fields(&self, name: &str) -> Option<Arc<[Field]>> {
+        self.portals.get(name)?.as_ref()?.fields.clone()
+    }
+
+    /// A statement's parameter types, given those declared, and its result's columns.
+    pub fn describe(
+        &self,
+        statement: &Statement,
+        types: Vec<Type>,
+    ) -> Result<(Vec<Type>, Option<Vec<Field>>)> {
+        self.check_not_aborted(statement)?;
+        let at = self.transaction.peek(&self.database)?;
+        let mut binder = self.binder(&at, &Parameters { types, values: None });
+        let mut columns = |rows: &Rows| match rows {
+            Rows::Query(query) => binder.query(query).map(|query| query.fields),
+            Rows::Subscribe(subscribe) => {
+                binder.relation(&subscribe.name).map(|relation| push::fields(&relation))
+            }
+        };
+        let fields = match statement {
+            Statement::Rows(rows) => Some(columns(rows)?),
+            Statement::CopyTo { rows, .. }
+            | Statement::Session(parse::Session::Declare { rows, .. }) => {
+                columns(rows).map(|_| None)?
+            }
+            Statement::Write(write) => binder.write(write).map(|_| None)?,
+            Statement::Explain(Explained::Query(query)) => {
+                binder.query(query).map(|_| Some(text_column(PLAN_COLUMN)))?
+            }
+            Statement::Explain(_) => Some(text_column(PLAN_COLUMN)),
+            Statement::Session(parse::Session::Show(name)) => {
+                Some(text_column(self.settings.get(name)?.0))
+            }
+            Statement::Session(parse::Session::Fetch { name, .. }) => {
+                self.cursor_fields(name).map(|fields| fields.to_vec())
+            }
+            _ => None,
+        };
+        Ok((binder.parameter_types(), fields))
+    }
+
+    /// Runs a portal for up to `most` rows. Returns its command tag, or `None` if rows remain.
+    pub async fn run(
+        &mut self,
+        portal: &mut Portal,
+        describe: bool,
+        most: Option<u64>,
+    ) -> Result<Option<String>> {
+        let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
+        self.check_not_aborted(&statement)?;
+        self.transaction.touch(&self.settings);
+        let cursor = match (portal.cursor.take(), &*statement) {
+            (Some(cursor), _) => cursor,
+            (_, Statement::Rows(rows)) => self.open(rows, parameters)?,
+            (_, Statement::Explain(explained)) => {
+                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
+            }
+            (_, Statement::Session(parse::Session::Show(name))) => self
+                .settings
+                .get(name)
+                .map(|(name, value)| Cursor::of_lines("SHOW", name, vec![value]))?,
+            (_, Statement::Session(parse::Session::Fetch { name, count, timeout })) => {
+                return self.fetch(name, *count, *timeout, portal, describe).await.map(Some);
+            }
+            (_, other) => return self.command(other, parameters).await.map(Some),
+        };
+        let cursor = portal.cursor.insert(cursor);
+        let encoding =
+            self.encoding(cursor, portal.fields.as_deref(), &portal.formats, describe)?;
+        let (sent, ended) = cursor
+            .send(
+                &mut self.link,
+                &encoding,
+                most,
+                if most.is_some() { Patience::FirstRow } else { Patience::Endless },
+            )
+            .await?;
+        Ok(ended.then(|| cursor.tag(sent)))
+    }
+
+    fn encoding(
+        &mut self,
+        cursor: &Cursor,
+        promised: Option<&[Field]>,
+        formats: &[i16],
+        describe: bool,
+    ) -> Result<Encoding> {
+        if promised.is_some_and(|promised| {
+            !promised
+                .iter()
+                .map(|field| field.ty.oid())
+                .eq(cursor.fields.iter().map(|field| field.ty.oid()))
+        }) {
+            return Err(SqlError::new(
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "cached plan must not change result type",
+            )
+            .with_hint("Prepare the statement again."));
+        }
+        let encoding = Encoding::rows(cursor.fields.clone(), formats, self.settings.zone())?;
+        if describe {
+            encoding.describe(&mut self.link);
+        }
+        Ok(encoding)
+    }
+
+    /// Runs a statement that returns no rows.
+    async fn command(&mut self, statement: &Statement, parameters: &Parameters) -> Result<String> {
+        match statement {
+            Statement::Write(write) => self.write(write, parameters).await,
+            Statement::CopyFrom { name, columns, options } => {
+                self.copy_from(name, columns, options).await
+            }
+            Statement::CopyTo { rows, options } => {
+                let mut cursor = self.open(rows, parameters)?;
+                let encoding =
+                    Encoding::copy(cursor.fields.clone(), options.clone(), self.settings.zone());
+                encoding.describe(&mut self.link);
+                let (sent, _) =
+                    cursor.send(&mut self.link, &encoding, None, Patience::Endless).await?;
+                self.link.send(Backend::CopyDone(CopyDone::new()));
+                Ok(format!("COPY {sent}"))
+            }
+            Statement::CreateTable(create) => {
+                self.create(create.noun, create.if_not_exists, |binder| binder.create_table(create))
+                    .await
+            }
+            Statement::CreateView(create) => {
+                self.create(parse::Noun::MaterializedView, create.if_not_exists, |binder| {
+                    binder.create_view(create)
+                })
+                .await
+            }
+            Statement::Drop(drop) => self.drop_relations(drop).await,
+            Statement::Flush => {
+                self.catch_up().await?;
+                self.link.wait(self.database.flush()).await.map(|()| "FLUSH".to_owned())
+            }
+            Statement::Session(statement) => {
+                self.control(statement, parameters).await.map(str::to_owned)
+            }
+            Statement::Rows(_) | Statement::Explain(_) => {
+                Err(SqlError::internal("rows where none are due"))
+            }
+        }
+    }
+
+    fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
+        match rows {
+            Rows::Query(query) => {
+                let reading = self.transaction.reading(&self.database)?;
+                let query = self.binder(&reading.at, parameters).query(query)?;
+                Ok(Cursor::new("SELECT", query.fields, reading.run(query.plan)?, false))
+            }
+            // It starts at the latest epoch, and holds no transaction's snapshot for its long life.
+            Rows::Subscribe(subscribe) => {
+                let relation = self
+                    .binder(&*self.database.hub.latest()?, parameters)
+                    .relation(&subscribe.name)?;
+                Ok(Cursor::new(
+                    "SELECT",
+                    push::fields(&relation),
+                    push::subscribe(&self.database, relation, subscribe)?,
+                    true,
+                ))
+            }
+        }
+    }
+
+    fn explain(&self, explained: &Explained, parameters: &Parameters) -> Result<Vec<String>> {
+        let at = self.transaction.peek(&self.database)?;
+        let mut binder = self.binder(&at, parameters);
+        match explained {
+            Explained::Query(query) => Ok(binder.query(query)?.plan.explain()),
+            Explained::NewView(create) => {
+                Ok(binder.create_view(create)?.relation.explain(&at.catalog))
+            }
+            Explained::View(name) => Some(binder.relation(name)?.explain(&at.catalog))
+                .filter(|lines| !lines.is_empty())
+                .ok_or_else(|| {
+                    name.blame(SqlError::new(
+                        SqlState::WRONG_OBJECT_TYPE,
+                        format!("\"{name}\" is not a materialized view"),
+                    ))
+                }),
+        }
+    }
+
+    fn notice(&mut self, code: SqlState, message: String) {
+        let severity = if code.0.starts_with("00") || code == SqlState::DUPLICATE_TABLE {
+            "NOTICE"
+        } else {
+            "WARNING"
+        };
+        if self.settings.wants(severity) {
+            self.link.report(&SqlError::new(code, message), severity, None);
+        }
+    }
+}

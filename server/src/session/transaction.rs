@@ -1,0 +1,245 @@
+//! A transaction: one epoch to read, and writes that wait for its commit.
+//!
+//! Outside `BEGIN`, each Query message, or everything up to a Sync, is a transaction of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pgwire::messages::response::TransactionStatus;
+use weir_dataflow::{Committed, Layout, Request, storage_error};
+use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::parse::{self, Statement};
+use weir_storage::log::Record;
+use weir_types::{Result, SqlError, SqlState};
+
+use super::{Session, Settings};
+use crate::database::{Database, Goal, Held};
+use crate::pull::{Reading, Uncommitted};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Implicit,
+    Explicit,
+    /// A statement has failed, so the only way on is to end it.
+    Aborted,
+}
+
+pub struct Transaction {
+    pub mode: Mode,
+    pub read_only: bool,
+    /// When its first statement ran, in microseconds since 1970.
+    began: Option<i64>,
+    /// Pinned by the first read.
+    pub at: Option<Arc<Committed>>,
+    pub writes: Writes,
+    pub ran_ddl: bool,
+    /// The cursors that it has declared.
+    pub declared: Vec<String>,
+}
+
+pub struct Writes {
+    pub tables: BTreeMap<RelationId, Arc<Uncommitted>>,
+    pub held: Held,
+    /// Records to produce, by topic.
+    pub records: BTreeMap<String, Vec<Record>>,
+    pub bytes: usize,
+}
+
+impl Writes {
+    fn new(database: &Database) -> Self {
+        Self {
+            tables: BTreeMap::new(),
+            held: Held::new(database.claims.clone()),
+            records: BTreeMap::new(),
+            bytes: 0,
+        }
+    }
+}
+
+impl Transaction {
+    pub fn new(database: &Database) -> Self {
+        let writes = Writes::new(database);
+        Self {
+            mode: Mode::Implicit,
+            read_only: false,
+            began: None,
+            at: None,
+            writes,
+            ran_ddl: false,
+            declared: Vec::new(),
+        }
+    }
+
+    /// Called before each statement.
+    pub fn touch(&mut self, settings: &Settings) {
+        if self.began.is_none() {
+            (self.began, self.read_only) =
+                (Some(self.began()), settings.is_on("default_transaction_read_only"));
+        }
+    }
+
+    pub fn began(&self) -> i64 {
+        self.began.unwrap_or_else(|| chrono::Utc::now().timestamp_micros())
+    }
+
+    /// The epoch that a read would see, without pinning it.
+    pub fn peek(&self, database: &Database) -> Result<Arc<Committed>> {
+        let latest = database.hub.latest()?;
+        Ok(self.at.clone().unwrap_or(latest))
+    }
+
+    pub fn reading(&mut self, database: &Arc<Database>) -> Result<Reading> {
+        let at = self.at.insert(self.peek(database)?).clone();
+        Ok(Reading::new(database.clone(), at, self.writes.tables.clone()))
+    }
+
+    pub fn check_writable(&self, verb: &str) -> Result<()> {
+        match self.read_only {
+            true => Err(SqlError::new(
+                SqlState::READ_ONLY_SQL_TRANSACTION,
+                format!("cannot execute {verb} in a read-only transaction"),
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Session {
+    pub fn transaction_status(&self) -> TransactionStatus {
+        match self.transaction.mode {
+            Mode::Implicit => TransactionStatus::Idle,
+            Mode::Explicit => TransactionStatus::Transaction,
+            Mode::Aborted => TransactionStatus::Error,
+        }
+    }
+
+    pub(super) fn check_not_aborted(&self, statement: &Statement) -> Result<()> {
+        if self.transaction.mode != Mode::Aborted
+            || matches!(
+                statement,
+                Statement::Session(parse::Session::Commit | parse::Session::Rollback)
+            )
+        {
+            return Ok(());
+        }
+        let message =
+            "current transaction is aborted, commands ignored until end of transaction block";
+        Err(SqlError::new(SqlState::IN_FAILED_SQL_TRANSACTION, message))
+    }
+
+    pub async fn end_implicit_transaction(&mut self) -> Result<()> {
+        if self.transaction.mode == Mode::Implicit { self.commit().await } else { Ok(()) }
+    }
+
+    /// After an error.
+    pub fn abort(&mut self) {
+        match self.transaction.mode {
+            Mode::Implicit => self.end(false),
+            _ => {
+                (self.transaction.mode, self.transaction.at, self.transaction.writes) =
+                    (Mode::Aborted, None, Writes::new(&self.database))
+            }
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if self.transaction.ran_ddl {
+            self.notice(
+                SqlState::WARNING,
+                "CREATE and DROP take effect at once, and have not been rolled back".to_owned(),
+            );
+        }
+        self.end(false);
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        let outcome = self.commit_writes().await;
+        self.end(outcome.is_ok());
+        outcome
+    }
+
+    fn end(&mut self, committed: bool) {
+        let ended = std::mem::replace(&mut self.transaction, Transaction::new(&self.database));
+        self.portals.retain(|name, portal| {
+            portal.as_ref().is_some_and(|portal| portal.hold)
+                && (committed || !ended.declared.contains(name))
+        });
+        self.settings.end_transaction(committed);
+    }
+
+    /// For the statements that act outside any transaction: what follows one reads a later epoch
+    /// and, outside `BEGIN`, what came before it commits first.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        self.transaction.at = None;
+        if self.transaction.mode == Mode::Implicit { self.commit_writes().await } else { Ok(()) }
+    }
+
+    /// Returns once every view reflects the writes.
+    async fn commit_writes(&mut self) -> Result<()> {
+        if self.transaction.writes.bytes == 0 {
+            return Ok(());
+        }
+        let writes = std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
+        let in_doubt = |error: SqlError| match error.code {
+            SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(
+                SqlState("40003"),
+                format!("the outcome of the commit is unknown: {error}"),
+            ),
+            _ => error,
+        };
+        self.link.wait(store(&self.database, writes)).await.map_err(in_doubt)
+    }
+}
+
+async fn store(database: &Database, Writes { tables, held, records, .. }: Writes) -> Result<()> {
+    let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
+    for (id, rows) in tables {
+        let dropped = || {
+            SqlError::new(
+                SqlState::UNDEFINED_TABLE,
+                "a table that this transaction wrote to has been dropped",
+            )
+        };
+        let layout = Layout::rows(catalog.get(id).ok_or_else(dropped)?);
+        let mut decoder = layout.decoder(&layout.all_columns());
+        for ((key, value), &weight) in &*rows {
+            decoder.push(key, value, weight).map_err(storage_error)?;
+            changes.extend(decoder.is_full().then(|| (id, decoder.finish())));
+        }
+        changes.push((id, decoder.finish()));
+    }
+    let topics: Vec<_> = records.keys().cloned().collect();
+    let mut bounds = BTreeMap::new();
+    for (topic, records) in records {
+        let name = topic.clone();
+        bounds.insert(topic, database.with_log(move |log| produce(log, &name, &records)).await?);
+    }
+    if !changes.is_empty() {
+        database.submit(Request::Write(changes), Some(held)).await?;
+    }
+    let reads_them = |relation: &&Arc<Relation>| {
+        relation.topic().is_some_and(|topic| topics.contains(&topic.name))
+    };
+    let goal = Goal::new(catalog.iter().filter(reads_them).cloned().collect(), bounds);
+    database
+        .reach(&goal)
+        .await
+        .map_err(|error| error.with_detail("The records have been produced."))
+}
+
+/// Appends records, and returns bounds that each partition's new ones lie within.
+fn produce(
+    log: &dyn weir_storage::Log,
+    topic: &str,
+    records: &[Record],
+) -> weir_storage::Result<Vec<std::ops::Range<i64>>> {
+    let Some(places) = log.append(topic, records)?.into_iter().collect::<Option<Vec<_>>>() else {
+        return log.bounds(topic);
+    };
+    let mut bounds = vec![0..0; places.iter().map(|place| place.0 as usize + 1).max().unwrap_or(0)];
+    for (partition, offset) in places {
+        let end = &mut bounds[partition as usize].end;
+        *end = (offset + 1).max(*end);
+    }
+    Ok(bounds)
+}

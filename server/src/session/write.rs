@@ -1,0 +1,295 @@
+//! `INSERT`, `UPDATE`, `DELETE` and `COPY FROM`: finds the rows, and adds them to the transaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use pgwire::messages::PgWireBackendMessage as Backend;
+use pgwire::messages::copy::CopyInResponse;
+use tokio::sync::watch;
+use weir_connectors::format;
+use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
+use weir_planner::bind::{Parameters, WriteKind};
+use weir_planner::catalog::Relation;
+use weir_planner::expr::Expr;
+use weir_planner::parse::{CopyOptions, Name, syntax};
+use weir_types::{Result, SqlError, SqlState, Zone, column, text};
+
+use super::Session;
+use super::transaction::Mode;
+use crate::copy;
+use crate::protocol::{Message, violation};
+use crate::pull::Uncommitted;
+
+/// How long a transaction that holds keys waits for another's, which may be waiting for its own.
+const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// What a transaction spends on a row beyond its bytes.
+const ROW_OVERHEAD: usize = 128;
+
+/// One statement's rows, before they join the transaction.
+#[derive(Default)]
+struct Staged {
+    rows: Uncommitted,
+    records: Vec<weir_storage::log::Record>,
+    count: usize,
+    bytes: usize,
+}
+
+/// Another transaction has written a key since this one's epoch, or holds it now.
+struct Conflict(Option<watch::Receiver<()>>);
+
+impl Session {
+    pub(super) async fn write(
+        &mut self,
+        statement: &syntax::Statement,
+        parameters: &Parameters,
+    ) -> Result<String> {
+        loop {
+            let reading = self.transaction.reading(&self.database)?;
+            let write = self.binder(&reading.at, parameters).write(statement)?;
+            let (verb, tag) = match write.kind {
+                WriteKind::Insert => ("INSERT", "INSERT 0"),
+                WriteKind::Update => ("UPDATE", "UPDATE"),
+                WriteKind::Delete => ("DELETE", "DELETE"),
+            };
+            self.transaction.check_writable(verb)?;
+            let (mut batches, mut staged, width) =
+                (reading.run(write.plan)?, Staged::default(), write.relation.columns.len());
+            while let Some(batch) = self.link.wait(batches.try_next()).await? {
+                let part = |start: usize| {
+                    column::batch(batch.columns()[start..start + width].to_vec(), batch.num_rows())
+                };
+                if write.kind != WriteKind::Insert {
+                    self.stage(&mut staged, &write.relation, &part(0), -1)?;
+                }
+                if write.kind != WriteKind::Delete {
+                    self.stage(
+                        &mut staged,
+                        &write.relation,
+                        &part(batch.num_columns() - width),
+                        1,
+                    )?;
+                }
+                staged.count += batch.num_rows();
+            }
+            drop((batches, reading));
+            if self.join_transaction(&write.relation, &mut staged).await? {
+                return Ok(format!("{tag} {}", staged.count));
+            }
+        }
+    }
+
+    pub(super) async fn copy_from(
+        &mut self,
+        name: &Name,
+        columns: &[syntax::Ident],
+        options: &CopyOptions,
+    ) -> Result<String> {
+        self.transaction.check_writable("COPY FROM")?;
+        let (relation, fields, exprs) = self
+            .binder(&*self.transaction.peek(&self.database)?, &Parameters::none())
+            .copy_target(name, columns)?;
+        self.link.send(Backend::CopyInResponse(CopyInResponse::new(
+            0,
+            fields.len() as i16,
+            vec![0; fields.len()],
+        )));
+        self.link.flush().await?;
+
+        let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
+        let mut reader =
+            copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
+        let (mut staged, mut rows, mut done) = (Staged::default(), Vec::new(), false);
+        while !done {
+            match self.link.receive().await?? {
+                Message::CopyData(data) => reader.read(&data.data, &mut rows)?,
+                Message::CopyDone(_) => done = reader.finish(&mut rows).map(|()| true)?,
+                Message::CopyFail(failure) => {
+                    return Err(SqlError::new(
+                        SqlState::QUERY_CANCELED,
+                        format!("COPY from stdin failed: {}", failure.message),
+                    ));
+                }
+                Message::Flush(_) | Message::Sync(_) => {}
+                _ => return Err(violation("unexpected message during COPY from stdin")),
+            }
+            if done || rows.len() >= BATCH_ROWS {
+                let given = column::batch_of_rows(&types, &std::mem::take(&mut rows));
+                self.stage(
+                    &mut staged,
+                    &relation,
+                    &column::batch(Expr::eval_all(&exprs, &given)?, given.num_rows()),
+                    1,
+                )?;
+                staged.count += given.num_rows();
+            }
+        }
+        while !self.join_transaction(&relation, &mut staged).await? {}
+        Ok(format!("COPY {}", staged.count))
+    }
+
+    fn stage(
+        &self,
+        staged: &mut Staged,
+        relation: &Relation,
+        rows: &RecordBatch,
+        weight: i64,
+    ) -> Result<()> {
+        if let Some(&null) = relation.not_null.iter().find(|&&at| rows.column(at).null_count() > 0)
+        {
+            let (column, table) = (&relation.columns[null].name, &relation.name);
+            let message = format!(
+                "null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"
+            );
+            return Err(SqlError::new(SqlState::NOT_NULL_VIOLATION, message));
+        }
+        if let Some(schema) = relation.record_schema() {
+            for row in 0..rows.num_rows() {
+                let record =
+                    staged.records.push_mut(format::encode(&schema, &column::row(rows, row)));
+                staged.bytes += record.key.iter().chain(&record.value).map(Vec::len).sum::<usize>()
+                    + ROW_OVERHEAD;
+            }
+        } else {
+            let (keys, values) = Layout::rows(relation).encode(rows);
+            for (key, value) in keys.iter().zip(values.iter()) {
+                *staged.rows.entry((key.to_vec(), value.to_vec())).or_default() += weight;
+                staged.bytes += key.len() + value.len() + ROW_OVERHEAD;
+            }
+        }
+        if self.transaction.writes.bytes + staged.bytes > self.database.transaction_bytes {
+            let message = format!(
+                "the transaction's writes exceed {} MiB",
+                self.database.transaction_bytes >> 20
+            );
+            return Err(SqlError::new(SqlState::OUT_OF_MEMORY, message)
+                .with_hint("Write in smaller transactions, or raise --memory."));
+        }
+        Ok(())
+    }
+
+    /// Returns false if the statement is to be run again, on a later epoch.
+    async fn join_transaction(&mut self, relation: &Relation, staged: &mut Staged) -> Result<bool> {
+        if let Some(topic) = relation.topic() {
+            self.transaction
+                .writes
+                .records
+                .entry(topic.name.clone())
+                .or_default()
+                .append(&mut staged.records);
+        } else if let Err(conflict) = self.claim(relation, &staged.rows)? {
+            return self.resolve(conflict).await.map(|()| false);
+        } else {
+            let own = Arc::make_mut(self.transaction.writes.tables.entry(relation.id).or_default());
+            for (row, weight) in std::mem::take(&mut staged.rows) {
+                match own.remove(&row).unwrap_or(0) + weight {
+                    0 => {}
+                    net => drop(own.insert(row, net)),
+                }
+            }
+        }
+        self.transaction.writes.bytes += staged.bytes;
+        Ok(true)
+    }
+
+    /// Takes the keys that `rows` write, and checks that each is left with at most one row.
+    fn claim(&mut self, table: &Relation, rows: &Uncommitted) -> Result<Result<(), Conflict>> {
+        let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
+        // With no key, an insert can't conflict with anything.
+        let contested = rows
+            .iter()
+            .filter(|(_, weight)| layout.is_keyed() || **weight <= 0)
+            .map(|(row, _)| row.0.as_slice());
+        let new = match self.transaction.writes.held.try_more(table.id, contested) {
+            Ok(new) => new,
+            Err(released) => return Ok(Err(Conflict(Some(released)))),
+        };
+        let stored = |at: &Committed, key: &[u8]| {
+            at.snapshot.get(at.snapshot.shards.of(key), layout.table, key).map_err(storage_error)
+        };
+        let latest = self.database.hub.latest()?;
+        for key in new.keys().filter(|_| latest.snapshot.epoch != at.snapshot.epoch) {
+            if stored(&latest, key)? != stored(&at, key)? {
+                return Ok(Err(Conflict(None)));
+            }
+        }
+        let own = self.transaction.writes.tables.get(&table.id);
+        let gains = rows
+            .iter()
+            .map(|(row, weight)| (&row.0, *weight))
+            .coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
+        for (key, gained) in gains.filter(|(_, gained)| layout.is_keyed() && *gained > 0) {
+            let earlier = own
+                .into_iter()
+                .flat_map(|own| own.range((key.clone(), Vec::new())..))
+                .take_while(|(row, _)| row.0 == *key);
+            if i64::from(stored(&at, key)?.is_some())
+                + earlier.map(|change| change.1).sum::<i64>()
+                + gained
+                > 1
+            {
+                return Err(duplicate(
+                    table,
+                    &layout,
+                    rows.range((key.clone(), Vec::new())..).next(),
+                    self.settings.zone(),
+                ));
+            }
+        }
+        self.transaction.writes.held.absorb(new);
+        Ok(Ok(()))
+    }
+
+    /// Inside `BEGIN` a conflict is an error. Outside, the statement waits its turn.
+    async fn resolve(&mut self, Conflict(released): Conflict) -> Result<()> {
+        if self.transaction.mode != Mode::Implicit {
+            let error = SqlError::new(
+                SqlState::SERIALIZATION_FAILURE,
+                "could not serialize access due to concurrent update",
+            );
+            return Err(error.with_hint("Run the transaction again."));
+        }
+        self.transaction.at = None;
+        let Some(mut released) = released else { return Ok(()) };
+        let holds_keys = !self.transaction.writes.held.is_empty();
+        let turn = async {
+            match tokio::time::timeout(DEADLOCK_TIMEOUT, released.changed()).await {
+                Err(_) if holds_keys => Err(SqlError::new(
+                    SqlState::DEADLOCK_DETECTED,
+                    "gave up waiting for a row, to avoid a deadlock",
+                )),
+                _ => Ok(()),
+            }
+        };
+        self.link.wait(turn).await
+    }
+}
+
+fn duplicate(
+    table: &Relation,
+    layout: &Layout,
+    row: Option<(&(Vec<u8>, Vec<u8>), &i64)>,
+    zone: Zone,
+) -> SqlError {
+    let message = format!("duplicate key value violates unique constraint \"{}_pkey\"", table.name);
+    let (error, key) = (
+        SqlError::new(SqlState::UNIQUE_VIOLATION, message),
+        table.key.as_deref().unwrap_or_default(),
+    );
+    let mut decoder = layout.decoder(key);
+    if row.is_none_or(|(row, _)| decoder.push(&row.0, &row.1, 1).is_err()) {
+        return error;
+    }
+    let columns = || key.iter().map(|&at| &table.columns[at]);
+    let values = column::row(&decoder.finish().rows, 0)
+        .into_iter()
+        .zip(columns())
+        .map(|(value, column)| text::to_string(&value, &column.ty, zone))
+        .join(", ");
+    error.with_detail(format!(
+        "Key ({})=({values}) already exists.",
+        columns().map(|column| &column.name).join(", ")
+    ))
+}
