@@ -21,11 +21,13 @@ impl Feed {
     pub fn start(
         log: Arc<dyn Log>,
         topic: String,
+        topic_id: u128,
         positions: Vec<Offset>,
         deliver: impl FnMut(Result<Fetched>) -> bool + Send + 'static,
     ) -> Result<Self> {
         let stopped = Arc::new(AtomicBool::new(false));
-        let follower = Follower { log, topic, positions, deliver, stopped: stopped.clone() };
+        let follower =
+            Follower { log, topic, topic_id, positions, deliver, stopped: stopped.clone() };
         std::thread::Builder::new().name("feed".to_owned()).spawn(|| follower.run())?;
         Ok(Self { stopped })
     }
@@ -40,6 +42,7 @@ impl Drop for Feed {
 struct Follower<F> {
     log: Arc<dyn Log>,
     topic: String,
+    topic_id: u128,
     positions: Vec<Offset>,
     deliver: F,
     stopped: Arc<AtomicBool>,
@@ -62,14 +65,11 @@ impl<F: FnMut(Result<Fetched>) -> bool> Follower<F> {
         }
     }
 
-    /// Reads until stopped, or until there are more partitions.
+    /// Reads until stopped, or until the topic is no longer as it was.
     fn follow(&mut self) -> Result<()> {
         let bounds = self.log.bounds(&self.topic)?;
-        if bounds.len() < self.positions.len() {
-            return Err(Error::Overtaken {
-                topic: self.topic.clone(),
-                partition: bounds.len() as u32,
-            });
+        if self.log.topic_id(&self.topic)? != self.topic_id {
+            return Err(Error::Recreated(self.topic.clone()));
         }
         self.positions.resize(bounds.len(), 0);
         let from: Vec<_> = (0..).zip(self.positions.iter().copied()).collect();
@@ -84,7 +84,9 @@ impl<F: FnMut(Result<Fetched>) -> bool> Follower<F> {
                 }
             }
             if checked.elapsed() >= PARTITION_CHECK {
-                if self.log.partitions(&self.topic)? != Some(bounds.len() as u32) {
+                if self.log.partitions(&self.topic)? != Some(bounds.len() as u32)
+                    || self.log.topic_id(&self.topic)? != self.topic_id
+                {
                     break;
                 }
                 checked = Instant::now();

@@ -12,7 +12,7 @@ use weir_storage::{Error, Journal, Log, Snapshot, Store, journal};
 use weir_types::{Result, SqlError, SqlState};
 
 use crate::committer::Committer;
-use crate::coordinator::{Coordinator, Registry, Reply};
+use crate::coordinator::{Coordinator, Letter, Registry};
 use crate::worker::Workers;
 use crate::{Changes, Delta, Progress};
 
@@ -47,6 +47,8 @@ pub trait Observer: Send + Sync {
 pub enum Request {
     Create {
         relation: Box<Relation>,
+        /// Of its own topic.
+        topic_id: Option<u128>,
         /// The bounds of its own topic, or of the topic of each stream that it reads, by name.
         bounds: BTreeMap<String, Vec<Range<Offset>>>,
     },
@@ -59,7 +61,7 @@ pub enum Request {
 }
 
 pub struct Engine {
-    requests: Sender<Option<(Request, Reply)>>,
+    requests: Sender<Letter>,
 }
 
 impl Engine {
@@ -99,16 +101,28 @@ impl Engine {
 
         let ((requests, inbox), (commits, outbox), (notify, events)) =
             (unbounded(), unbounded(), unbounded());
-        let coordinator = Coordinator::new(registry, log, workers, commits, config.epoch_bytes)
-            .map_err(SqlError::internal)?;
+        let coordinator =
+            Coordinator::new(registry, log, workers, inbox, commits.clone(), config.epoch_bytes)
+                .map_err(SqlError::internal)?;
         let committer = Committer::new(journal, observer.clone(), notify);
         observer.committed(recovered, Vec::new());
-        spawn("committer", observer.clone(), move || {
-            committer.run(&outbox).map(|()| true).map_err(storage_error)
-        })?;
-        spawn("coordinator", observer, move || {
-            coordinator.run(&inbox, &events).map(|()| false).map_err(SqlError::internal)
-        })?;
+        let halt = observer.clone();
+        spawn(
+            "committer",
+            move || committer.run(&outbox).map_err(storage_error),
+            move |outcome| halt.halted(outcome.err()),
+        )?;
+        // The committer ends when the last sender goes, and must not get in before a failure.
+        spawn(
+            "coordinator",
+            move || coordinator.run(&events).map_err(SqlError::internal),
+            move |outcome| {
+                if let Err(error) = outcome {
+                    observer.halted(Some(error));
+                }
+                drop(commits);
+            },
+        )?;
         Ok(Self { requests })
     }
 
@@ -128,16 +142,15 @@ impl Engine {
     }
 }
 
-/// Runs a thread whose failure halts the engine, as does its end if it returns true.
+/// Runs a thread, and then tells `ended` how it went.
 fn spawn(
     name: &'static str,
-    observer: Arc<dyn Observer>,
-    run: impl FnOnce() -> Result<bool> + Send + 'static,
+    run: impl FnOnce() -> Result<()> + Send + 'static,
+    ended: impl FnOnce(Result<()>) + Send + 'static,
 ) -> Result<()> {
-    let watched = move || match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
-        Ok(Ok(false)) => {}
-        Ok(outcome) => observer.halted(outcome.err()),
-        Err(_) => observer.halted(Some(SqlError::internal(format!("the {name} panicked")))),
+    let panicked = move |_| Err(SqlError::internal(format!("the {name} panicked")));
+    let watched = move || {
+        ended(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(panicked))
     };
     std::thread::Builder::new()
         .name(name.to_owned())
@@ -151,7 +164,7 @@ pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
-        Error::Rejected(_) | Error::Overtaken { .. } | Error::Mismatch(_) => {
+        Error::Rejected(_) | Error::Overtaken { .. } | Error::Recreated(_) | Error::Mismatch(_) => {
             SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
         }
         Error::Corrupt(_) => SqlState("XX001"),

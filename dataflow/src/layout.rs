@@ -7,7 +7,7 @@
 //!
 //! A key column whose values have several spellings is in the value too, as it was written.
 
-use std::ops::{Bound, Range};
+use std::ops::Bound;
 
 use arrow::array::RecordBatch;
 use weir_planner::catalog::{Relation, RelationId, StateTable};
@@ -19,7 +19,7 @@ use weir_storage::state::Stored;
 use weir_storage::{KeyRange, Result, Shard, TableId};
 use weir_types::{Datum, Type, column};
 
-use crate::{BATCH_ROWS, Changes};
+use crate::{BATCH_BYTES, BATCH_ROWS, Changes};
 
 pub fn state_table(relation: RelationId, table: StateTable) -> TableId {
     TableId(relation.0 + table.0)
@@ -102,7 +102,7 @@ impl Layout {
             let columns = &[&self.key, &self.value][part][..needed.unwrap_or(0)];
             Decoder::new(&columns.iter().map(|&at| self.types[at].arrow()).collect::<Vec<_>>())
         });
-        RowDecoder { parts, sources, weights: Vec::new() }
+        RowDecoder { parts, sources, weights: Vec::new(), bytes: 0 }
     }
 
     pub fn all_columns(&self) -> Vec<usize> {
@@ -142,21 +142,24 @@ pub struct RowDecoder {
     /// Each wanted column's part, and its place in that.
     sources: Vec<(usize, usize)>,
     weights: Vec<i64>,
+    bytes: usize,
 }
 
 impl RowDecoder {
     pub fn push(&mut self, key: &[u8], value: &[u8], weight: i64) -> Result<()> {
         self.weights.push(weight);
+        self.bytes += key.len() + value.len();
         self.parts[0].push(key)?;
         self.parts[1].push(value)
     }
 
     pub fn is_full(&self) -> bool {
-        self.weights.len() >= BATCH_ROWS
+        self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES
     }
 
     /// Takes the rows so far.
     pub fn finish(&mut self) -> Changes {
+        self.bytes = 0;
         let parts = self.parts.each_mut().map(Decoder::finish);
         let columns =
             self.sources.iter().map(|&(part, index)| parts[part][index].clone()).collect();
@@ -203,16 +206,20 @@ impl Delta {
         (shard, self.parts.get(2 * index), self.parts.get(2 * index + 1), weight)
     }
 
-    /// Those of the changes in `range` whose keys `wanted` accepts.
+    /// A batch of the changes from number `next` on whose keys `wanted` accepts.
     pub fn decode(
         &self,
-        range: Range<usize>,
+        next: &mut usize,
         decoder: &mut RowDecoder,
         wanted: impl Fn(Shard, &[u8]) -> bool,
     ) -> Result<Changes> {
-        let mut changes =
-            range.map(|index| self.get(index)).filter(|change| wanted(change.0, change.1));
-        changes.try_for_each(|(_, key, value, weight)| decoder.push(key, value, weight))?;
+        while *next < self.len() && !decoder.is_full() {
+            let (shard, key, value, weight) = self.get(*next);
+            if wanted(shard, key) {
+                decoder.push(key, value, weight)?;
+            }
+            *next += 1;
+        }
         Ok(decoder.finish())
     }
 }

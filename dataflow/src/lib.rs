@@ -12,6 +12,7 @@ mod changes;
 mod committer;
 mod coordinator;
 mod engine;
+mod halt;
 mod layout;
 mod operator;
 mod progress;
@@ -24,3 +25,6 @@ pub use progress::{Backfill, Progress, Source};
 
 /// How many rows go into a batch that an operator or a scan makes.
 pub const BATCH_ROWS: usize = 4096;
+
+/// How many bytes go into one, where rows are wide. An Arrow array can't exceed 2 GiB.
+const BATCH_BYTES: usize = 8 << 20;

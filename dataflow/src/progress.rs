@@ -9,12 +9,14 @@ use weir_storage::log::Offset;
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub sources: BTreeMap<RelationId, Source>,
-    /// The views that don't yet equal their query.
+    /// The views that don't equal their query: not yet or, having stopped, no longer.
     pub backfills: BTreeMap<RelationId, Backfill>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Source {
+    /// Of the topic that the positions are in.
+    pub topic_id: u128,
     /// For each partition, the next offset to read.
     pub positions: Vec<Offset>,
     /// Why it is no longer read.
@@ -29,7 +31,6 @@ pub struct Backfill {
     /// Once that meets the source's, the view shares the source's feed.
     pub cursors: BTreeMap<(RelationId, u32), Offset>,
     /// Why it can't go on.
-    #[serde(skip)]
     pub stopped: Option<String>,
 }
 

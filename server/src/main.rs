@@ -14,7 +14,7 @@ mod session;
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::process::ExitCode;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,11 +35,15 @@ const STACK_BYTES: usize = 256 << 20;
 /// How long a stop waits for the last commit, which the broker may not be there to take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
+const DEFAULT_LOG: &str = "info,rdkafka::client=off";
+
 type Failure = Box<dyn std::error::Error>;
 
-fn main() -> ExitCode {
+fn main() {
     let flags = flags::parse();
-    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    let filter =
+        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG));
     let stderr = std::io::stderr;
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -52,18 +56,21 @@ fn main() -> ExitCode {
         .max_blocking_threads(64)
         .enable_all()
         .build();
-    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
-        let outcome = runtime.block_on(serve(flags));
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("weir: {error}");
-            ExitCode::FAILURE
-        }
+    match runtime {
+        Ok(runtime) => exit(runtime.block_on(serve(flags))),
+        Err(error) => exit(Err(error.into())),
     }
+}
+
+/// Ends the process at once. An ordinary exit would run RocksDB's and OpenSSL's static
+/// destructors under the threads that may still be using them.
+#[expect(unsafe_code, reason = "the standard library has no exit that skips C's exit handlers")]
+fn exit(outcome: Result<(), Failure>) -> ! {
+    if let Err(error) = &outcome {
+        eprintln!("weir: {error}");
+    }
+    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
+    unsafe { libc::_exit(outcome.is_err().into()) }
 }
 
 async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener, Failure> {

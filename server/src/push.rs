@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
-use weir_dataflow::{BATCH_ROWS, Changes, Committed, Delta, Layout, storage_error};
+use weir_dataflow::{Changes, Committed, Delta, Layout, storage_error};
 use weir_planner::catalog::{Kind, Relation};
 use weir_planner::parse::Subscribe;
 use weir_storage::Epoch;
@@ -187,15 +187,15 @@ impl Subscription {
             }
             (Some(Unsent::Changes(deltas, worker, given)), _) => {
                 let Some(delta) = deltas.get(*worker) else { return Ok(None) };
-                let range = *given..delta.len().min(*given + BATCH_ROWS);
-                (*worker, *given) =
-                    if range.end < delta.len() { (*worker, range.end) } else { (*worker + 1, 0) };
-                delta
-                    .decode(range, &mut self.layout.decoder(&self.layout.all_columns()), |_, _| {
-                        true
-                    })
-                    .map(Some)
-                    .map_err(storage_error)
+                let changes = delta.decode(
+                    given,
+                    &mut self.layout.decoder(&self.layout.all_columns()),
+                    |_, _| true,
+                );
+                if *given == delta.len() {
+                    (*worker, *given) = (*worker + 1, 0);
+                }
+                changes.map(Some).map_err(storage_error)
             }
             _ => Ok(None),
         }

@@ -12,6 +12,8 @@ pub enum Error {
     Rejected(String),
     #[error("topic \"{topic}\" no longer has the next record to read in partition {partition}")]
     Overtaken { topic: String, partition: u32 },
+    #[error("topic \"{0}\" has been deleted and made again")]
+    Recreated(String),
     #[error("this server was fenced: {claimant} has claimed the database")]
     Fenced { claimant: String },
     /// The data directory, the log and the flags don't describe one database.

@@ -1,1 +1,15 @@
+//! End-to-end tests: the built server, over the wire, beside real Kafka and real PostgreSQL.
+//!
+//! They are one binary, so that they share one broker and are linked once.
+#![cfg(test)]
 
+mod backfill;
+mod copy;
+mod docs;
+mod harness;
+mod kafka;
+mod plans;
+mod protocol;
+mod scripts;
+mod subscribe;
+mod writes;

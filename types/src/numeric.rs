@@ -47,6 +47,9 @@ pub struct Numeric {
 }
 
 impl Numeric {
+    /// Digits beyond this many after the point are rounded away.
+    pub const MAX_SCALE: u8 = MAX_SCALE as u8;
+
     pub const ZERO: Self = Self { mantissa: 0, scale: 0 };
     const ONE: Self = Self { mantissa: 1, scale: 0 };
 

@@ -97,6 +97,12 @@ impl Config {
         config.create_with_context(context).map_err(refusal)
     }
 
+    /// The largest record that the producer will send, as librdkafka counts it.
+    pub fn record_limit(&self) -> usize {
+        let given = self.properties.iter().rfind(|property| property.0 == "message.max.bytes");
+        given.and_then(|property| property.1.parse().ok()).unwrap_or(1_000_000)
+    }
+
     pub fn explain(&self, error: &KafkaError) -> Error {
         let message = format!("Kafka at {}: {error}", self.brokers);
         match error.rdkafka_error_code() {

@@ -1,6 +1,7 @@
 //! Apache Kafka as a [`Log`], through librdkafka.
 
 mod config;
+mod identity;
 mod producer;
 mod reader;
 
@@ -138,6 +139,10 @@ impl Log for KafkaLog {
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
             Some(code) => Err(failure(code, format!("topic \"{topic}\": {code}"))),
         }
+    }
+
+    fn topic_id(&self, topic: &str) -> Result<u128> {
+        identity::topic_id(self.inspector.client(), topic)
     }
 
     fn ensure_topic(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()> {

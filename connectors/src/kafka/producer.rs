@@ -14,6 +14,9 @@ use weir_storage::{Error, Result};
 use super::RETRY;
 use super::config::Config;
 
+/// The most that Kafka adds to a record.
+const RECORD_OVERHEAD: usize = 36;
+
 type Outcome = (usize, Result<Option<(u32, Offset)>, KafkaError>);
 
 struct Acknowledge;
@@ -54,6 +57,16 @@ impl Producer {
     }
 
     pub fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
+        // Checked first, so that one large record doesn't leave those before it produced.
+        let size = |record: &Record| {
+            record.key.iter().chain(&record.value).map(Vec::len).sum::<usize>() + RECORD_OVERHEAD
+        };
+        if let Some(size) = records.iter().map(size).find(|&size| size > self.config.record_limit())
+        {
+            return Err(Error::Rejected(format!(
+                "a record of {size} bytes exceeds message.max.bytes"
+            )));
+        }
         let (client, (waiter, outcomes)) = (self.client()?, mpsc::channel());
         let (mut places, mut waiting) = (vec![None; records.len()], records.len());
         let mut note = |(index, place): Outcome| -> Result<()> {

@@ -4,13 +4,14 @@
 //! and state always agree. It closes an epoch only once the one before has committed, which makes
 //! epochs grow by themselves when commits are slow.
 
+mod epoch;
 mod pace;
 mod registry;
 mod sources;
 
 pub use registry::Registry;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -24,17 +25,24 @@ use weir_types::{SqlError, SqlState};
 
 use self::pace::{Lag, Pace};
 use self::sources::{Delivery, FeedId};
+use crate::Request;
 use crate::committer::{Commit, Event};
+use crate::halt::Halt;
 use crate::operator::Result;
-use crate::worker::{Close, Command, Workers};
-use crate::{BATCH_ROWS, Request};
+use crate::worker::{Command, Workers};
 
 /// How many batches of records may wait for the coordinator.
 const DELIVERIES: usize = 8;
 
 pub type Reply = Box<dyn FnOnce(weir_types::Result<Vec<Arc<Relation>>>) + Send>;
 
+/// `None` asks the coordinator to stop.
+pub type Letter = Option<(Request, Reply)>;
+
 pub struct Coordinator {
+    inbox: Receiver<Letter>,
+    /// What was taken from the inbox while an epoch settled.
+    deferred: VecDeque<Letter>,
     registry: Registry,
     log: Arc<dyn Log>,
     workers: Workers,
@@ -42,6 +50,7 @@ pub struct Coordinator {
     epoch_bytes: usize,
     /// The views that read each relation.
     readers: BTreeMap<RelationId, Vec<RelationId>>,
+    halts: BTreeMap<RelationId, Halt>,
     feeds: BTreeMap<FeedId, (Feed, Lag)>,
     deliveries: (Sender<Delivery>, Receiver<Delivery>),
     /// Spreads work that any worker can do.
@@ -52,6 +61,9 @@ pub struct Coordinator {
     /// The open epoch.
     pace: Pace,
     touched: BTreeSet<RelationId>,
+    /// A new relation. It ends its epoch and starts to run in the next, so that it commits, and
+    /// can be dropped, however much work it has.
+    created: Option<Arc<Relation>>,
     acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -60,18 +72,23 @@ impl Coordinator {
         registry: Registry,
         log: Arc<dyn Log>,
         workers: Workers,
+        inbox: Receiver<Letter>,
         commits: Sender<Commit>,
         epoch_bytes: usize,
     ) -> Result<Self> {
-        let (readers, feeds, scanning, pace, touched, acknowledgements) = Default::default();
+        let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
+            Default::default();
         let (catalog, deliveries) = (registry.catalog.clone(), bounded(DELIVERIES));
         let mut coordinator = Self {
+            inbox,
+            deferred,
             registry,
             log,
             workers,
             commits,
             epoch_bytes,
             readers,
+            halts,
             feeds,
             deliveries,
             turn: 0,
@@ -79,6 +96,7 @@ impl Coordinator {
             committing: false,
             pace,
             touched,
+            created: None,
             acknowledgements,
         };
         catalog.iter().try_for_each(|relation| coordinator.install(relation))?;
@@ -86,14 +104,16 @@ impl Coordinator {
     }
 
     /// Runs until it is asked to stop, or the committer has.
-    pub fn run(
-        mut self,
-        requests: &Receiver<Option<(Request, Reply)>>,
-        events: &Receiver<Event>,
-    ) -> Result<()> {
+    pub fn run(mut self, events: &Receiver<Event>) -> Result<()> {
         loop {
             let now = Instant::now();
-            let full = self.pace.bytes >= self.epoch_bytes;
+            let ended = self.created.is_some();
+            let full = ended || self.pace.bytes >= self.epoch_bytes;
+            if let Some(letter) = self.deferred.pop_front_if(|_| !ended) {
+                let Some((request, reply)) = letter else { return self.stop(events) };
+                self.request(request, reply)?;
+                continue;
+            }
             if !self.committing && (full || self.pace.is_overdue(now)) {
                 self.close()?;
                 continue;
@@ -109,10 +129,9 @@ impl Coordinator {
                     Ok(Event::WantsEpoch) => self.pace.due_by(now + pace::BACKLOG_DELAY),
                     Err(_) => return Ok(()),
                 },
-                recv(requests) -> request => match request {
-                    Ok(Some((request, reply))) => self.request(request, reply)?,
-                    _ => return self.stop(events),
-                },
+                recv(if ended { never() } else { self.inbox.clone() }) -> letter => {
+                    self.deferred.push_back(letter.unwrap_or(None));
+                }
                 recv(deliveries) -> delivery => self.deliver(delivery?)?,
                 recv(quiet) -> _ => self.close()?,
             }
@@ -133,10 +152,15 @@ impl Coordinator {
     fn request(&mut self, request: Request, reply: Reply) -> Result<()> {
         let relations = match self.check(&request) {
             Ok(relations) => relations,
-            Err(refusal) => return Ok(reply(Err(refusal))),
+            Err(refusal) => {
+                reply(Err(refusal));
+                return Ok(());
+            }
         };
         let relations = match request {
-            Request::Create { relation, bounds } => vec![self.create(*relation, &bounds)?],
+            Request::Create { relation, topic_id, bounds } => {
+                vec![self.create(*relation, topic_id, &bounds)]
+            }
             Request::Drop { .. } => relations
                 .iter()
                 .try_for_each(|relation| self.remove(relation))
@@ -144,11 +168,8 @@ impl Coordinator {
             Request::Write(writes) => {
                 for (table, changes) in writes {
                     self.touched.insert(table);
-                    for start in (0..changes.len()).step_by(BATCH_ROWS) {
-                        self.turn += 1;
-                        let slice = changes.slice(start, BATCH_ROWS.min(changes.len() - start));
-                        self.workers.send(self.turn, Command::Write(table, slice))?;
-                    }
+                    self.turn += 1;
+                    self.workers.send(self.turn, Command::Write(table, changes))?;
                 }
                 relations
             }
@@ -184,8 +205,9 @@ impl Coordinator {
     fn create(
         &mut self,
         relation: Relation,
+        topic_id: Option<u128>,
         bounds: &BTreeMap<String, Vec<Range<Offset>>>,
-    ) -> Result<Arc<Relation>> {
+    ) -> Arc<Relation> {
         let (relation, catalog) = (self.registry.insert(relation), self.registry.catalog.clone());
         let bounds_of = |relation: &Relation| {
             relation.topic().and_then(|topic| bounds.get(&topic.name)).into_iter().flatten()
@@ -220,17 +242,23 @@ impl Coordinator {
             }
             Kind::Table | Kind::System(_) => {}
         }
-        self.install(&relation)?;
-        Ok(relation)
+        if let Some(topic_id) = topic_id {
+            self.registry.source(relation.id).topic_id = topic_id;
+        }
+        self.created.insert(relation).clone()
     }
 
     fn install(&mut self, relation: &Arc<Relation>) -> Result<()> {
-        self.workers.broadcast(|| Command::Install(relation.clone()))?;
-        relation
-            .inputs()
-            .into_iter()
-            .for_each(|input| self.readers.entry(input).or_default().push(relation.id));
-        if self.registry.progress.backfills.contains_key(&relation.id) {
+        let halt = self.halts.entry(relation.id).or_default();
+        self.workers.broadcast(|| Command::Install(relation.clone(), halt.clone()))?;
+        for input in relation.inputs() {
+            self.readers.entry(input).or_default().push(relation.id);
+        }
+        if let Some(backfill) = self.registry.progress.backfills.get(&relation.id) {
+            if let Some(why) = &backfill.stopped {
+                halt.set(why);
+                return Ok(());
+            }
             self.scanning.insert(relation.id);
             self.pace.due_by(Instant::now());
         }
@@ -241,56 +269,11 @@ impl Coordinator {
         let id = relation.id;
         self.registry.remove(id);
         self.feeds.retain(|&(source, view), _| source != id && view != Some(id));
+        self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
         self.readers.remove(&id);
         self.readers.values_mut().for_each(|readers| readers.retain(|&reader| reader != id));
         self.scanning.remove(&id);
         self.touched.remove(&id);
         self.workers.broadcast(|| Command::Drop(id))
-    }
-
-    fn close(&mut self) -> Result<()> {
-        self.end_backfills();
-        // A stream's records have gone to their views directly. All else passes its changes on.
-        let (mut pending, mut touched) = (std::mem::take(&mut self.touched), BTreeSet::new());
-        pending.extend(&self.scanning);
-        while let Some(id) = pending.pop_first() {
-            if self
-                .registry
-                .catalog
-                .get(id)
-                .is_some_and(|relation| !matches!(relation.kind, Kind::Stream(_)))
-            {
-                pending.extend(self.readers.get(&id).into_iter().flatten());
-            }
-            touched.insert(id);
-        }
-        let closed =
-            self.workers.close(Close { touched, registry: self.registry.take_writes()? })?;
-
-        self.pace = Pace::default();
-        if !self.scanning.is_empty() {
-            self.pace.due_by(Instant::now());
-        }
-        self.scanning.retain(|view| closed.backfilling.contains(view));
-        let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
-        let acknowledgements = std::mem::take(&mut self.acknowledgements);
-        // If the committer has ended, `run` is about to learn of it.
-        let _ = self.commits.send(Commit { closed, catalog, progress, acknowledgements });
-        self.committing = true;
-        Ok(())
-    }
-
-    /// Marks the views that will equal their query when this epoch ends.
-    fn end_backfills(&mut self) {
-        for id in self.registry.progress.backfills.keys().copied().collect::<Vec<_>>() {
-            let backfills = &self.registry.progress.backfills;
-            let inputs = self.registry.catalog.get(id).map_or(Vec::new(), |view| view.inputs());
-            if backfills[&id].cursors.is_empty()
-                && !self.scanning.contains(&id)
-                && inputs.iter().all(|input| !backfills.contains_key(input))
-            {
-                self.registry.end_backfill(id);
-            }
-        }
     }
 }

@@ -4,7 +4,7 @@
 //! 0 | 0            ->  the next relation's id
 //! 1 | relation id  ->  its definition and plan, as JSON
 //! 2 | relation id  ->  a source's positions
-//! 3 | relation id  ->  a new view's cursors, until it has caught up
+//! 3 | relation id  ->  a new view's cursors, until it has caught up; or why a view stopped
 //! ```
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::{Error, FORMAT_VERSION, KeyRange, Result, Snapshot};
 
-use crate::worker::REGISTRY;
+use crate::worker::{REGISTRY, RegistryWrite};
 use crate::{Backfill, Progress, Source};
 
 const NEXT_ID: u8 = 0;
@@ -96,7 +96,7 @@ impl Registry {
     }
 
     /// The writes that store what has changed.
-    pub fn take_writes(&mut self) -> crate::operator::Result<Vec<(Vec<u8>, Option<Vec<u8>>)>> {
+    pub fn take_writes(&mut self) -> crate::operator::Result<Vec<RegistryWrite>> {
         let mut writes = Vec::new();
         for (kind, id) in std::mem::take(&mut self.changed) {
             let value = match kind {

@@ -46,10 +46,13 @@ impl Coordinator {
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
             let deliveries = self.deliveries.0.clone();
-            let feed =
-                Feed::start(self.log.clone(), topic.name.clone(), positions, move |fetched| {
-                    deliveries.send((feed_id, fetched)).is_ok()
-                })?;
+            let feed = Feed::start(
+                self.log.clone(),
+                topic.name.clone(),
+                progress.sources[&source].topic_id,
+                positions,
+                move |fetched| deliveries.send((feed_id, fetched)).is_ok(),
+            )?;
             self.feeds.insert(feed_id, (feed, Lag::default()));
         }
         Ok(())
@@ -60,7 +63,10 @@ impl Coordinator {
         let Some((_, lag)) = self.feeds.get_mut(&feed_id) else { return Ok(()) };
         let mut records = match fetched {
             Ok(records) => records,
-            Err(error) => return Ok(self.stop_feed(feed_id, &error)),
+            Err(error) => {
+                self.stop_feed(feed_id, &error);
+                return Ok(());
+            }
         };
         let now = Instant::now();
         let behind = lag.is_behind(records.size(), now);
@@ -128,10 +134,14 @@ impl Coordinator {
 
     fn stop_feed(&mut self, feed_id @ (source, view): FeedId, error: &Error) {
         self.feeds.remove(&feed_id);
-        let (lost, why) = (matches!(error, Error::Overtaken { .. }), error.to_string());
+        let (lost, why) =
+            (matches!(error, Error::Overtaken { .. } | Error::Recreated(_)), error.to_string());
         tracing::error!(why, "a source has stopped");
         match view {
-            Some(view) => self.registry.backfill(view).stopped = Some(why),
+            Some(view) => {
+                self.halts[&view].set(why);
+                self.stop_if_halted(view);
+            }
             None => {
                 let source = self.registry.source(source);
                 (source.stopped, source.lost) = (Some(why), lost);

@@ -16,6 +16,7 @@ use std::ops::ControlFlow;
 
 use arrow::array::{Array, BooleanArray, RecordBatch, new_null_array};
 use hashbrown::HashMap;
+use itertools::Itertools;
 use weir_planner::catalog::StateTable;
 use weir_planner::expr::Expr;
 use weir_planner::plan::{self, JoinKind};
@@ -27,10 +28,13 @@ use weir_types::{Type, column};
 
 use super::{Operator, Output, Result, beside, decoder};
 use crate::changes::take_rows;
-use crate::{BATCH_ROWS, Changes};
+use crate::{BATCH_BYTES, BATCH_ROWS, Changes};
 
 /// How many of a key's rows stay cached.
 const CACHED_ROWS: usize = 64;
+
+/// The most copies of one pair, which leaves room for sums of them in 64 bits.
+const MAX_COPIES: u64 = 1 << 48;
 
 pub struct Join {
     kind: JoinKind,
@@ -164,11 +168,15 @@ impl Join {
                     }
                     found.stored.push_with(|out| out.extend(key.bytes.iter().chain(item)));
                     found.facts.push((key.bytes.len(), copies, key.appeared));
-                    Ok(if found.pairs.len().max(found.facts.len()) < BATCH_ROWS {
-                        ControlFlow::Continue(())
-                    } else {
-                        ControlFlow::Break(())
-                    })
+                    Ok(
+                        if found.pairs.len().max(found.facts.len()) < BATCH_ROWS
+                            && found.stored.size() < BATCH_BYTES
+                        {
+                            ControlFlow::Continue(())
+                        } else {
+                            ControlFlow::Break(())
+                        },
+                    )
                 },
             )?;
             if flow.is_break() {
@@ -181,37 +189,38 @@ impl Join {
         Ok(found)
     }
 
-    /// Emits the candidates' pairs that meet the residual, and keeps only those.
+    /// Emits the pairs that meet the residual, and returns those.
     fn pair(
         &self,
         probe: &Probe,
         others: &RecordBatch,
-        found: &mut Candidates,
+        found: &Candidates,
+        some: &[(u32, u32)],
         out: &mut Output,
-    ) -> Result<()> {
-        let (own, other): (Vec<_>, Vec<_>) = found.pairs.iter().copied().unzip();
-        let weights = found.pairs.iter().map(|&(own, other)| {
-            probe.changes.weights[own as usize] * found.facts[other as usize].1
-        });
+    ) -> Result<Vec<(u32, u32)>> {
+        let (own, other): (Vec<_>, Vec<_>) = some.iter().copied().unzip();
+        let weight = |&(own, other): &(u32, u32)| {
+            let product =
+                probe.changes.weights[own as usize].checked_mul(found.facts[other as usize].1);
+            product
+                .filter(|copies| copies.unsigned_abs() <= MAX_COPIES)
+                .ok_or("a join gives too many copies of one row")
+        };
         let rows =
             in_order(probe.side, &take_rows(&probe.changes.rows, own)?, &take_rows(others, other)?);
-        let mut pairs = Changes { rows, weights: weights.collect() };
+        let mut pairs = Changes { rows, weights: some.iter().map(weight).try_collect()? };
+        let mut passes = vec![self.residual.is_none(); pairs.len()];
         if let Some(residual) = &self.residual {
-            let (types, mut passes) = (
-                [&self.sides[0].types[..], &self.sides[1].types].concat(),
-                vec![false; pairs.len()],
-            );
+            let types = [&self.sides[0].types[..], &self.sides[1].types].concat();
             for (start, passed) in out.isolate(&pairs, &types, |pairs| residual.test(&pairs.rows)) {
                 passed.values().set_indices().for_each(|row| passes[start + row] = true);
             }
-            let mut kept = passes.iter();
-            found.pairs.retain(|_| kept.next() == Some(&true));
-            pairs = pairs.filter(&BooleanArray::from(passes))?;
+            pairs = pairs.filter(&BooleanArray::from(passes.clone()))?;
         }
         if self.kind.pairs() {
             out.push(pairs);
         }
-        Ok(())
+        Ok(some.iter().zip(passes).filter_map(|(pair, passed)| passed.then_some(*pair)).collect())
     }
 
     /// For each candidate, whether it had a match before the batch, and whether it has one now.
@@ -354,7 +363,15 @@ impl Operator for Join {
         let Some(mut probe) = self.probe.take() else { return Ok(()) };
         let (mut found, other) = (self.candidates(&mut probe, state)?, 1 - probe.side);
         let others = self.sides[other].decode(&found.stored)?;
-        self.pair(&probe, &others, &mut found, out)?;
+        let width = |&(own, other): &(u32, u32)| {
+            probe.stored.get(own as usize).len() + found.stored.get(other as usize).len()
+        };
+        let per_batch = BATCH_BYTES / found.pairs.iter().map(width).fold(1, usize::max);
+        let batches = found
+            .pairs
+            .chunks(per_batch.max(1))
+            .map(|some| self.pair(&probe, &others, &found, some, out));
+        found.pairs = batches.flatten_ok().try_collect()?;
         for &(own, other) in &found.pairs {
             let matches = &mut probe.matches[own as usize];
             // With no residual, any stored row is a match, even one whose retraction came early.

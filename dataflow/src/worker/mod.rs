@@ -23,14 +23,15 @@ use weir_types::{Datum, column};
 
 use self::backfill::Cursors;
 use self::wiring::{Context, Dataflow};
+use crate::halt::Halt;
 use crate::operator::Result;
-use crate::{BATCH_ROWS, Changes, Delta, Layout, state_table};
+use crate::{Changes, Delta, Layout, state_table};
 
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
 
 pub enum Command {
-    Install(Arc<Relation>),
+    Install(Arc<Relation>, Halt),
     Drop(RelationId),
     /// Records of a source. A stream's go to the given views only.
     Records {
@@ -39,16 +40,15 @@ pub enum Command {
         views: Vec<RelationId>,
     },
     Write(RelationId, Changes),
-    Close(Arc<Close>),
+    /// The relations that may have changed, with all that read them.
+    Settle(BTreeSet<RelationId>),
+    Seal(Arc<Vec<RegistryWrite>>),
     /// The last epoch is in RocksDB.
     Release,
 }
 
-pub struct Close {
-    /// The relations that may have changed, with all that read them.
-    pub touched: BTreeSet<RelationId>,
-    pub registry: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-}
+/// A key, and its value unless it is deleted.
+pub type RegistryWrite = (Vec<u8>, Option<Vec<u8>>);
 
 /// One worker's part of an epoch, or all the workers'.
 #[derive(Default)]
@@ -62,6 +62,7 @@ pub struct Closed {
 struct Installed {
     relation: Arc<Relation>,
     dataflow: Dataflow,
+    halt: Halt,
     /// What each of a view's inputs reads.
     scans: Vec<(RelationId, Vec<usize>)>,
     /// The views that read this relation.
@@ -74,6 +75,9 @@ struct Installed {
 impl Installed {
     /// Gives a view some changes to `source`, whose columns are those at `positions`.
     fn feed(&mut self, source: RelationId, changes: &Changes, positions: &[usize]) {
+        if self.halt.is_set() {
+            return;
+        }
         let inputs =
             self.scans.iter().zip(&mut self.dataflow.inputs).filter(|(scan, _)| scan.0 == source);
         for ((_, wanted), input) in inputs {
@@ -133,17 +137,18 @@ impl<'a> Worker<'a> {
 
     fn handle(&mut self, command: Command) -> Result<Option<Closed>> {
         match command {
-            Command::Install(relation) => self.install(relation)?,
+            Command::Install(relation, halt) => self.install(relation, halt)?,
             Command::Drop(id) => self.uninstall(id),
             Command::Records { source, records, views } => self.decode(source, &records, &views),
             Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
-            Command::Close(close) => return self.close(&close).map(Some),
+            Command::Settle(touched) => return self.settle(touched).map(Some),
+            Command::Seal(registry) => return self.seal(&registry).map(Some),
             Command::Release => self.context.state.borrow_mut().release(),
         }
         Ok(None)
     }
 
-    fn install(&mut self, relation: Arc<Relation>) -> Result<()> {
+    fn install(&mut self, relation: Arc<Relation>, halt: Halt) -> Result<()> {
         let inputs = relation.inputs();
         inputs.iter().for_each(|&input| self.get(input).readers.push(relation.id));
         let stored = inputs
@@ -157,7 +162,7 @@ impl<'a> Worker<'a> {
             .map(|(id, positions)| (id, positions.to_vec()))
             .collect();
         let (dataflow, decoder) = (
-            Dataflow::build(self.timely, &relation, &self.context),
+            Dataflow::build(self.timely, &relation, &self.context, &halt),
             relation.record_schema().map(Decoder::new),
         );
         self.relations.insert(
@@ -165,6 +170,7 @@ impl<'a> Worker<'a> {
             Installed {
                 relation,
                 dataflow,
+                halt,
                 scans,
                 readers: Vec::new(),
                 cursors,
@@ -227,17 +233,17 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Finishes the touched relations, each after those that it reads, and seals the epoch.
-    fn close(&mut self, close: &Close) -> Result<Closed> {
+    /// Finishes the touched relations, each after those that it reads.
+    fn settle(&mut self, touched: BTreeSet<RelationId>) -> Result<Closed> {
         let mut closed = Closed::default();
-        for &id in &close.touched {
+        for &id in &touched {
             self.backfill(id)?;
             closed
                 .backfilling
                 .extend(Some(id).filter(|_| !self.relations[&id].cursors.unfinished().is_empty()));
         }
         let (mut waiting, mut unfinished, mut running) =
-            (close.touched.clone(), close.touched.clone(), BTreeSet::new());
+            (touched.clone(), touched, BTreeSet::new());
         while !unfinished.is_empty() {
             let is_ready = |id: &RelationId| {
                 self.relations[id].scans.iter().all(|scan| !unfinished.contains(&scan.0))
@@ -254,15 +260,11 @@ impl<'a> Worker<'a> {
                 .collect::<Vec<_>>()
             {
                 unfinished.remove(&id);
-                closed
-                    .deltas
-                    .extend(Some((id, self.finish(id)?)).filter(|delta| !delta.1.is_empty()));
+                let delta = self.finish(id)?;
+                self.forward(id, &delta)?;
+                closed.deltas.extend((!delta.is_empty()).then_some((id, delta)));
             }
         }
-        // Tells the other workers, which may be waiting, how far this one is.
-        self.step(false)?;
-        closed.writes = self.seal(&close.registry)?;
-        self.evict()?;
         Ok(closed)
     }
 
@@ -277,43 +279,47 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Writes a settled relation's state, and passes its changes on to the views that read it.
+    /// Writes a settled relation's state, and returns the changes to its rows.
     fn finish(&mut self, id: RelationId) -> Result<Delta> {
         let context = self.context.clone();
         let (state, installed) = (&mut *context.state.borrow_mut(), self.get(id));
-        let before = installed.cached_bytes;
-        installed.each_cache(|cache| Ok(cache.flush(state)?))?;
-        installed.cursors.flush(state)?;
-        installed.dataflow.errors.borrow_mut().finish(state)?;
-        let (rows, readers, after) =
-            (installed.dataflow.rows.clone(), installed.readers.clone(), installed.cached_bytes);
-        self.cached_bytes = self.cached_bytes + after - before;
-        let delta = rows.borrow_mut().finish(state)?;
-        if delta.is_empty() {
-            return Ok(delta);
-        }
+        let (before, halt, is_view) =
+            (installed.cached_bytes, installed.halt.clone(), installed.relation.plan().is_some());
+        let mut write = || {
+            installed.each_cache(|cache| Ok(cache.flush(state)?))?;
+            installed.cursors.flush(state)?;
+            installed.dataflow.errors.borrow_mut().finish(state)?;
+            installed.dataflow.rows.borrow_mut().finish(state)
+        };
+        let delta = if is_view { halt.contain(write) } else { write() };
+        self.cached_bytes = self.cached_bytes + self.relations[&id].cached_bytes - before;
+        delta
+    }
 
+    /// Passes a relation's changes on. The views that have read all of it share one decoding.
+    fn forward(&mut self, id: RelationId, delta: &Delta) -> Result<()> {
+        let (rows, readers) =
+            (self.relations[&id].dataflow.rows.clone(), &self.relations[&id].readers);
         let (behind, live): (Vec<_>, Vec<_>) = readers
-            .into_iter()
-            .partition(|view| self.relations[view].cursors.unfinished().contains(&id));
+            .iter()
+            .partition(|view| self.relations[*view].cursors.unfinished().contains(&id));
         for views in behind.chunks(1).chain([live.as_slice()]).filter(|views| !views.is_empty()) {
             let positions = self.columns_read(id, views);
-            let mut decoder = rows.borrow().layout.decoder(&positions);
-            for start in (0..delta.len()).step_by(BATCH_ROWS) {
-                let (range, cursors) = (
-                    start..delta.len().min(start + BATCH_ROWS),
-                    &self.relations[&views[0]].cursors,
-                );
-                let changes = delta
-                    .decode(range, &mut decoder, |shard, key| cursors.has_read(id, shard, key))?;
+            let (mut decoder, mut next) = (rows.borrow().layout.decoder(&positions), 0);
+            while next < delta.len() {
+                let cursors = &self.relations[&views[0]].cursors;
+                let changes = delta.decode(&mut next, &mut decoder, |shard, key| {
+                    cursors.has_read(id, shard, key)
+                })?;
                 views.iter().for_each(|&view| self.get(view).feed(id, &changes, &positions));
             }
         }
-        Ok(delta)
+        Ok(())
     }
 
-    fn seal(&mut self, registry: &[(Vec<u8>, Option<Vec<u8>>)]) -> Result<Vec<Sealed>> {
-        let state = &mut *self.context.state.borrow_mut();
+    fn seal(&mut self, registry: &[RegistryWrite]) -> Result<Closed> {
+        let context = self.context.clone();
+        let state = &mut *context.state.borrow_mut();
         if state.owned().contains(&0) {
             for (key, value) in registry {
                 let slot = self.registry.load_one(state, 0, key)?;
@@ -321,19 +327,27 @@ impl<'a> Worker<'a> {
             }
             self.registry.flush(state)?;
         }
-        Ok(state.seal()?)
+        let writes = state.seal()?;
+        self.evict()?;
+        Ok(Closed { writes, ..Closed::default() })
     }
 
     /// Shrinks the largest caches until all fit the budget.
     fn evict(&mut self) -> Result<()> {
         while self.cached_bytes > self.cache_budget {
-            let Some(largest) =
-                self.relations.values_mut().max_by_key(|installed| installed.cached_bytes)
+            let Some(largest) = self
+                .relations
+                .values_mut()
+                .filter(|installed| !installed.halt.is_set())
+                .max_by_key(|installed| installed.cached_bytes)
             else {
                 break;
             };
             let before = largest.cached_bytes;
-            largest.each_cache(|cache| Ok(cache.evict()))?;
+            largest.each_cache(|cache| {
+                cache.evict();
+                Ok(())
+            })?;
             self.cached_bytes = self.cached_bytes + largest.cached_bytes - before;
             if largest.cached_bytes >= before {
                 break;

@@ -1,14 +1,18 @@
 //! The worker threads, as the coordinator sees them.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded, unbounded};
 use timely::communication::WorkerGuards;
+use weir_planner::catalog::RelationId;
+use weir_storage::journal::Sealed;
 use weir_storage::{Shards, State, Store};
 
 use super::wiring::owner;
-use super::{Close, Closed, Command, Worker};
+use super::{Closed, Command, RegistryWrite, Worker};
 use crate::operator::Result;
 
 /// How many commands may wait for one worker. The coordinator blocks beyond that, and so do the
@@ -75,17 +79,38 @@ impl Workers {
         (0..self.commands.len()).try_for_each(|worker| self.send(worker, command()))
     }
 
-    /// Ends the epoch, and waits for every worker's part of it.
-    pub fn close(&self, close: Close) -> Result<Closed> {
-        let (close, mut all) = (Arc::new(close), Closed::default());
-        self.broadcast(|| Command::Close(close.clone()))?;
-        for _ in &self.commands {
-            let Closed { writes, deltas, backfilling } = self.replies.recv()??;
-            all.writes.extend(writes);
-            all.deltas.extend(deltas);
-            all.backfilling.extend(backfilling);
+    /// Ends the epoch's input, and waits until the touched relations have taken it all in. Each
+    /// time that `patience` runs out meanwhile, it calls `late`.
+    pub fn settle(
+        &self,
+        touched: &BTreeSet<RelationId>,
+        patience: Duration,
+        mut late: impl FnMut(),
+    ) -> Result<Closed> {
+        self.broadcast(|| Command::Settle(touched.clone()))?;
+        let (mut all, mut awaited) = (Closed::default(), self.commands.len());
+        while awaited > 0 {
+            match self.replies.recv_timeout(patience) {
+                Err(RecvTimeoutError::Timeout) => late(),
+                reply => {
+                    let Closed { deltas, backfilling, .. } = reply??;
+                    all.deltas.extend(deltas);
+                    all.backfilling.extend(backfilling);
+                    awaited -= 1;
+                }
+            }
         }
         Ok(all)
+    }
+
+    /// The settled epoch's writes, with the registry's.
+    pub fn seal(&self, registry: Vec<RegistryWrite>) -> Result<Vec<Sealed>> {
+        let registry = Arc::new(registry);
+        self.broadcast(|| Command::Seal(registry.clone()))?;
+        self.commands.iter().try_fold(Vec::new(), |mut writes, _| {
+            writes.extend(self.replies.recv()??.writes);
+            Ok(writes)
+        })
     }
 }
 

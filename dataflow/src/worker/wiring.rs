@@ -3,7 +3,7 @@
 //! Each relation has a dataflow of its own, whose time counts the epochs that touched it. So an
 //! epoch costs nothing for the others. Only one epoch is ever in a dataflow at a time.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -20,6 +20,7 @@ use weir_storage::row::Rows;
 use weir_storage::{Shard, State};
 
 use super::materialize::Materialize;
+use crate::halt::Halt;
 use crate::operator::{self, Operator, Output, Result};
 use crate::{Changes, Layout};
 
@@ -47,6 +48,7 @@ impl Input {
     }
 }
 
+/// Dropping it closes its inputs, and then timely removes it.
 pub struct Dataflow {
     /// A view has one for each of its plan's scans, a table has one, and a stream has none.
     pub inputs: Vec<Input>,
@@ -55,7 +57,6 @@ pub struct Dataflow {
     pub rows: Shared<Materialize>,
     pub errors: Shared<Materialize>,
     probe: ProbeHandle<u64>,
-    dropped: Rc<Cell<bool>>,
 }
 
 impl Dataflow {
@@ -63,6 +64,7 @@ impl Dataflow {
         worker: &mut timely::worker::Worker,
         relation: &Relation,
         context: &Rc<Context>,
+        halt: &Halt,
     ) -> Self {
         let sink =
             |layout| Rc::new(RefCell::new(Materialize::new(layout, relation.topic().is_some())));
@@ -71,7 +73,7 @@ impl Dataflow {
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
-            let (inputs, operators, dropped) = Default::default();
+            let (inputs, operators) = Default::default();
             let failures = vec![clock.clone()];
             let mut wiring = Wiring {
                 scope,
@@ -81,7 +83,7 @@ impl Dataflow {
                 failures,
                 inputs,
                 operators,
-                dropped,
+                halt,
             };
 
             let stream = match &relation.kind {
@@ -102,16 +104,8 @@ impl Dataflow {
                     .inspect(move |changes| sink.borrow_mut().apply(changes, shards))
                     .probe_with(&probe);
             }
-            let Wiring { inputs, operators, dropped, .. } = wiring;
-            Self {
-                inputs,
-                bad_records: Input(bad_records),
-                operators,
-                rows,
-                errors,
-                probe,
-                dropped,
-            }
+            let Wiring { inputs, operators, .. } = wiring;
+            Self { inputs, bad_records: Input(bad_records), operators, rows, errors, probe }
         })
     }
 
@@ -130,13 +124,6 @@ impl Dataflow {
     }
 }
 
-/// Closing its inputs makes timely remove the dataflow. What is still in it is thrown away.
-impl Drop for Dataflow {
-    fn drop(&mut self) {
-        self.dropped.set(true);
-    }
-}
-
 struct Wiring<'a, 'scope> {
     scope: Scope<'scope, u64>,
     view: RelationId,
@@ -146,7 +133,7 @@ struct Wiring<'a, 'scope> {
     failures: Vec<Stream<'scope>>,
     inputs: Vec<Input>,
     operators: Vec<Shared<Box<dyn Operator>>>,
-    dropped: Rc<Cell<bool>>,
+    halt: &'a Halt,
 }
 
 impl<'scope> Wiring<'_, 'scope> {
@@ -201,8 +188,7 @@ impl<'scope> Wiring<'_, 'scope> {
         let mut outputs = [changes, failures].map(OutputBuilder::from);
         self.failures.push(failed);
         let activator = self.scope.activator_for(builder.operator_info().address);
-        let (context, dropped, mut queue) =
-            (self.context.clone(), self.dropped.clone(), VecDeque::new());
+        let (context, halt, mut queue) = (self.context.clone(), self.halt.clone(), VecDeque::new());
 
         builder.build(move |mut capabilities| {
             move |frontiers| {
@@ -211,29 +197,25 @@ impl<'scope> Wiring<'_, 'scope> {
                         queue.extend(batches.drain(..).map(|changes| (index, changes)))
                     });
                 }
-                if dropped.get() || context.failure.borrow().is_err() {
-                    queue.clear();
-                    capabilities.retain(|_| !dropped.get());
-                    return;
-                }
-                let (mut operator, state, mut out) =
-                    (operator.borrow_mut(), context.state.borrow(), Output::default());
-                let mut outcome = work(&mut **operator, &mut queue, &state, &mut out);
                 let reached = frontiers
                     .iter()
                     .filter_map(|frontier| frontier.frontier().first().copied())
                     .min();
-                let mut next = reached.filter(|reached| reached > capabilities[0].time());
-                if operator.is_busy() || !queue.is_empty() {
-                    next = None;
+                let ending = reached.filter(|reached| {
+                    capabilities.first().is_some_and(|held| reached > held.time())
+                });
+                let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
+                let turn = halt.contain(|| work(operator, &mut queue, ending.is_some(), &state));
+                let (mut out, unfinished) = match turn {
+                    Ok(turn) => turn,
+                    Err(failure) => return drop(context.failure.replace(Err(failure))),
+                };
+                if unfinished {
                     activator.activate();
-                } else if next.is_some() {
-                    outcome = outcome.and_then(|()| operator.end_epoch(&state, &mut out));
+                } else {
+                    queue.clear();
                 }
-                if outcome.is_err() {
-                    *context.failure.borrow_mut() = outcome;
-                    return;
-                }
+                let next = ending.filter(|_| !unfinished);
                 let batches =
                     [std::mem::take(&mut out.changes), out.take_failures().into_iter().collect()];
                 for ((output, capability), mut batches) in
@@ -242,28 +224,36 @@ impl<'scope> Wiring<'_, 'scope> {
                     output.activate().session(capability).give_container(&mut batches);
                     next.inspect(|next| capability.downgrade(next));
                 }
+                if reached.is_none() && !unfinished {
+                    capabilities.clear();
+                }
             }
         });
         stream
     }
 }
 
-/// Works until there is a little output to pass on, or nothing left to do.
+/// Takes one turn: a few batches, and then the end of the epoch if it is `ending`. Also says
+/// whether work is left.
 fn work(
     operator: &mut dyn Operator,
     queue: &mut VecDeque<(usize, Changes)>,
+    ending: bool,
     state: &State,
-    out: &mut Output,
-) -> Result<()> {
-    const BATCHES_PER_TURN: usize = 8;
-    while out.changes.len() < BATCHES_PER_TURN {
+) -> Result<(Output, bool)> {
+    const STEPS_PER_TURN: usize = 16;
+    let mut out = Output::default();
+    for _ in 0..STEPS_PER_TURN {
         if operator.is_busy() {
-            operator.resume(state, out)?;
+            operator.resume(state, &mut out)?;
         } else if let Some((input, changes)) = queue.pop_front() {
-            operator.apply(input, changes, state, out)?;
+            operator.apply(input, changes, state, &mut out)?;
         } else {
-            break;
+            if ending {
+                operator.end_epoch(state, &mut out)?;
+            }
+            return Ok((out, false));
         }
     }
-    Ok(())
+    Ok((out, true))
 }

@@ -12,7 +12,7 @@ use super::types::array_of;
 use super::{Binder, refuse};
 use crate::aggregate::{Call, Function};
 use crate::cast::Context;
-use crate::expr::{Expr, SortKey};
+use crate::expr::{Expr, Op, SortKey};
 use crate::functions::Param;
 
 fn function(name: &str) -> Option<Function> {
@@ -110,6 +110,17 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
     }
 }
 
+/// Makes an operand be computed, and so be able to fail, only for the rows that `filter` passes.
+fn guard(operand: &mut Expr, filter: &Expr) {
+    if operand.op == Op::Canonical {
+        guard(&mut operand.args[0], filter);
+    } else if !operand.args.is_empty() {
+        let ty = operand.ty.clone();
+        *operand =
+            Expr::new(Op::Case, vec![filter.clone(), operand.clone(), Expr::null(ty.clone())], ty);
+    }
+}
+
 impl Binder<'_> {
     /// Notes an aggregate of the innermost query.
     pub(super) fn collect_aggregate(&mut self, written: &Written, scope: &Scope) -> Result<Expr> {
@@ -191,7 +202,7 @@ impl Binder<'_> {
             "a fraction that is not constant",
         )])?;
 
-        let order =
+        let mut order =
             self.sort_keys(if ordered_set { written.within_group } else { written.order }, scope)?;
         if written.distinct {
             args.iter().try_for_each(|arg| check_comparable(&arg.ty, false))?;
@@ -215,7 +226,12 @@ impl Binder<'_> {
             );
         let filter =
             written.filter.map(|filter| self.condition(filter, scope, "FILTER")).transpose()?;
-        let args = self.adapt(function, args, &ty, written.distinct)?;
+        let mut args = self.adapt(function, args, &ty, written.distinct)?;
+        if let Some(filter) = &filter {
+            args.iter_mut()
+                .chain(order.iter_mut().map(|key| &mut key.expr))
+                .for_each(|operand| guard(operand, filter));
+        }
         Ok(Call {
             function,
             args,

@@ -56,7 +56,9 @@ impl<'a> Written<'a> {
         match &function.args {
             FunctionArguments::None => {}
             FunctionArguments::Subquery(_) => {
-                return Err(SqlError::syntax("a subquery as an argument needs its own parentheses"));
+                return Err(SqlError::syntax(
+                    "a subquery as an argument needs its own parentheses",
+                ));
             }
             FunctionArguments::List(list) => {
                 written.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);

@@ -269,6 +269,10 @@ fn put_on_topic(relation: &mut Relation, create: &CreateTable) -> Result<Option<
         timestamp,
     };
     relation.not_null.extend(timestamp);
+    if value_format == Format::Kafka {
+        // NULL would be a record with no value, which is no row.
+        relation.not_null = (0..relation.columns.len()).collect();
+    }
     relation.kind = match (create.noun, &relation.key) {
         (Noun::Stream, Some(_)) => {
             return Err(invalid_definition("a stream has no primary key")

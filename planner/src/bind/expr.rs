@@ -3,7 +3,7 @@
 use sqlparser::ast::{
     self, AccessExpr, CastKind, CeilFloorKind, DateTimeField, Subscript, TrimWhereField, Value,
 };
-use weir_types::{Datum, Numeric, Result, SqlError, SqlState, Type};
+use weir_types::{Numeric, Result, SqlError, SqlState, Type, Zone, text};
 
 use super::scope::Scope;
 use super::{Binder, blame, types};
@@ -331,12 +331,19 @@ impl Binder<'_> {
     }
 }
 
-/// The narrowest of integer, bigint and numeric that holds a number.
+/// The narrowest of integer, bigint and numeric that holds a number. One that is too large or too
+/// small for numeric and has an exponent is a float.
 pub fn number(digits: &str) -> Result<Expr> {
     Ok(match digits.parse::<i64>() {
         Ok(wide) => i32::try_from(wide)
             .map_or(Expr::literal(wide, Type::Int8), |narrow| Expr::literal(narrow, Type::Int4)),
-        Err(_) => Expr::literal(Datum::Numeric(digits.parse::<Numeric>()?), Type::NUMERIC),
+        Err(_) => match digits.parse::<Numeric>() {
+            Ok(exact) if exact.scale() < Numeric::MAX_SCALE => Expr::literal(exact, Type::NUMERIC),
+            _ if digits.contains(['e', 'E']) => {
+                Expr::literal(text::parse(digits, &Type::Float8, Zone::default())?, Type::Float8)
+            }
+            rounded => Expr::literal(rounded?, Type::NUMERIC),
+        },
     })
 }
 

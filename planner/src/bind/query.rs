@@ -217,7 +217,12 @@ impl Binder<'_> {
         };
         let enclosing = self.ctes.len();
         query.with.iter().try_for_each(|with| self.with(with, outer))?;
-        let base = self.body(left, outer)?;
+        let base = self.body(left, outer).map_err(|error| {
+            match error.message == format!("relation \"{name}\" does not exist") {
+                true => invalid_recursion(name, "within its non-recursive term"),
+                false => error,
+            }
+        })?;
         let mut base = self.with_types(base)?.renamed(&mut self.ids);
         rename(&mut base, name, columns)?;
         let columns: Vec<_> = base.columns.iter().map(|column| self.ids.copy(column)).collect();
@@ -229,16 +234,15 @@ impl Binder<'_> {
         });
         let step = self.body(right, outer)?;
         let uses = self.ctes.drain(enclosing..).next_back().map_or(0, |cte| cte.uses);
-        if uses == 0 {
-            return Ok(None);
+        match uses {
+            0 => return Ok(None),
+            1 => {}
+            _ => return Err(invalid_recursion(name, "more than once")),
         }
-        refuse(&[
-            (uses > 1, "more than one recursive reference"),
-            (
-                query.order_by.is_some() || query.limit_clause.is_some(),
-                "ORDER BY or LIMIT in a recursive query",
-            ),
-        ])?;
+        refuse(&[(
+            query.order_by.is_some() || query.limit_clause.is_some(),
+            "ORDER BY or LIMIT in a recursive query",
+        )])?;
         let types = result_types(&base, &step, "UNION")?;
         if let Some((wide, column)) =
             types.iter().zip(&columns).find(|(ty, column)| **ty != column.ty)
@@ -365,6 +369,13 @@ impl Binder<'_> {
             .expand(repeat, vec![self.ids.anonymous(Type::Int8)], &mut self.ids)
             .select(columns))
     }
+}
+
+fn invalid_recursion(name: &str, how: &str) -> SqlError {
+    SqlError::new(
+        SqlState("42P19"),
+        format!("recursive reference to query \"{name}\" must not appear {how}"),
+    )
 }
 
 fn is_all(quantifier: SetQuantifier) -> Result<bool> {

@@ -83,20 +83,9 @@ impl Binder<'_> {
         slice: Slice,
         outer: Option<&Scope>,
     ) -> Result<Plan> {
-        let hive = !(select.lateral_views.is_empty()
-            && select.cluster_by.is_empty()
-            && select.distribute_by.is_empty()
-            && select.sort_by.is_empty());
         refuse(&[
             (select.into.is_some(), "SELECT INTO"),
-            (select.top.is_some(), "TOP"),
-            (select.qualify.is_some(), "QUALIFY"),
-            (
-                hive || select.prewhere.is_some()
-                    || !select.connect_by.is_empty()
-                    || select.exclude.is_some(),
-                "this clause of SELECT",
-            ),
+            (!select.lateral_views.is_empty(), "LATERAL VIEW"),
         ])?;
         let (plan, scope) = self.sources(&select.from, outer)?;
         let mut plan = self.where_clause(plan, select.selection.as_ref(), &scope)?;

@@ -68,7 +68,10 @@ pub fn resolve(written: &DataType) -> Result<Type> {
             }
         }
         other => {
-            return Err(SqlError::unsupported(format!("type {}", other.to_string().to_lowercase())));
+            return Err(SqlError::unsupported(format!(
+                "type {}",
+                other.to_string().to_lowercase()
+            )));
         }
     })
 }
@@ -86,12 +89,12 @@ fn numeric(info: &ExactNumberInfo) -> Result<Type> {
         ExactNumberInfo::Precision(precision) => (precision, 0),
         ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
     };
-    if !(1..=MAX_PRECISION).contains(&precision) || !(0..=precision as i64).contains(&scale) {
+    if !(1..=MAX_PRECISION).contains(&precision) || !(0..=MAX_PRECISION as i64).contains(&scale) {
         let error = SqlError::invalid_parameter(format!(
             "numeric({precision},{scale}) is not a valid type"
         ));
         return Err(error.with_hint(format!(
-            "The precision is from 1 to {MAX_PRECISION}, and the scale from 0 to the precision."
+            "The precision is from 1 to {MAX_PRECISION}, and the scale from 0."
         )));
     }
     Ok(Type::Numeric(Some((precision as u8, scale as u8))))

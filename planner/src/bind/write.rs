@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use sqlparser::ast::{self, AssignmentTarget, FromTable, SetExpr, TableFactor, TableObject};
 use weir_types::{Field, Result, SqlError, SqlState};
 
@@ -294,9 +295,19 @@ impl Binder<'_> {
                     assigned.extend(names.iter().zip(values))
                 }
                 _ => {
-                    return Err(blame(SqlError::unsupported("this form of assignment"), assignment));
+                    return Err(blame(
+                        SqlError::unsupported("this form of assignment"),
+                        assignment,
+                    ));
                 }
             }
+        }
+        if let Some(name) =
+            assigned.iter().map(|pair| Name::of_object(pair.0).to_string()).duplicates().next()
+        {
+            return Err(SqlError::syntax(format!(
+                "multiple assignments to same column \"{name}\""
+            )));
         }
         let mut new: Vec<_> = old.iter().map(Column::expr).collect();
         for (at, (_, value)) in

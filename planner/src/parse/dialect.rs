@@ -9,9 +9,43 @@ use sqlparser::ast::{Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
+
+/// Words that mean something in other databases' queries, and are ordinary names in PostgreSQL's.
+const FOREIGN_KEYWORDS: [Keyword; 25] = {
+    use Keyword::*;
+    [
+        ANTI, ASOF, CLUSTER, CONNECT, DISTRIBUTE, EXPLAIN, FORMAT, GLOBAL, MATCH, MINUS, OPEN,
+        OUTPUT, PIVOT, PREWHERE, QUALIFY, REGEXP, RLIKE, SAMPLE, SEMI, SETTINGS, SORT, START, TOP,
+        UNPIVOT, VIEW,
+    ]
+};
+
+/// Makes names of the words that sqlparser would wrongly take for keywords.
+pub fn demote_keywords(tokens: &mut [TokenWithSpan]) {
+    let mut next = &Token::EOF;
+    for TokenWithSpan { token, .. } in tokens.iter_mut().rev() {
+        if let Token::Word(word) = token {
+            let is_keyword = match word.keyword {
+                Keyword::TRIM => next == &Token::LParen,
+                Keyword::INTERVAL if matches!(next, Token::Word(next) if next.keyword == Keyword::FROM) => {
+                    false
+                }
+                keyword => !FOREIGN_KEYWORDS.contains(&keyword),
+            };
+            word.keyword = if is_keyword { word.keyword } else { Keyword::NoKeyword };
+        }
+        if !matches!(token, Token::Whitespace(_)) {
+            next = token;
+        }
+    }
+}
+
+fn is_isnull(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+}
 
 #[derive(Debug)]
 pub struct Postgres;
@@ -63,6 +97,7 @@ impl Dialect for Postgres {
             | Token::ExclamationMarkDoubleTildeAsterisk
             | Token::Ampersand
             | Token::Pipe => Some(Ok(self.prec_value(Precedence::PgOther))),
+            token if is_isnull(token) => Some(Ok(self.prec_value(Precedence::Is))),
             _ => BASE.get_next_precedence(parser),
         }
     }
@@ -88,6 +123,10 @@ impl Dialect for Postgres {
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
+        if is_isnull(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
         let test = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[

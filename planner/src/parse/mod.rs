@@ -46,11 +46,13 @@ pub(crate) fn parse_expr(sql: &str) -> Result<ast::Expr> {
 
 impl<'a> Words<'a> {
     fn new(sql: &'a str) -> Result<Self> {
-        let tokens = Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {
-            let Location { line, column } = error.location;
-            SqlError::syntax(format!("syntax error: {}", error.message)).at(line, column)
-        })?;
+        let mut tokens =
+            Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {
+                let Location { line, column } = error.location;
+                SqlError::syntax(format!("syntax error: {}", error.message)).at(line, column)
+            })?;
         limits::check(&tokens)?;
+        dialect::demote_keywords(&mut tokens);
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
         Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql })
     }

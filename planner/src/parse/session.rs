@@ -26,8 +26,9 @@ impl Words<'_> {
             }
             "rollback" | "abort" => Session::Rollback,
             "set" => self.set()?,
-            "reset" if self.word("all") => Session::ResetAll,
-            "reset" => Session::Set { name: self.setting_name()?, value: None, local: false },
+            "reset" => {
+                Session::Reset((!self.word("all")).then(|| self.setting_name()).transpose()?)
+            }
             "show" => Session::Show(self.setting_name()?),
             "declare" => self.declare()?,
             "fetch" => self.fetch()?,
@@ -76,13 +77,11 @@ impl Words<'_> {
 
     fn set(&mut self) -> Result<Session> {
         if self.words(&["session", "characteristics", "as", "transaction"]) {
-            let value =
-                Some(if self.transaction_modes()? == Some(true) { "on" } else { "off" }.to_owned());
-            return Ok(Session::Set {
-                name: "default_transaction_read_only".to_owned(),
-                value,
-                local: false,
-            });
+            let (name, value) = match self.transaction_modes()? {
+                Some(read_only) => ("default_transaction_read_only", read_only.to_string()),
+                None => ("default_transaction_isolation", "repeatable read".to_owned()),
+            };
+            return Ok(Session::Set { name: name.to_owned(), value: Some(value), local: false });
         }
         if self.word("transaction") {
             return Ok(Session::SetTransaction { read_only: self.transaction_modes()? });

@@ -118,7 +118,8 @@ pub enum Session {
         value: Option<String>,
         local: bool,
     },
-    ResetAll,
+    /// With no name, all settings.
+    Reset(Option<String>),
     Show(String),
     Declare {
         name: String,

@@ -108,15 +108,24 @@ impl Plan {
         outer: &Outer,
         ids: &mut Ids,
     ) -> Result<Plan> {
-        let read: Vec<_> =
+        let mut read: Vec<_> =
             self.columns.iter().filter(|column| outer.contains(&column.id)).cloned().collect();
-        let domain = self.clone().select(read.clone()).renamed(ids).distinct(ids);
+        // A subquery can tell 1.0 from 1.00, so the domain must too.
+        let spelling = |column: &Column| {
+            let cast = expr::Op::Cast { explicit: false, zone: None };
+            (ids.anonymous(Type::Text), Expr::new(cast, vec![column.expr()], Type::Text))
+        };
+        let spellings: Vec<_> =
+            read.iter().filter(|column| !column.ty.has_one_spelling()).map(spelling).collect();
+        read.extend(spellings.iter().map(|spelling| spelling.0.clone()));
+        let left = self.extend(spellings);
+        let domain = left.clone().select(read.clone()).renamed(ids).distinct(ids);
         let twin = |id| {
             read.iter().position(|column| column.id == id).map_or(id, |at| domain.columns[at].id)
         };
         right.for_each_expr(&mut |expr| expr.renumber(&twin));
         let on = [same(&read, &domain.columns), on].concat();
-        Ok(self.join(kind, for_each_of(domain, right, ids)?, on))
+        Ok(left.join(kind, for_each_of(domain, right, ids)?, on))
     }
 }
 

@@ -10,9 +10,14 @@ use super::freshness::{Bounds, upstream};
 use super::{Database, Goal};
 
 impl Database {
-    /// Finds or makes a new relation's topic, and notes what its inputs' topics hold now.
-    pub async fn prepare(&self, definition: &Definition, catalog: &Catalog) -> Result<Bounds> {
-        let relation = &definition.relation;
+    /// Finds or makes a new relation's topic. Returns its id, and what it and the inputs' topics
+    /// hold now.
+    pub async fn prepare(
+        &self,
+        definition: &Definition,
+        catalog: &Catalog,
+    ) -> Result<(Option<u128>, Bounds)> {
+        let (relation, mut topic_id) = (&definition.relation, None);
         if let Some(topic) = relation.topic() {
             let retention = if let Kind::TopicTable(_) = relation.kind {
                 Retention::Compacted
@@ -20,19 +25,24 @@ impl Database {
                 Retention::Default
             };
             self.ensure_topic(topic.name.clone(), definition.partitions, retention).await?;
+            let name = topic.name.clone();
+            topic_id = Some(self.with_log(move |log| log.topic_id(&name)).await?);
         }
-        self.bounds(upstream(relation, catalog).iter().map(|input| &**input).chain([relation]))
-            .await
+        let inputs = upstream(relation, catalog);
+        Ok((topic_id, self.bounds(inputs.iter().map(|input| &**input).chain([relation])).await?))
     }
 
     /// Commits a new relation. Returns its id, and what it takes to be up to date.
     pub async fn create(
         &self,
         definition: Definition,
-        bounds: Bounds,
+        (topic_id, bounds): (Option<u128>, Bounds),
     ) -> Result<(RelationId, Goal)> {
-        let request =
-            Request::Create { relation: Box::new(definition.relation), bounds: bounds.clone() };
+        let request = Request::Create {
+            relation: Box::new(definition.relation),
+            topic_id,
+            bounds: bounds.clone(),
+        };
         let mut relations = self.submit(request, None).await?;
         relations.extend(upstream(&relations[0], &self.hub.latest()?.catalog));
         Ok((relations[0].id, Goal::new(relations, bounds)))

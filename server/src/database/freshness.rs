@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_dataflow::Committed;
+use weir_dataflow::{Committed, Progress};
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::log::Offset;
 use weir_types::{Result, SqlError, SqlState};
@@ -53,11 +53,28 @@ impl Goal {
     }
 }
 
-fn stopped(relation: &Relation, why: &str) -> SqlError {
+pub fn stopped(relation: &Relation, why: &str) -> SqlError {
     let message = format!("{} \"{}\" has stopped: {why}", relation.noun(), relation.name);
     SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(
-        "To go on from what the topic holds now, drop it with CASCADE and create it again.",
+        "To go on from what its inputs hold now, drop it with CASCADE and create it again.",
     )
+}
+
+/// Why a relation will change no more, if it or anything that it reads has stopped.
+pub fn stalled(relation: &Arc<Relation>, now: &Committed) -> Option<SqlError> {
+    let Progress { sources, backfills } = &now.progress;
+    let why = |id| {
+        sources
+            .get(&id)
+            .map(|source| &source.stopped)
+            .or(backfills.get(&id).map(|view| &view.stopped))?
+            .as_ref()
+    };
+    sources.keys().chain(backfills.keys()).find_map(|&id| why(id))?;
+    upstream(relation, &now.catalog)
+        .iter()
+        .chain([relation])
+        .find_map(|relation| Some(stopped(relation, why(relation.id)?)))
 }
 
 /// The relations that `relation` reads, directly or not.

@@ -12,6 +12,7 @@ use weir_planner::catalog::{Relation, RelationId};
 use weir_storage::Epoch;
 use weir_types::{Result, SqlError, SqlState};
 
+use super::freshness::stalled;
 use super::{Database, Opened};
 
 /// What a queued epoch costs beyond its changes.
@@ -98,13 +99,10 @@ impl Hub {
     ) -> Result<(Arc<Committed>, Arc<Backlog>)> {
         let mut subscribers = self.subscribers.lock();
         let (committed, name) = (self.latest()?, relation.name.clone());
-        let backlog = Arc::new(Backlog {
-            name,
-            limit,
-            queue: Mutex::new(Ok(Queue::default())),
-            grown: Notify::new(),
-        });
-        committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
+        let backlog =
+            Arc::new(Backlog { name, limit, queue: Mutex::default(), grown: Notify::new() });
+        let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
+        stalled(relation, &committed).map_or(Ok(()), Err)?;
         let queues = subscribers.entry(relation.id).or_default();
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(Arc::downgrade(&backlog));
@@ -124,16 +122,18 @@ impl Observer for Hub {
         }
         let mut deltas = deltas.into_iter().into_group_map();
         subscribers.retain(|&id, queues| {
-            let (changes, exists) =
-                (deltas.remove(&id).map(Arc::new), committed.catalog.get(id).is_some());
-            if changes.is_some() || !exists {
+            let (changes, relation) = (deltas.remove(&id).map(Arc::new), committed.catalog.get(id));
+            let halt = relation.and_then(|relation| stalled(relation, &committed));
+            if changes.is_some() || relation.is_none() || halt.is_some() {
                 queues.retain(|queue| {
                     let Some(backlog) = queue.upgrade() else { return false };
-                    match &changes {
-                        Some(changes) => backlog.push(committed.snapshot.epoch, changes),
-                        None => backlog.end(backlog.dropped()),
+                    match (relation, &halt, &changes) {
+                        (_, Some(why), _) => backlog.end(why.clone()),
+                        (Some(_), None, Some(changes)) => {
+                            backlog.push(committed.snapshot.epoch, changes)
+                        }
+                        _ => backlog.end(backlog.dropped()),
                     }
-                    exists
                 });
             }
             !queues.is_empty()
@@ -161,7 +161,7 @@ impl Observer for Hub {
 pub struct Backlog {
     name: String,
     limit: usize,
-    queue: Mutex<Result<Queue>>,
+    queue: Mutex<Queue>,
     pub grown: Notify,
 }
 
@@ -169,6 +169,8 @@ pub struct Backlog {
 struct Queue {
     epochs: VecDeque<(Epoch, Arc<Vec<Delta>>)>,
     bytes: usize,
+    /// Why nothing follows these epochs.
+    ended: Option<SqlError>,
 }
 
 fn size(changes: &[Delta]) -> usize {
@@ -177,33 +179,30 @@ fn size(changes: &[Delta]) -> usize {
 
 impl Backlog {
     /// One epoch is always taken, however large; the limit is on what was waiting already.
-    fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>) {
-        let mut guard = self.queue.lock();
-        match &mut *guard {
-            Ok(queue) if queue.bytes > self.limit => {
-                let message = format!("the subscription to \"{}\" fell too far behind", self.name);
-                let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
-                    .with_detail(format!(
-                        "Over {} MiB of changes were waiting to be read.",
-                        self.limit >> 20
-                    ));
-                *guard = Err(error.with_hint("Subscribe again, and read the rows as they come."));
-            }
-            Ok(queue) => {
-                queue.bytes += size(changes);
-                queue.epochs.push_back((epoch, changes.clone()));
-            }
-            Err(_) => {}
+    /// Like `end`, it returns whether the subscription goes on.
+    fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>) -> bool {
+        let mut queue = self.queue.lock();
+        if queue.bytes > self.limit {
+            *queue = Queue::default();
+            drop(queue);
+            let message = format!("the subscription to \"{}\" fell too far behind", self.name);
+            let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
+                .with_detail(format!("Over {} MiB of changes were waiting.", self.limit >> 20));
+            return self.end(error.with_hint("Subscribe again, and read the rows as they come."));
         }
+        queue.bytes += size(changes);
+        queue.epochs.push_back((epoch, changes.clone()));
         self.grown.notify_one();
+        true
     }
 
-    fn end(&self, reason: SqlError) {
-        *self.queue.lock() = Err(reason);
+    fn end(&self, reason: SqlError) -> bool {
+        self.queue.lock().ended = Some(reason);
         self.grown.notify_one();
+        false
     }
 
-    pub fn dropped(&self) -> SqlError {
+    fn dropped(&self) -> SqlError {
         SqlError::new(
             SqlState::UNDEFINED_TABLE,
             format!("relation \"{}\" has been dropped", self.name),
@@ -211,8 +210,13 @@ impl Backlog {
     }
 
     pub fn pop(&self) -> Result<Option<(Epoch, Arc<Vec<Delta>>)>> {
-        let mut guard = self.queue.lock();
-        let queue = guard.as_mut().map_err(|reason| reason.clone())?;
-        Ok(queue.epochs.pop_front().inspect(|(_, changes)| queue.bytes -= size(changes)))
+        let mut queue = self.queue.lock();
+        match queue.epochs.pop_front() {
+            Some((epoch, changes)) => {
+                queue.bytes -= size(&changes);
+                Ok(Some((epoch, changes)))
+            }
+            None => queue.ended.clone().map_or(Ok(None), Err),
+        }
     }
 }

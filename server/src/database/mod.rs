@@ -5,8 +5,8 @@ mod definition;
 mod freshness;
 mod hub;
 
-pub use claims::{Claims, Held};
-pub use freshness::Goal;
+pub use claims::{Blocked, Claims, Held};
+pub use freshness::{Goal, stopped};
 pub use hub::{Backlog, Hub};
 
 use std::net::SocketAddr;

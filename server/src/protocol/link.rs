@@ -132,8 +132,11 @@ impl Link {
     }
 
     /// Forgets a cancel that came too late for the statement before.
-    pub fn begin_statement(&mut self, timeout: Option<Duration>) {
+    pub fn begin_message(&mut self) {
         self.cancelled.mark_unchanged();
+    }
+
+    pub fn begin_statement(&mut self, timeout: Option<Duration>) {
         self.deadline = timeout.map(|timeout| Instant::now() + timeout);
     }
 

@@ -11,9 +11,11 @@ mod startup;
 pub use link::{Link, Message};
 pub use rows::Encoding;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
@@ -57,7 +59,11 @@ impl Session {
         let mut outcome = self.ready().await;
         while outcome.is_ok() {
             outcome = match self.link.receive().await {
-                Ok(message) => self.handle(message, &mut skipping).await,
+                Ok(message) => {
+                    let handled =
+                        AssertUnwindSafe(self.handle(message, &mut skipping)).catch_unwind().await;
+                    handled.unwrap_or_else(|_| Err(SqlError::internal("the statement panicked")))
+                }
                 Err(error) => Err(error),
             };
         }
@@ -72,7 +78,7 @@ impl Session {
         if *skipping && !matches!(message, Ok(Message::Sync(_) | Message::Terminate(_))) {
             return Ok(());
         }
-        self.link.begin_statement(self.settings.statement_timeout());
+        self.link.begin_message();
         let (outcome, sql) = match message {
             Ok(Message::Query(query)) => {
                 (self.simple_query(&query.query).await, Some(query.query.into()))

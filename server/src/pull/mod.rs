@@ -28,7 +28,7 @@ use weir_planner::plan::{Op, Plan};
 use weir_storage::row::Rows;
 use weir_types::{Result, SqlError, SqlState, column};
 
-use crate::database::Database;
+use crate::database::{Database, stopped};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -117,9 +117,17 @@ impl Reading {
     }
 }
 
+/// Fails if reading a relation would give a wrong answer.
 pub fn check_populated(relation: &Relation, at: &Committed) -> Result<()> {
-    if !at.progress.backfills.contains_key(&relation.id) {
-        return Ok(());
+    let source = at.progress.sources.get(&relation.id).filter(|source| source.lost);
+    if let (Kind::Stream(_), Some(why)) =
+        (&relation.kind, source.and_then(|source| source.stopped.as_ref()))
+    {
+        return Err(stopped(relation, why));
+    }
+    let Some(backfill) = at.progress.backfills.get(&relation.id) else { return Ok(()) };
+    if let Some(why) = &backfill.stopped {
+        return Err(stopped(relation, why));
     }
     let message = format!("materialized view \"{}\" is still catching up", relation.name);
     Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)

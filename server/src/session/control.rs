@@ -49,11 +49,11 @@ impl Session {
                 self.roll_back();
                 "ROLLBACK"
             }
-            S::Set { name, value, local } => self
-                .settings
-                .set(name, value.as_deref(), *local)
-                .map(|()| if value.is_some() { "SET" } else { "RESET" })?,
-            S::ResetAll => {
+            S::Set { name, value, local } => {
+                self.settings.set(name, value.as_deref(), *local).map(|()| "SET")?
+            }
+            S::Reset(Some(name)) => self.settings.set(name, None, false).map(|()| "RESET")?,
+            S::Reset(None) => {
                 self.settings.reset_all();
                 "RESET"
             }

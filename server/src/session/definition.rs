@@ -21,7 +21,6 @@ impl Session {
     ) -> Result<String> {
         let tag = format!("CREATE {}", noun.keyword());
         self.transaction.check_writable(&tag)?;
-        self.catch_up().await?;
         match self.create_and_fill(bind).await {
             Err(error) if if_not_exists && error.code == SqlState::DUPLICATE_TABLE => {
                 self.notice(error.code, format!("{error}, skipping"))
@@ -41,12 +40,13 @@ impl Session {
         drop(at);
         let name = definition.relation.name.clone();
         catalog.check_name_is_free(&name)?;
-        let bounds = self.link.wait(database.prepare(&definition, &catalog)).await?;
+        let topics = self.link.wait(database.prepare(&definition, &catalog)).await?;
+        self.catch_up().await?;
 
         // Once submitted it will commit, so a statement that is interrupted must see it through
         // and then take it back.
         let submitter = database.clone();
-        let mut creating = tokio::spawn(async move { submitter.create(definition, bounds).await });
+        let mut creating = tokio::spawn(async move { submitter.create(definition, topics).await });
         let remove = |id| Request::Drop { ids: vec![id], cascade: true };
         let (id, goal) = match self.link.wait(async { Ok((&mut creating).await) }).await {
             Ok(created) => created.map_err(SqlError::internal)??,
@@ -103,9 +103,10 @@ impl Session {
     pub(super) async fn drop_relations(&mut self, drop: &Drop) -> Result<String> {
         let tag = format!("DROP {}", drop.noun.keyword());
         self.transaction.check_writable(&tag)?;
+        let at = self.database.hub.latest()?;
+        let (ids, missing) = self.binder(&at, &Parameters::none()).drop(drop)?;
+        at.catalog.to_drop(&ids, drop.cascade)?;
         self.catch_up().await?;
-        let (ids, missing) =
-            self.binder(&*self.database.hub.latest()?, &Parameters::none()).drop(drop)?;
         for name in missing {
             self.notice(
                 SqlState::SUCCESSFUL_COMPLETION,

@@ -196,6 +196,7 @@ impl Session {
         let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
         self.check_not_aborted(&statement)?;
         self.transaction.touch(&self.settings);
+        self.link.begin_statement(self.settings.statement_timeout());
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters)?,

@@ -36,7 +36,7 @@ const DEFINITIONS: [Definition; 20] = [
     setting("client_encoding", "UTF8", true, Some(encoding)),
     setting("client_min_messages", "notice", false, Some(|value| one_of(value, &LEVELS))),
     setting("DateStyle", "ISO, MDY", true, Some(date_style)),
-    setting("default_transaction_isolation", "repeatable read", false, None),
+    setting("default_transaction_isolation", "repeatable read", false, Some(isolation)),
     setting("default_transaction_read_only", "off", true, Some(switch)),
     // Any positive value means the shortest text that reads back the same.
     setting("extra_float_digits", "1", false, Some(|value| one_of(value, &["1", "2", "3"]))),
@@ -84,6 +84,12 @@ fn encoding(value: &str) -> Option<String> {
         "sql_ascii" => Some("SQL_ASCII".to_owned()),
         _ => None,
     }
+}
+
+/// A transaction may have more isolation than it asks for, but not less.
+fn isolation(value: &str) -> Option<String> {
+    one_of(value, &["read uncommitted", "read committed", "repeatable read"])
+        .map(|_| "repeatable read".to_owned())
 }
 
 fn date_style(value: &str) -> Option<String> {

@@ -212,7 +212,8 @@ async fn store(database: &Database, Writes { tables, held, records, .. }: Writes
     let mut bounds = BTreeMap::new();
     for (topic, records) in records {
         let name = topic.clone();
-        bounds.insert(topic, database.with_log(move |log| produce(log, &name, &records)).await?);
+        let produced = database.with_log(move |log| produce(log, &name, &records)).await;
+        bounds.insert(topic, produced.map_err(|error| error.with_detail("Producing is not atomic: other records of this transaction may be in their topics."))?);
     }
     if !changes.is_empty() {
         database.submit(Request::Write(changes), Some(held)).await?;

@@ -1,14 +1,13 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `COPY FROM`: finds the rows, and adds them to the transaction.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::copy::CopyInResponse;
-use tokio::sync::watch;
+
 use weir_connectors::format;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
 use weir_planner::bind::{Parameters, WriteKind};
@@ -20,11 +19,10 @@ use weir_types::{Result, SqlError, SqlState, Zone, column, text};
 use super::Session;
 use super::transaction::Mode;
 use crate::copy;
+use crate::database::Blocked;
 use crate::protocol::{Message, violation};
 use crate::pull::Uncommitted;
 
-/// How long a transaction that holds keys waits for another's, which may be waiting for its own.
-const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a transaction spends on a row beyond its bytes.
 const ROW_OVERHEAD: usize = 128;
 
@@ -38,7 +36,7 @@ struct Staged {
 }
 
 /// Another transaction has written a key since this one's epoch, or holds it now.
-struct Conflict(Option<watch::Receiver<()>>);
+struct Conflict(Option<Blocked>);
 
 impl Session {
     pub(super) async fn write(
@@ -180,7 +178,7 @@ impl Session {
                 .or_default()
                 .append(&mut staged.records);
         } else if let Err(conflict) = self.claim(relation, &staged.rows)? {
-            return self.resolve(conflict).await.map(|()| false);
+            return self.resolve(conflict, relation, &staged.rows).await.map(|()| false);
         } else {
             let own = Arc::make_mut(self.transaction.writes.tables.entry(relation.id).or_default());
             for (row, weight) in std::mem::take(&mut staged.rows) {
@@ -197,23 +195,27 @@ impl Session {
     /// Takes the keys that `rows` write, and checks that each is left with at most one row.
     fn claim(&mut self, table: &Relation, rows: &Uncommitted) -> Result<Result<(), Conflict>> {
         let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
-        // With no key, an insert can't conflict with anything.
-        let contested = rows
-            .iter()
-            .filter(|(_, weight)| layout.is_keyed() || **weight <= 0)
-            .map(|(row, _)| row.0.as_slice());
+
+        let contested = contested(&layout, rows);
         let new = match self.transaction.writes.held.try_more(table.id, contested) {
             Ok(new) => new,
-            Err(released) => return Ok(Err(Conflict(Some(released)))),
+            Err(blocked) => return Ok(Err(Conflict(Some(blocked)))),
         };
         let stored = |at: &Committed, key: &[u8]| {
             at.snapshot.get(at.snapshot.shards.of(key), layout.table, key).map_err(storage_error)
         };
         let latest = self.database.hub.latest()?;
-        for key in new.keys().filter(|_| latest.snapshot.epoch != at.snapshot.epoch) {
-            if stored(&latest, key)? != stored(&at, key)? {
-                return Ok(Err(Conflict(None)));
-            }
+        let changed = |key| Ok(stored(&latest, key)? != stored(&at, key)?);
+        let keys = new.keys().filter(|_| latest.snapshot.epoch != at.snapshot.epoch);
+        if keys
+            .map(changed)
+            .find(|changed: &Result<_>| *changed != Ok(false))
+            .transpose()?
+            .is_some()
+        {
+            // With the keys held, the statement's next run can't lose to the same writer.
+            self.transaction.writes.held.absorb(new);
+            return Ok(Err(Conflict(None)));
         }
         let own = self.transaction.writes.tables.get(&table.id);
         let gains = rows
@@ -242,8 +244,13 @@ impl Session {
         Ok(Ok(()))
     }
 
-    /// Inside `BEGIN` a conflict is an error. Outside, the statement waits its turn.
-    async fn resolve(&mut self, Conflict(released): Conflict) -> Result<()> {
+    /// Inside `BEGIN` a conflict is an error. Outside, the statement waits until it has its keys.
+    async fn resolve(
+        &mut self,
+        Conflict(mut blocked): Conflict,
+        table: &Relation,
+        rows: &Uncommitted,
+    ) -> Result<()> {
         if self.transaction.mode != Mode::Implicit {
             let error = SqlError::new(
                 SqlState::SERIALIZATION_FAILURE,
@@ -252,19 +259,22 @@ impl Session {
             return Err(error.with_hint("Run the transaction again."));
         }
         self.transaction.at = None;
-        let Some(mut released) = released else { return Ok(()) };
-        let holds_keys = !self.transaction.writes.held.is_empty();
-        let turn = async {
-            match tokio::time::timeout(DEADLOCK_TIMEOUT, released.changed()).await {
-                Err(_) if holds_keys => Err(SqlError::new(
-                    SqlState::DEADLOCK_DETECTED,
-                    "gave up waiting for a row, to avoid a deadlock",
-                )),
-                _ => Ok(()),
-            }
-        };
-        self.link.wait(turn).await
+        while let Some(other) = blocked {
+            self.link.wait(other.wait()).await?;
+            let held = &mut self.transaction.writes.held;
+            blocked = held
+                .try_more(table.id, contested(&Layout::rows(table), rows))
+                .map(|new| held.absorb(new))
+                .err();
+        }
+        Ok(())
     }
+}
+
+/// The keys that a writer must hold. With no key, an insert can't conflict with anything.
+fn contested<'a>(layout: &Layout, rows: &'a Uncommitted) -> impl Iterator<Item = &'a [u8]> {
+    let all = layout.is_keyed();
+    rows.iter().filter(move |(_, weight)| all || **weight <= 0).map(|(row, _)| row.0.as_slice())
 }
 
 fn duplicate(

@@ -119,6 +119,10 @@ impl Log for EmbeddedLog {
         Ok(self.topics.read().get(topic).map(|topic| topic.extent.lock().bounds.len() as u32))
     }
 
+    fn topic_id(&self, topic: &str) -> Result<u128> {
+        Ok(self.topic(topic)?.extent.lock().number.into())
+    }
+
     fn ensure_topic(&self, topic: &str, partitions: u32, _: Retention) -> Result<()> {
         let mut topics = self.topics.write();
         if !topics.contains_key(topic) {

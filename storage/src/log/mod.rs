@@ -20,6 +20,9 @@ pub trait Log: Send + Sync {
     /// `None` if there is no such topic.
     fn partitions(&self, topic: &str) -> Result<Option<u32>>;
 
+    /// Tells a topic from any other that has had its name.
+    fn topic_id(&self, topic: &str) -> Result<u128>;
+
     /// Makes a topic unless it exists. One that does must keep records as `retention` asks, if
     /// that is [`Retention::Forever`].
     fn ensure_topic(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()>;

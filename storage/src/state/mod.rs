@@ -34,7 +34,7 @@ impl Add for Size {
     type Output = Size;
 
     fn add(self, other: Size) -> Size {
-        Size { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+        Size { rows: self.rows.wrapping_add(other.rows), bytes: self.bytes + other.bytes }
     }
 }
 

@@ -127,6 +127,10 @@ impl Log for Connection {
         self.call(|inner| Ok(inner.topics.get(topic).map(|partitions| partitions.len() as u32)))
     }
 
+    fn topic_id(&self, _: &str) -> Result<u128> {
+        self.call(|_| Ok(0))
+    }
+
     fn ensure_topic(&self, topic: &str, partitions: u32, _: Retention) -> Result<()> {
         self.call(|inner| {
             let new = vec![Partition::default(); partitions as usize];

@@ -1,0 +1,114 @@
+//! Closes an epoch: the workers settle it, the registry records its outcome, and they seal it.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use weir_planner::catalog::{Kind, RelationId};
+
+use super::Coordinator;
+use super::pace::Pace;
+use crate::Request;
+use crate::committer::Commit;
+use crate::operator::Result;
+use crate::worker::Closed;
+
+/// How long an epoch may take to settle before a waiting `DROP` cuts its views short.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+impl Coordinator {
+    pub(super) fn close(&mut self) -> Result<()> {
+        let touched = self.take_touched();
+        let mut closed = self.settle(&touched)?;
+        self.scanning.retain(|view| closed.backfilling.contains(view));
+        for id in touched {
+            self.stop_if_halted(id);
+        }
+        self.end_backfills();
+        closed.writes = self.workers.seal(self.registry.take_writes()?)?;
+
+        let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
+        let acknowledgements = std::mem::take(&mut self.acknowledgements);
+        // If the committer has ended, `run` is about to learn of it.
+        let _ = self.commits.send(Commit { closed, catalog, progress, acknowledgements });
+        (self.committing, self.pace) = (true, Pace::default());
+        if !self.scanning.is_empty() {
+            self.pace.due_by(Instant::now());
+        }
+        self.created.take().map_or(Ok(()), |relation| self.install(&relation))
+    }
+
+    fn take_touched(&mut self) -> BTreeSet<RelationId> {
+        let (mut pending, mut touched) = (std::mem::take(&mut self.touched), BTreeSet::new());
+        pending.extend(&self.scanning);
+        while let Some(id) = pending.pop_first() {
+            // A stream's records have gone to their views directly. All else passes its changes on.
+            if self
+                .registry
+                .catalog
+                .get(id)
+                .is_some_and(|relation| !matches!(relation.kind, Kind::Stream(_)))
+            {
+                pending.extend(self.readers.get(&id).into_iter().flatten());
+            }
+            touched.insert(id);
+        }
+        touched
+    }
+
+    /// A view can have all but endless work in one epoch, and then dropping it is the way out.
+    fn settle(&mut self, touched: &BTreeSet<RelationId>) -> Result<Closed> {
+        let Self { workers, inbox, deferred, registry, halts, .. } = self;
+        workers.settle(touched, PATIENCE, || {
+            deferred.extend(inbox.try_iter());
+            // Behind a CREATE, it isn't yet known whether a DROP will be allowed.
+            for (request, _) in deferred
+                .iter()
+                .flatten()
+                .take_while(|next| !matches!(next.0, Request::Create { .. }))
+            {
+                let Request::Drop { ids, cascade } = request else { continue };
+                let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();
+                let views = doomed.iter().filter(|relation| relation.plan().is_some());
+                views
+                    .filter_map(|view| halts.get(&view.id))
+                    .for_each(|halt| halt.set("it is being dropped"));
+            }
+        })
+    }
+
+    /// Records that a halted view has stopped, and with it the views that read it.
+    pub(super) fn stop_if_halted(&mut self, id: RelationId) {
+        let known = self
+            .registry
+            .progress
+            .backfills
+            .get(&id)
+            .is_some_and(|backfill| backfill.stopped.is_some());
+        let Some(why) = self.halts[&id].reason().filter(|_| !known).map(str::to_owned) else {
+            return;
+        };
+        let name = self.registry.catalog.get(id).map(|view| view.name.clone()).unwrap_or_default();
+        tracing::warn!(view = name, why, "a view has stopped");
+        self.registry.backfill(id).stopped = Some(why);
+        self.scanning.remove(&id);
+        self.feeds.retain(|&(_, view), _| view != Some(id));
+        for reader in self.readers.get(&id).cloned().unwrap_or_default() {
+            self.halts[&reader].set(format!("it reads \"{name}\", which has stopped"));
+            self.stop_if_halted(reader);
+        }
+    }
+
+    /// Marks the views that now equal their query.
+    fn end_backfills(&mut self) {
+        for id in self.registry.progress.backfills.keys().copied().collect::<Vec<_>>() {
+            let backfills = &self.registry.progress.backfills;
+            let running = self.halts.get(&id).is_some_and(|halt| !halt.is_set());
+            let inputs = self.registry.catalog.get(id).map_or(Vec::new(), |view| view.inputs());
+            let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
+            if running && has_read_all && inputs.iter().all(|input| !backfills.contains_key(input))
+            {
+                self.registry.end_backfill(id);
+            }
+        }
+    }
+}

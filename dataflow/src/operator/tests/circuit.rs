@@ -1,0 +1,187 @@
+//! Runs a view's operators on one thread, over real state, with no timely in between.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use tempfile::TempDir;
+use weir_planner::bind::{Binder, Parameters, Session};
+use weir_planner::catalog::{Catalog, Relation, RelationId};
+use weir_planner::parse::{Statement, parse};
+use weir_planner::stream::{self, Node};
+use weir_storage::journal::{Claimant, Config, Limits};
+use weir_storage::log::EmbeddedLog;
+use weir_storage::{Journal, Shards, State, Store};
+use weir_types::{Datum, SqlError, Type, Zone, column};
+
+use super::{Row, Value};
+use crate::Changes;
+use crate::operator::{Operator, Output, build};
+
+/// A table's index, a row of it, and a weight.
+pub type Change = (usize, (Value, Value), i64);
+
+const TABLES: [RelationId; 2] = [RelationId(100), RelationId(200)];
+
+struct Nobody;
+
+impl Session for Nobody {
+    fn zone(&self) -> Zone {
+        Zone::default()
+    }
+
+    fn now(&self) -> i64 {
+        0
+    }
+
+    fn user(&self) -> &str {
+        "nobody"
+    }
+
+    fn setting(&self, name: &str) -> weir_types::Result<String> {
+        Err(SqlError::unsupported(name))
+    }
+}
+
+fn plan(query: &str) -> Relation {
+    let mut catalog = Catalog::default();
+    let sql = format!(
+        "CREATE TABLE a (k int, v int); CREATE TABLE b (k int, v int); CREATE MATERIALIZED VIEW m AS {query}"
+    );
+    for (statement, id) in
+        parse(&sql).unwrap().iter().zip(TABLES.into_iter().chain([RelationId(300)]))
+    {
+        let mut binder = Binder::new(&catalog, &Nobody, Parameters::none());
+        let definition = match statement {
+            Statement::CreateTable(create) => binder.create_table(create),
+            Statement::CreateView(create) => binder.create_view(create),
+            other => panic!("{other:?}"),
+        };
+        catalog.insert(Arc::new(Relation { id, ..definition.unwrap().relation }));
+    }
+    Relation::clone(catalog.named("m").unwrap())
+}
+
+struct Part {
+    node: Node,
+    operator: Option<Box<dyn Operator>>,
+    inputs: Vec<Part>,
+}
+
+impl Part {
+    fn new(node: &Node, view: RelationId, state: &State) -> Self {
+        let inputs = node.inputs.iter().map(|input| Part::new(input, view, state)).collect();
+        Self { node: node.clone(), operator: build(node, view, state), inputs }
+    }
+
+    /// Passes one batch of one table through or, with none, the end of the epoch.
+    fn run(&mut self, batch: Option<(usize, &Changes)>, state: &State) -> Vec<Changes> {
+        if let stream::Operator::Scan { relation, positions } = &self.node.operator {
+            let batch = batch.filter(|batch| TABLES[batch.0] == *relation);
+            return batch
+                .map(|batch| batch.1.project(positions.iter().copied()))
+                .into_iter()
+                .collect();
+        }
+        let inputs = self.inputs.iter_mut().map(|input| input.run(batch, state));
+        let Some(operator) = &mut self.operator else { return inputs.flatten().collect() };
+        let mut out = Output::default();
+        for (index, batches) in inputs.enumerate() {
+            for changes in batches {
+                operator.apply(index, changes, state, &mut out).unwrap();
+                while operator.is_busy() {
+                    operator.resume(state, &mut out).unwrap();
+                }
+            }
+        }
+        if batch.is_none() {
+            operator.end_epoch(state, &mut out).unwrap();
+        }
+        out.changes
+    }
+
+    fn flush(&mut self, state: &mut State, rng: &mut Rng) {
+        for cache in self.operator.iter_mut().flat_map(|operator| operator.caches()) {
+            cache.flush(state).unwrap();
+            if rng.u8(..4) == 0 {
+                cache.evict();
+            }
+        }
+        self.inputs.iter_mut().for_each(|input| input.flush(state, rng));
+    }
+}
+
+pub struct Circuit {
+    /// The sum of all output so far.
+    pub view: BTreeMap<Row, i64>,
+    relation: Relation,
+    root: Part,
+    state: State,
+    journal: Journal,
+    /// The last epoch, which reaches RocksDB only after the next has been computed.
+    uncommitted: Vec<weir_storage::journal::Sealed>,
+    _folder: TempDir,
+}
+
+impl Circuit {
+    pub fn new(query: &str) -> Self {
+        let (folder, relation, shards) =
+            (TempDir::new().unwrap(), plan(query), Shards::new(2).unwrap());
+        let store = Arc::new(Store::open(&folder.path().join("state"), 1 << 20).unwrap());
+        let log = Arc::new(EmbeddedLog::open(&folder.path().join("topics")).unwrap());
+        let claimant = Claimant { id: 1, name: String::new() };
+        let config = Config {
+            cluster: "c".to_owned(),
+            claimant,
+            shards: Some(shards),
+            limits: Limits::default(),
+        };
+        let journal = Journal::recover(log, store.clone(), config, &|_| {}).unwrap();
+        let state = State::open(store, shards, &[0, 1]).unwrap();
+        let root = Part::new(relation.plan().unwrap(), relation.id, &state);
+        Self {
+            view: BTreeMap::new(),
+            relation,
+            root,
+            state,
+            journal,
+            uncommitted: Vec::new(),
+            _folder: folder,
+        }
+    }
+
+    pub fn epoch(&mut self, changes: &[Change], rng: &mut Rng) {
+        let mut output = Vec::new();
+        for some in changes.chunks(rng.usize(1..=changes.len().max(1))) {
+            for table in 0..TABLES.len() {
+                let row = |(_, (k, v), weight): &Change| {
+                    ([k, v].map(|value| Datum::from(value.map(|value| value as i32))), *weight)
+                };
+                let (rows, weights): (Vec<_>, _) =
+                    some.iter().filter(|change| change.0 == table).map(row).unzip();
+                let batch = Changes {
+                    rows: column::batch_of_rows(&[Type::Int4, Type::Int4], &rows),
+                    weights,
+                };
+                output.extend(self.root.run(Some((table, &batch)), &self.state));
+            }
+        }
+        output.extend(self.root.run(None, &self.state));
+        for changes in output {
+            for (row, weight) in changes.weights.iter().enumerate() {
+                *self
+                    .view
+                    .entry(column::row(&changes.rows, row).iter().map(Datum::as_int).collect())
+                    .or_default() += weight;
+            }
+        }
+        self.view.retain(|_, copies| *copies != 0);
+
+        self.root.flush(&mut self.state, rng);
+        self.journal.commit(&self.uncommitted).unwrap();
+        self.uncommitted = self.state.seal().unwrap();
+        if rng.u8(..4) == 0 {
+            self.root = Part::new(self.relation.plan().unwrap(), self.relation.id, &self.state);
+        }
+    }
+}

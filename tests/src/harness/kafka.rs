@@ -1,0 +1,159 @@
+//! A real Apache Kafka broker, and a client of it that shares no code with Weir.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use tempfile::TempDir;
+
+use super::{Cleanup, PATIENCE, eventually, free_port, project, succeed};
+
+/// A record's key and value.
+pub type Record = (Option<String>, Option<String>);
+
+pub struct Kafka {
+    pub brokers: String,
+    port: u16,
+    folder: PathBuf,
+    _cleanup: Cleanup,
+}
+
+impl Kafka {
+    /// The broker that all tests use but those that stop it.
+    pub fn shared() -> &'static Kafka {
+        static SHARED: LazyLock<Kafka> = LazyLock::new(Kafka::private);
+        &SHARED
+    }
+
+    pub fn private() -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap().keep());
+        let cleanup = Cleanup::new(
+            "\"$1\" down \"$2\"; rm -rf \"$2\"",
+            &[&project().join("scripts/kafka"), &folder],
+        );
+        let kafka = Self { brokers: format!("127.0.0.1:{port}"), port, folder, _cleanup: cleanup };
+        kafka.up();
+        kafka
+    }
+
+    pub fn up(&self) {
+        succeed(
+            Command::new(project().join("scripts/kafka"))
+                .args(["up", &self.port.to_string()])
+                .arg(&self.folder),
+        );
+    }
+
+    pub fn down(&self) {
+        succeed(Command::new(project().join("scripts/kafka")).arg("down").arg(&self.folder));
+    }
+
+    fn config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set_log_level(RDKafkaLogLevel::Critical);
+        config
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.config().create().unwrap()
+    }
+
+    pub fn create(&self, topic: &str, partitions: i32) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        block_on(self.admin().create_topics([&new], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.await_partitions(topic, partitions as usize);
+    }
+
+    pub fn delete(&self, topic: &str) {
+        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.await_partitions(topic, 0);
+    }
+
+    pub fn grow(&self, topic: &str, partitions: usize) {
+        block_on(
+            self.admin()
+                .create_partitions([&NewPartitions::new(topic, partitions)], &AdminOptions::new()),
+        )
+        .unwrap()
+        .remove(0)
+        .unwrap();
+        self.await_partitions(topic, partitions);
+    }
+
+    fn await_partitions(&self, topic: &str, count: usize) {
+        eventually("the topic has its partitions", || {
+            self.bounds(topic).filter(|bounds| bounds.len() == count)
+        });
+    }
+
+    /// Each partition's first offset and end.
+    pub fn bounds(&self, topic: &str) -> Option<Vec<(i64, i64)>> {
+        let consumer: BaseConsumer = self.config().create().unwrap();
+        let count =
+            consumer.fetch_metadata(Some(topic), PATIENCE).ok()?.topics()[0].partitions().len();
+        (0..count as i32)
+            .map(|partition| consumer.fetch_watermarks(topic, partition, PATIENCE).ok())
+            .collect()
+    }
+
+    /// Deletes every record, as retention would.
+    pub fn empty(&self, topic: &str) {
+        let mut ends = TopicPartitionList::new();
+        for (partition, (_, end)) in (0..).zip(self.bounds(topic).unwrap()) {
+            ends.add_partition_offset(topic, partition, Offset::Offset(end)).unwrap();
+        }
+        block_on(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
+    }
+
+    pub fn producer(&self, transactional_id: Option<&str>) -> BaseProducer {
+        let mut config = self.config();
+        config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
+        transactional_id.map(|id| config.set("transactional.id", id));
+        config.create().unwrap()
+    }
+
+    pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = Record>) {
+        Self::send(&self.producer(None), topic, records);
+    }
+
+    pub fn send(producer: &BaseProducer, topic: &str, records: impl IntoIterator<Item = Record>) {
+        for (key, value) in records {
+            let mut record = BaseRecord::to(topic);
+            (record.key, record.payload) = (key.as_deref(), value.as_deref());
+            producer.send::<str, str>(record).map_err(|failure| failure.0).unwrap();
+            producer.poll(Duration::ZERO);
+        }
+        producer.flush(PATIENCE).unwrap();
+    }
+
+    /// The bytes of the values that a topic retains; `None` if it is trimmed meanwhile.
+    pub fn retained_bytes(&self, topic: &str) -> Option<usize> {
+        let consumer: BaseConsumer = self
+            .config()
+            .set("group.id", "tests")
+            .set("auto.offset.reset", "error")
+            .create()
+            .unwrap();
+        let (bounds, mut from) = (self.bounds(topic)?, TopicPartitionList::new());
+        for (partition, (start, _)) in (0..).zip(&bounds) {
+            from.add_partition_offset(topic, partition, Offset::Offset(*start)).unwrap();
+        }
+        consumer.assign(&from).unwrap();
+        let records: i64 = bounds.iter().map(|(start, end)| end - start).sum();
+        (0..records).map(|_| Some(consumer.poll(PATIENCE)?.ok()?.payload()?.len())).sum()
+    }
+}

@@ -1,0 +1,150 @@
+//! One server, which keeps its port, directory and cluster name across restarts.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use postgres::{Client, Config, NoTls};
+use tempfile::TempDir;
+
+use super::{Kafka, eventually, free_port, succeed};
+
+pub struct Weir {
+    pub port: u16,
+    pub flags: Vec<String>,
+    folder: TempDir,
+    process: Option<Child>,
+    starts: usize,
+}
+
+impl Weir {
+    /// `WEIR_BIN`, or else the binary that cargo has built beside the tests.
+    pub fn binary() -> PathBuf {
+        let beside = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("weir");
+        std::env::var_os("WEIR_BIN").map_or_else(beside, PathBuf::from)
+    }
+
+    /// A server that has yet to be started.
+    pub fn with_flags(flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
+        Self { port: free_port(), flags, folder: TempDir::new().unwrap(), process: None, starts: 0 }
+    }
+
+    pub fn embedded() -> Self {
+        Self::with_flags(&[]).started()
+    }
+
+    pub fn on(kafka: &Kafka, cluster: &str) -> Self {
+        Self::with_flags(&["--brokers", &kafka.brokers, "--cluster", cluster]).started()
+    }
+
+    pub fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+
+    /// Each start has another number of workers than the last.
+    pub fn spawn(&mut self) {
+        let log = File::create(self.folder.path().join("log")).unwrap();
+        let (listen, http) =
+            (format!("127.0.0.1:{}", self.port), format!("127.0.0.1:{}", self.port + 1));
+        let mut command = Command::new(Self::binary());
+        command.args([
+            "serve",
+            "--listen",
+            &listen,
+            "--http",
+            &http,
+            "--workers",
+            ["2", "3", "1"][self.starts % 3],
+        ]);
+        command.arg("--data-dir").arg(self.folder.path().join("data")).args(&self.flags);
+        self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        self.starts += 1;
+    }
+
+    pub fn start(&mut self) {
+        self.spawn();
+        eventually("the server answers", || {
+            assert!(self.process().try_wait().unwrap().is_none(), "the server has exited");
+            self.try_connect().ok()
+        });
+    }
+
+    pub fn config(&self) -> Config {
+        format!("host=127.0.0.1 port={} user=weir dbname=weir", self.port).parse().unwrap()
+    }
+
+    pub fn try_connect(&self) -> Result<Client, postgres::Error> {
+        self.config().connect(NoTls)
+    }
+
+    pub fn connect(&self) -> Client {
+        self.try_connect().unwrap()
+    }
+
+    pub fn psql(&self) -> Command {
+        let mut command = Command::new("psql");
+        command.args([
+            "-X",
+            "-q",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-h",
+            "127.0.0.1",
+            "-U",
+            "weir",
+            "-p",
+            &self.port.to_string(),
+        ]);
+        command.env("PGCLIENTENCODING", "UTF8");
+        command
+    }
+
+    fn process(&mut self) -> &mut Child {
+        self.process.as_mut().expect("the server is running")
+    }
+
+    pub fn signal(&mut self, name: &str) {
+        succeed(
+            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.process().id())]),
+        );
+    }
+
+    /// Waits for the server to exit by itself.
+    pub fn exit_status(&mut self) -> ExitStatus {
+        eventually("the server exits", || self.process().try_wait().unwrap())
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start();
+    }
+
+    pub fn lose_disk(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(self.folder.path().join("data")).unwrap();
+    }
+
+    /// What it has printed since it was last started.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+}
+
+impl Drop for Weir {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}", self.log());
+        }
+    }
+}

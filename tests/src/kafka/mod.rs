@@ -1,0 +1,37 @@
+//! What only a real broker can show.
+
+mod durability;
+mod sources;
+
+use std::ops::Range;
+
+use postgres::Client;
+
+use crate::harness::{Kafka, Record, Sql, Weir};
+
+/// Records `{"n": …}`, keyed so as to spread over the partitions.
+fn numbers(range: Range<i64>) -> impl Iterator<Item = Record> {
+    range.map(|n| (Some(n.to_string()), Some(format!("{{\"n\": {n}}}"))))
+}
+
+/// A server with a stream `s` of those records, and a view `total` of their count and sum. The
+/// cluster and the topic, which exists, are both called `name`.
+fn counting(kafka: &Kafka, name: &str) -> (Weir, Client) {
+    let weir = Weir::on(kafka, name);
+    let mut client = weir.connect();
+    client.run(&format!(
+        "CREATE STREAM s (n BIGINT) WITH (kafka_topic = '{name}', value_format = 'json')"
+    ));
+    client.run("CREATE MATERIALIZED VIEW total AS SELECT count(*), sum(n) FROM s");
+    (weir, client)
+}
+
+/// Checks that a view has counted exactly these numbers.
+#[track_caller]
+fn assert_counted(client: &mut Client, view: &str, range: Range<i64>) {
+    client.run("FLUSH");
+    assert_eq!(
+        client.rows(&format!("SELECT * FROM {view}")),
+        [format!("{} {}", range.end - range.start, range.sum::<i64>())]
+    );
+}

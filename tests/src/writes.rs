@@ -1,0 +1,114 @@
+//! Writers that race each other, and a server that is killed under them.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+
+use crate::harness::{Sql, Weir, code, eventually};
+
+#[test]
+fn concurrent_statements_lose_no_update_and_admit_one_insert() {
+    let weir = Weir::embedded();
+    weir.connect().run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (0, 0)");
+    let inserted = AtomicI64::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let mut client = weir.connect();
+                for id in 1..=25 {
+                    client.execute("UPDATE t SET n = n + 1 WHERE id = 0", &[]).unwrap();
+                    match client.execute("INSERT INTO t VALUES ($1, 0)", &[&id]) {
+                        Ok(_) => drop(inserted.fetch_add(1, Ordering::Relaxed)),
+                        Err(error) => assert_eq!(code(&error), "23505"),
+                    }
+                }
+            });
+        }
+    });
+    assert_eq!((weir.connect().number("SELECT sum(n) FROM t"), inserted.into_inner()), (100, 25));
+}
+
+#[test]
+fn acknowledged_transfers_survive_kills_whole() {
+    let mut weir = Weir::embedded();
+    weir.connect().run(
+        "CREATE TABLE accounts (id INT PRIMARY KEY, balance INT);
+         CREATE TABLE transfers (amount INT);
+         CREATE MATERIALIZED VIEW money AS SELECT sum(balance) FROM accounts;
+         INSERT INTO accounts SELECT id, 100 FROM generate_series(0, 9) id",
+    );
+    let (acknowledged, mut rng) = (AtomicI64::new(0), fastrand::Rng::with_seed(5));
+    for _ in 0..6 {
+        let (mut client, goal) =
+            (weir.connect(), acknowledged.load(Ordering::SeqCst) + rng.i64(1..30));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let change = |sign, id| {
+                    format!("UPDATE accounts SET balance = balance {sign} 3 WHERE id = {id};")
+                };
+                let mut transfer = || {
+                    [
+                        change("-", rng.u8(..10)),
+                        change("+", rng.u8(..10)),
+                        "INSERT INTO transfers VALUES (3)".to_owned(),
+                    ]
+                    .concat()
+                };
+                while client.try_table(&transfer()).is_ok() {
+                    acknowledged.fetch_add(1, Ordering::SeqCst);
+                }
+            });
+            eventually("enough have committed", || {
+                (acknowledged.load(Ordering::SeqCst) >= goal).then_some(())
+            });
+            weir.kill();
+        });
+        weir.start();
+        assert_eq!(weir.connect().number("SELECT * FROM money"), 1000);
+        // The one that was in flight may have committed too.
+        let stored = weir.connect().number("SELECT count(*) FROM transfers");
+        assert!((0..=1).contains(&(stored - acknowledged.swap(stored, Ordering::SeqCst))));
+    }
+}
+
+#[test]
+fn sigterm_stops_cleanly_and_tells_the_clients() {
+    let mut weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (7)");
+    weir.signal("TERM");
+    assert!(weir.exit_status().success());
+    assert!(client.try_table("SELECT 1").is_err());
+    weir.start();
+    assert_eq!(weir.connect().number("SELECT * FROM t"), 7);
+}
+
+#[test]
+fn state_far_beyond_the_cache_stays_right() {
+    let weir = Weir::with_flags(&["--memory", "64MiB"]).started();
+    let mut client = weir.connect();
+    client.run(
+        "CREATE STREAM s (k TEXT, n INT) WITH (kafka_topic = 's', value_format = 'json');
+         CREATE MATERIALIZED VIEW v AS SELECT k, count(DISTINCT n) AS kinds FROM s GROUP BY k",
+    );
+    for round in 0..6 {
+        client.run(&format!("INSERT INTO s SELECT repeat('k', 1000) || g + {round} % 2 * 8000, {round} / 4 FROM generate_series(1, 8000) g"));
+    }
+    assert_eq!(client.rows("SELECT kinds, count(*) FROM v GROUP BY 1"), ["2 16000"]);
+}
+
+#[test]
+fn a_bulk_update_gets_its_turn_beside_a_busy_writer() {
+    let weir = Weir::embedded();
+    let (mut bulk, mut busy, done) = (weir.connect(), weir.connect(), AtomicBool::new(false));
+    bulk.run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t SELECT g, 0 FROM generate_series(1, 5000) g");
+    let updates = std::thread::scope(|scope| {
+        let update = |_| {
+            (!done.load(Ordering::SeqCst)).then(|| busy.run("UPDATE t SET n = n + 1 WHERE id = 9"))
+        };
+        let updates = scope.spawn(|| (0..).map_while(update).count());
+        let outcome = bulk.try_table("SET statement_timeout = '60s'; UPDATE t SET n = n + 1");
+        done.store(true, Ordering::SeqCst);
+        outcome.unwrap();
+        updates.join().unwrap()
+    });
+    assert_eq!(bulk.number("SELECT sum(n) FROM t"), 5000 + updates as i64);
+}
