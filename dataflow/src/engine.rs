@@ -56,8 +56,14 @@ pub enum Request {
         ids: Vec<RelationId>,
         cascade: bool,
     },
-    /// Changes to plain tables, which commit together. The caller has checked their keys.
-    Write(Vec<(RelationId, Changes)>),
+    /// Gives a plain view another definition.
+    Replace(Box<Relation>),
+    /// Changes to plain tables, which commit together.
+    Write {
+        changes: Vec<(RelationId, Changes)>,
+        /// The unique indexes that the caller has checked them against, as it has their keys.
+        checked: Vec<RelationId>,
+    },
 }
 
 pub struct Engine {
@@ -91,8 +97,13 @@ impl Engine {
         };
         let snapshot = journal.snapshot().clone();
         let registry = Registry::load(&snapshot).map_err(storage_error)?;
-        let workers = Workers::start(config.workers, store, snapshot.shards, config.cache_bytes)
-            .map_err(SqlError::internal)?;
+        let workers = Workers::start(
+            config.workers.min(snapshot.shards.count()),
+            store,
+            snapshot.shards,
+            config.cache_bytes,
+        )
+        .map_err(SqlError::internal)?;
         let recovered = Committed {
             snapshot,
             catalog: registry.catalog.clone(),

@@ -19,6 +19,7 @@ use weir_storage::state::Stored;
 use weir_storage::{KeyRange, Result, Shard, TableId};
 use weir_types::{Datum, Type, column};
 
+use crate::retained::CHUNK_BYTES;
 use crate::{BATCH_BYTES, BATCH_ROWS, Changes};
 
 pub fn state_table(relation: RelationId, table: StateTable) -> TableId {
@@ -204,6 +205,26 @@ impl Delta {
     pub(crate) fn get(&self, index: usize) -> (Shard, &[u8], &[u8], i64) {
         let (shard, weight) = self.changes[index];
         (shard, self.parts.get(2 * index), self.parts.get(2 * index + 1), weight)
+    }
+
+    /// As history keeps it: each change's shard, key, value and weight, one after another.
+    pub(crate) fn chunks(&self) -> Result<Vec<Vec<u8>>> {
+        let mut chunks = Vec::<Vec<u8>>::new();
+        for index in 0..self.len() {
+            let chunk = chunks.pop_if(|last| last.len() < CHUNK_BYTES).unwrap_or_default();
+            chunks.push(postcard::to_extend(&self.get(index), chunk)?);
+        }
+        Ok(chunks)
+    }
+
+    pub fn from_chunk(mut chunk: &[u8]) -> Result<Self> {
+        let mut delta = Self::default();
+        while !chunk.is_empty() {
+            let ((shard, key, value, weight), rest) = postcard::take_from_bytes(chunk)?;
+            delta.push(shard, key, value, weight);
+            chunk = rest;
+        }
+        Ok(delta)
     }
 
     /// A batch of the changes from number `next` on whose keys `wanted` accepts.

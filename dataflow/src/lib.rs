@@ -16,12 +16,14 @@ mod halt;
 mod layout;
 mod operator;
 mod progress;
+mod retained;
 mod worker;
 
 pub use changes::Changes;
 pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
 pub use layout::{Delta, Layout, RowDecoder, state_table};
 pub use progress::{Backfill, Progress, Source};
+pub use retained::Replay;
 
 /// How many rows go into a batch that an operator or a scan makes.
 pub const BATCH_ROWS: usize = 4096;

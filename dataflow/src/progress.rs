@@ -11,6 +11,8 @@ pub struct Progress {
     pub sources: BTreeMap<RelationId, Source>,
     /// The views that don't equal their query: not yet or, having stopped, no longer.
     pub backfills: BTreeMap<RelationId, Backfill>,
+    /// What `now()` is in every view, in microseconds since 1970; 0 until an epoch has set it.
+    pub now: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,14 +9,14 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
-use weir_dataflow::{Changes, Committed, Delta, Layout, storage_error};
+use weir_dataflow::{Changes, Committed, Delta, Layout, Replay, storage_error};
 use weir_planner::catalog::{Kind, Relation};
 use weir_planner::parse::Subscribe;
 use weir_storage::Epoch;
 use weir_storage::log::Offset;
-use weir_types::{Datum, Field, Result, SqlError, Type, column};
+use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, column};
 
-use crate::database::{Backlog, Database};
+use crate::database::{Backlog, Database, Provisional};
 use crate::pull::{self, Batches, Scan, TopicCursor};
 
 /// How often a progress row is repeated while nothing changes.
@@ -46,6 +46,9 @@ struct Subscription {
     backlog: Arc<Backlog>,
     /// For a stream, whose records are read from its topic.
     topic: Option<TopicCursor>,
+    /// The epochs between `AFTER` and the backlog.
+    replay: Option<Replay>,
+    _temporary: Option<Provisional>,
     epoch: Epoch,
     unsent: Option<Unsent>,
     /// How far a stream has been given.
@@ -55,18 +58,16 @@ struct Subscription {
     announced_idle: bool,
 }
 
+/// A `temporary` view is dropped with the subscription.
 pub fn subscribe(
     database: &Arc<Database>,
     relation: Arc<Relation>,
     options: &Subscribe,
+    temporary: Option<Provisional>,
 ) -> Result<Batches> {
-    if let Kind::System(_) = relation.kind {
-        return Err(
-            SqlError::unsupported("SUBSCRIBE to a system view").with_hint("Poll it with SELECT.")
-        );
-    }
     let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes)?;
     pull::check_populated(&relation, &at)?;
+    let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
     let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));
     let (topic, unsent) = match &positions {
         Some(ends) => {
@@ -97,7 +98,9 @@ pub fn subscribe(
         layout,
         backlog,
         topic,
-        epoch: at.snapshot.epoch,
+        replay,
+        _temporary: temporary,
+        epoch: options.after.unwrap_or(at.snapshot.epoch),
         unsent,
         positions: positions.unwrap_or_default(),
         heartbeat: options.progress.then(Instant::now),
@@ -111,6 +114,26 @@ pub fn subscribe(
         0,
         options.limit.map(|limit| limit as usize),
     ))
+}
+
+fn replay(view: &Relation, after: Epoch, at: &Committed) -> Result<Replay> {
+    let refusal = |message: String, hint| {
+        SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)
+    };
+    if view.history.is_none() {
+        let hint = "AFTER needs a materialized view that was made WITH (history = '1 hour').";
+        return Err(refusal(format!("\"{}\" keeps no history", view.name), hint));
+    }
+    if after > at.snapshot.epoch {
+        return Err(SqlError::invalid_parameter(format!("epoch {after} is yet to come")));
+    }
+    let replay = Replay::after(after, view.id, &at.snapshot).map_err(storage_error)?;
+    replay.filter(|_| after >= view.created).ok_or_else(|| {
+        refusal(
+            format!("the history of \"{}\" does not reach back to epoch {after}", view.name),
+            "Subscribe anew, with the snapshot.",
+        )
+    })
 }
 
 fn stream_positions(relation: &Relation, at: &Committed) -> Option<Vec<Offset>> {
@@ -153,6 +176,18 @@ impl Subscription {
 
     /// Moves to the next epoch that has changes. If there is none, moves to the latest.
     fn advance(&mut self) -> Result<bool> {
+        if let Some(replay) = &mut self.replay
+            && let Some((epoch, chunks)) = replay.next_epoch().map_err(storage_error)?
+        {
+            let deltas = chunks
+                .iter()
+                .map(|chunk| Delta::from_chunk(chunk))
+                .collect::<weir_storage::Result<_>>()
+                .map_err(storage_error)?;
+            (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(Arc::new(deltas), 0, 0)));
+            return Ok(true);
+        }
+        self.replay = None;
         // Read first: an epoch's changes are queued before it becomes the latest.
         let latest = self.database.hub.latest()?;
         if let Some((epoch, deltas)) = self.backlog.pop()? {

@@ -245,6 +245,31 @@ impl Snapshot {
         scan(db, self.options(), bounds, |key, value| visit(&key[PREFIX_LEN..], value))
     }
 
+    /// As `scan`, from the last key to the first.
+    pub fn scan_back(
+        &self,
+        shard: Shard,
+        table: TableId,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let ((start, end), mut options) = (range.stored(shard, table), self.options());
+        if start >= end {
+            return Ok(ControlFlow::Continue(()));
+        }
+        options.set_iterate_range(start..end);
+        let mut cursor = self.pinned.borrow_owner().raw_iterator_opt(options);
+        cursor.seek_to_last();
+        while let Some((key, value)) = cursor.item() {
+            if visit(&key[PREFIX_LEN..], value)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            cursor.prev();
+        }
+        cursor.status()?;
+        Ok(ControlFlow::Continue(()))
+    }
+
     /// Visits everything in a shard, in order, without disturbing the cache.
     pub(crate) fn scan_shard(
         &self,

@@ -160,6 +160,12 @@ impl SqlError {
         }
         self
     }
+
+    /// For an error in some text other than the statement's.
+    pub fn without_location(mut self) -> Self {
+        self.0.location = None;
+        self
+    }
 }
 
 impl Deref for SqlError {

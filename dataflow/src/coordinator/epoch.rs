@@ -1,24 +1,40 @@
 //! Closes an epoch: the workers settle it, the registry records its outcome, and they seal it.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use itertools::Itertools;
 use weir_planner::catalog::{Kind, RelationId};
 
 use super::Coordinator;
 use super::pace::Pace;
 use crate::Request;
 use crate::committer::Commit;
-use crate::operator::Result;
+use crate::operator::{Result, Time};
 use crate::worker::Closed;
 
 /// How long an epoch may take to settle before a waiting `DROP` cuts its views short.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// The least and the most microseconds between epochs that only the clock calls for. The most
+/// bounds the harm of a clock that is set forward.
+const TICK: i64 = 100_000;
+const LONGEST_WAIT: i64 = 600_000_000;
+
+fn clock() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}
+
 impl Coordinator {
     pub(super) fn close(&mut self) -> Result<()> {
+        let now = clock().max(self.registry.progress.now);
+        self.registry.progress.now = now;
+        self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
         let touched = self.take_touched();
-        let mut closed = self.settle(&touched)?;
+        let mut closed = self.settle(&touched, Time { epoch: self.registry.epoch, now })?;
+        self.registry.epoch += 1;
+        self.wakes.retain(|id, _| !touched.contains(id));
+        self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
         self.scanning.retain(|view| closed.backfilling.contains(view));
         for id in touched {
             self.stop_if_halted(id);
@@ -35,6 +51,13 @@ impl Coordinator {
             self.pace.due_by(Instant::now());
         }
         self.created.take().map_or(Ok(()), |relation| self.install(&relation))
+    }
+
+    /// When the clock alone calls for an epoch.
+    pub(super) fn alarm(&self) -> Option<Instant> {
+        let wake = *self.wakes.values().min()?;
+        let wait = wake.max(self.registry.progress.now + TICK) - clock();
+        Some(Instant::now() + Duration::from_micros(wait.clamp(0, LONGEST_WAIT) as u64))
     }
 
     fn take_touched(&mut self) -> BTreeSet<RelationId> {
@@ -56,9 +79,9 @@ impl Coordinator {
     }
 
     /// A view can have all but endless work in one epoch, and then dropping it is the way out.
-    fn settle(&mut self, touched: &BTreeSet<RelationId>) -> Result<Closed> {
+    fn settle(&mut self, touched: &BTreeSet<RelationId>, time: Time) -> Result<Closed> {
         let Self { workers, inbox, deferred, registry, halts, .. } = self;
-        workers.settle(touched, PATIENCE, || {
+        workers.settle(touched, time, PATIENCE, || {
             deferred.extend(inbox.try_iter());
             // Behind a CREATE, it isn't yet known whether a DROP will be allowed.
             for (request, _) in deferred

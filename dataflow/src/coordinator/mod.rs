@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
+use itertools::Itertools;
 use weir_connectors::Feed;
 use weir_planner::catalog::{Kind, Relation, RelationId};
 use weir_storage::Log;
@@ -57,6 +58,8 @@ pub struct Coordinator {
     turn: usize,
     /// The views that may have more of a table or view to read.
     scanning: BTreeSet<RelationId>,
+    /// When views need an epoch by the clock, in microseconds since 1970.
+    wakes: BTreeMap<RelationId, i64>,
     committing: bool,
     /// The open epoch.
     pace: Pace,
@@ -93,6 +96,7 @@ impl Coordinator {
             deliveries,
             turn: 0,
             scanning,
+            wakes: BTreeMap::new(),
             committing: false,
             pace,
             touched,
@@ -100,6 +104,10 @@ impl Coordinator {
             acknowledgements,
         };
         catalog.iter().try_for_each(|relation| coordinator.install(relation))?;
+        for leftover in catalog.iter().filter(|relation| relation.temporary) {
+            coordinator.remove(leftover)?;
+            coordinator.pace.due_by(Instant::now());
+        }
         Ok(coordinator)
     }
 
@@ -119,7 +127,12 @@ impl Coordinator {
                 continue;
             }
             let deliveries = if full { never() } else { self.deliveries.1.clone() };
-            let quiet = self.pace.closes_at(now).filter(|_| !self.committing).map_or(never(), at);
+            let quiet = self
+                .pace
+                .closes_at(now)
+                .or_else(|| self.alarm())
+                .filter(|_| !self.committing)
+                .map_or(never(), at);
             select_biased! {
                 recv(events) -> event => match event {
                     Ok(Event::Committed) => {
@@ -165,8 +178,9 @@ impl Coordinator {
                 .iter()
                 .try_for_each(|relation| self.remove(relation))
                 .map(|()| relations)?,
-            Request::Write(writes) => {
-                for (table, changes) in writes {
+            Request::Replace(view) => vec![self.registry.replace(*view)],
+            Request::Write { changes, .. } => {
+                for (table, changes) in changes {
                     self.touched.insert(table);
                     self.turn += 1;
                     self.workers.send(self.turn, Command::Write(table, changes))?;
@@ -184,11 +198,13 @@ impl Coordinator {
     fn check(&self, request: &Request) -> weir_types::Result<Vec<Arc<Relation>>> {
         let catalog = &self.registry.catalog;
         let needed = match request {
+            Request::Create { relation, .. } if relation.temporary => relation.needs.clone(),
             Request::Create { relation, .. } => {
-                catalog.check_name_is_free(&relation.name).map(|()| relation.inputs())?
+                catalog.check_name_is_free(&relation.name).map(|()| relation.needs.clone())?
             }
+            Request::Replace(view) => [&view.needs[..], &[view.id]].concat(),
             Request::Drop { ids, .. } => ids.clone(),
-            Request::Write(writes) => writes.iter().map(|write| write.0).collect(),
+            Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
         if needed.iter().any(|&id| catalog.get(id).is_none()) {
             return Err(SqlError::new(
@@ -197,9 +213,22 @@ impl Coordinator {
             ));
         }
         match request {
-            Request::Drop { ids, cascade } => catalog.to_drop(ids, *cascade),
-            _ => Ok(Vec::new()),
+            Request::Drop { ids, cascade } => return catalog.to_drop(ids, *cascade),
+            Request::Replace(view) => catalog.check_replacement(view)?,
+            Request::Write { checked, .. } => {
+                let mut indexes = needed.iter().flat_map(|&table| catalog.indexes(table));
+                if let Some((new, _)) = indexes
+                    .find(|(relation, index)| index.unique && !checked.contains(&relation.id))
+                {
+                    let message =
+                        format!("unique index \"{}\" was created during the transaction", new.name);
+                    return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
+                        .with_hint("Run the transaction again."));
+                }
+            }
+            Request::Create { .. } => {}
         }
+        Ok(Vec::new())
     }
 
     fn create(
@@ -222,7 +251,7 @@ impl Coordinator {
                 self.registry.source(relation.id).positions =
                     bounds_of(&relation).map(|bounds| bounds.start).collect()
             }
-            Kind::MaterializedView(_) => {
+            Kind::MaterializedView(_) | Kind::Index(_) => {
                 let mut cursors = BTreeMap::new();
                 for stream in relation
                     .inputs()
@@ -240,7 +269,7 @@ impl Coordinator {
                 }
                 self.registry.backfill(relation.id).cursors = cursors;
             }
-            Kind::Table | Kind::System(_) => {}
+            Kind::Table | Kind::View(_) | Kind::System(_) => {}
         }
         if let Some(topic_id) = topic_id {
             self.registry.source(relation.id).topic_id = topic_id;
@@ -262,6 +291,7 @@ impl Coordinator {
             self.scanning.insert(relation.id);
             self.pace.due_by(Instant::now());
         }
+        self.wakes.extend(relation.follows_clock().then_some((relation.id, 0)));
         self.start_feeds(relation.id)
     }
 
@@ -273,6 +303,7 @@ impl Coordinator {
         self.readers.remove(&id);
         self.readers.values_mut().for_each(|readers| readers.retain(|&reader| reader != id));
         self.scanning.remove(&id);
+        self.wakes.remove(&id);
         self.touched.remove(&id);
         self.workers.broadcast(|| Command::Drop(id))
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use weir_planner::catalog::{Catalog, Relation, RelationId};
-use weir_storage::{Error, FORMAT_VERSION, KeyRange, Result, Snapshot};
+use weir_storage::{Epoch, Error, FORMAT_VERSION, KeyRange, Result, Snapshot};
 
 use crate::worker::{REGISTRY, RegistryWrite};
 use crate::{Backfill, Progress, Source};
@@ -29,6 +29,8 @@ const FIRST_ID: u32 = 16;
 pub struct Registry {
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
+    /// The open one.
+    pub epoch: Epoch,
     next_id: u32,
     changed: BTreeSet<(u8, RelationId)>,
 }
@@ -54,14 +56,25 @@ impl Registry {
         for source in progress.sources.values_mut().filter(|source| !source.lost) {
             source.stopped = None;
         }
-        Ok(Self { catalog: Arc::new(catalog), progress, next_id, changed: BTreeSet::new() })
+        Ok(Self {
+            catalog: Arc::new(catalog),
+            progress,
+            epoch: snapshot.epoch + 1,
+            next_id,
+            changed: BTreeSet::new(),
+        })
     }
 
     /// Gives a relation its id and its state tables.
     pub fn insert(&mut self, mut relation: Relation) -> Arc<Relation> {
-        relation.id = RelationId(self.next_id);
+        (relation.id, relation.created) = (RelationId(self.next_id), self.epoch);
         self.next_id += relation.tables;
-        self.changed.extend([(NEXT_ID, RelationId(0)), (RELATION, relation.id)]);
+        self.changed.insert((NEXT_ID, RelationId(0)));
+        self.replace(relation)
+    }
+
+    pub fn replace(&mut self, relation: Relation) -> Arc<Relation> {
+        self.changed.insert((RELATION, relation.id));
         let relation = Arc::new(relation);
         Arc::make_mut(&mut self.catalog).insert(relation.clone());
         relation

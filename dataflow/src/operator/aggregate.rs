@@ -24,7 +24,7 @@ use weir_storage::state::{Bag, Cached, Slot, Stored, Table};
 use weir_storage::{State, TableId};
 use weir_types::{Datum, Type, column};
 
-use super::{Operator, Output, Result, beside, decoder, owns_empty_key};
+use super::{Operator, Output, Result, Time, beside, decoder, owns_empty_key};
 use crate::changes::take_rows;
 use crate::{BATCH_ROWS, Changes};
 
@@ -325,7 +325,7 @@ impl Operator for Aggregate {
         (0..self.calls.len()).try_for_each(|index| self.feed(index, &changes, &keys, &slots, state))
     }
 
-    fn end_epoch(&mut self, state: &State, out: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
         if std::mem::take(&mut self.unseeded) {
             let slot = self.groups.load_one(state, state.shards().of(&[]), &[])?;
             self.touch(slot);

@@ -150,7 +150,7 @@ impl Join {
         let (other, mut found) = (&mut self.sides[1 - probe.side], Candidates::default());
         let pairs_matter = self.kind.pairs() || self.residual.is_some();
         while let Some(key) = probe.keys.last() {
-            if !pairs_matter && !(other.tracked && key.appeared != 0) {
+            if !(pairs_matter || other.tracked && key.appeared != 0) {
                 let matches = i64::from(!other.tracked && !other.rows.is_empty(state, &key.bytes)?);
                 key.rows.iter().for_each(|&row| probe.matches[row as usize] = matches);
                 probe.keys.pop();

@@ -1,14 +1,16 @@
 //! Incremental operators: changes in, changes out.
 //!
-//! An operator knows nothing of threads, Kafka or clocks. What it has emitted by the end of an
+//! An operator knows nothing of threads or Kafka, and is told the time. What it has emitted by the end of an
 //! epoch, summed, depends only on what it has been given, summed: not on order or batching.
 
 mod aggregate;
 mod expand;
 mod join;
 mod scalar;
+mod sliding;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod values;
 mod window;
 
@@ -16,9 +18,9 @@ use arrow::array::RecordBatch;
 use itertools::Itertools;
 use weir_planner::catalog::{RelationId, StateTable};
 use weir_planner::stream::{self, Node};
-use weir_storage::State;
 use weir_storage::row::Decoder;
 use weir_storage::state::Cached;
+use weir_storage::{Epoch, State};
 use weir_types::{Datum, SqlError, Type, Zone, column, text};
 
 use crate::{Changes, Layout, state_table};
@@ -28,6 +30,14 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 
 /// How much of a failed row, or of its error, is kept to show.
 const SHOWN_BYTES: usize = 1024;
+
+/// When an epoch ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time {
+    pub epoch: Epoch,
+    /// In microseconds since 1970.
+    pub now: i64,
+}
 
 pub trait Operator {
     /// Takes a batch from input number `input`. Never called while the operator is busy.
@@ -50,8 +60,13 @@ pub trait Operator {
     }
 
     /// Called once all of an epoch's input has been applied.
-    fn end_epoch(&mut self, _: &State, _: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
         Ok(())
+    }
+
+    /// The time by the clock at which it needs an epoch, even if no input has come.
+    fn wakes_at(&self) -> Option<i64> {
+        None
     }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
@@ -72,6 +87,15 @@ pub fn build(node: &Node, view: RelationId, state: &State) -> Option<Box<dyn Ope
         }
         stream::Operator::Filter(predicate) => {
             Box::new(scalar::Filter { predicate: predicate.clone(), input: input() })
+        }
+        stream::Operator::Sliding { filter, keys, rows, passed } => {
+            Box::new(sliding::Sliding::new(
+                filter,
+                keys,
+                &node.inputs[0],
+                [*rows, *passed].map(table),
+                state,
+            ))
         }
         stream::Operator::Project(exprs) => {
             Box::new(scalar::Project { exprs: exprs.clone(), input: input() })

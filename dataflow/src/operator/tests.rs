@@ -19,6 +19,11 @@ type Table = Vec<(Value, Value)>;
 
 /// Changes tables `a` and `b` at random, and compares the view with `expected` after each epoch.
 fn check(query: &str, expected: impl Fn(&Table, &Table) -> Vec<Row>) {
+    check_in_time(query, |a, b, _| expected(a, b));
+}
+
+/// `expected` is also given the clock, in seconds.
+fn check_in_time(query: &str, expected: impl Fn(&Table, &Table, i64) -> Vec<Row>) {
     // Few values make duplicates and empty groups; many overflow a group's cached rows.
     for (seed, values, largest_step) in [(1, 3, 4), (2, 6, 30), (3, 400, 150)] {
         let (mut rng, mut circuit) = (Rng::with_seed(seed), Circuit::new(query));
@@ -37,7 +42,7 @@ fn check(query: &str, expected: impl Fn(&Table, &Table) -> Vec<Row>) {
             }
             rng.shuffle(&mut changes);
             circuit.epoch(&changes, &mut rng);
-            let wanted: BTreeMap<_, _> = expected(&tables[0], &tables[1])
+            let wanted: BTreeMap<_, _> = expected(&tables[0], &tables[1], epoch)
                 .into_iter()
                 .counts()
                 .into_iter()
@@ -183,5 +188,21 @@ fn top_n_and_window_functions() {
 fn sets_and_constant_rows() {
     check("SELECT g FROM a, generate_series(1, k) g UNION ALL VALUES (7)", |a, _| {
         a.iter().flat_map(|row| 1..=row.0.unwrap_or(0)).chain([7]).map(|g| vec![Some(g)]).collect()
+    });
+}
+
+#[test]
+fn rows_enter_and_leave_by_the_clock() {
+    let now = "extract(epoch FROM now())";
+    check_in_time(
+        &format!("SELECT k, v FROM a WHERE v > {now} - 3 AND k * 4 <= {now}"),
+        |a, _, now| {
+            let is_in =
+                |(k, v): &&(Value, Value)| *v > Some(now - 3) && k.is_some_and(|k| k * 4 <= now);
+            a.iter().filter(is_in).map(|row| vec![row.0, row.1]).collect()
+        },
+    );
+    check_in_time(&format!("SELECT DISTINCT v FROM a WHERE v = floor({now} / 2)"), |a, _, now| {
+        a.iter().filter(|row| row.1 == Some(now / 2)).map(|row| vec![row.1]).unique().collect()
     });
 }

@@ -9,7 +9,7 @@ use weir_storage::state::{Cached, Table};
 use weir_storage::{State, TableId};
 use weir_types::{Datum, Type, column};
 
-use super::{Operator, Output, Result, owns_empty_key};
+use super::{Operator, Output, Result, Time, owns_empty_key};
 use crate::Changes;
 
 pub struct Values {
@@ -30,7 +30,7 @@ impl Operator for Values {
         Err("constant rows have no input".into())
     }
 
-    fn end_epoch(&mut self, state: &State, out: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
         if let Some(rows) = self.rows.take() {
             let slot = self.emitted.load_one(state, state.shards().of(&[]), &[])?;
             if self.emitted.get(slot).is_none() {

@@ -21,7 +21,7 @@ use weir_storage::state::{Bag, Cached};
 use weir_storage::{State, TableId};
 use weir_types::{Type, column};
 
-use super::{Operator, Output, Result, decoder};
+use super::{Operator, Output, Result, Time, decoder};
 use crate::{BATCH_ROWS, Changes};
 
 pub struct Window {
@@ -125,7 +125,7 @@ impl Operator for Window {
         Ok(())
     }
 
-    fn end_epoch(&mut self, state: &State, out: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
         let (mut rows, mut weights, mut net) = (decoder(&self.output), Vec::new(), HashMap::new());
         let mut pending = std::mem::take(&mut self.pending).into_iter().peekable();
         while let Some((partition, changes)) = pending.next() {

@@ -24,11 +24,15 @@ use weir_types::{Datum, column};
 use self::backfill::Cursors;
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
-use crate::operator::Result;
+use crate::operator::{Result, Time};
+use crate::retained::Retained;
 use crate::{Changes, Delta, Layout, state_table};
 
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
+
+/// How many microseconds history may outstay its time, so that an idle view drops it in batches.
+const EXPIRY_DELAY: i64 = 1_000_000;
 
 pub enum Command {
     Install(Arc<Relation>, Halt),
@@ -41,7 +45,7 @@ pub enum Command {
     },
     Write(RelationId, Changes),
     /// The relations that may have changed, with all that read them.
-    Settle(BTreeSet<RelationId>),
+    Settle(BTreeSet<RelationId>, Time),
     Seal(Arc<Vec<RegistryWrite>>),
     /// The last epoch is in RocksDB.
     Release,
@@ -57,6 +61,8 @@ pub struct Closed {
     pub deltas: Vec<(RelationId, Delta)>,
     /// The touched views that have yet to read all of a table or view.
     pub backfilling: BTreeSet<RelationId>,
+    /// When touched views need an epoch by the clock.
+    pub wakes: Vec<(RelationId, i64)>,
 }
 
 struct Installed {
@@ -68,6 +74,9 @@ struct Installed {
     /// The views that read this relation.
     readers: Vec<RelationId>,
     cursors: Cursors,
+    retained: Retained,
+    /// When its oldest history is to go.
+    expiry: Option<i64>,
     decoder: Option<Decoder>,
     cached_bytes: usize,
 }
@@ -87,6 +96,12 @@ impl Installed {
                 ),
             );
         }
+    }
+
+    fn wakes_at(&self) -> Option<i64> {
+        let operators =
+            self.dataflow.operators.iter().filter_map(|operator| operator.borrow().wakes_at());
+        operators.chain(self.expiry).min().filter(|_| !self.halt.is_set())
     }
 
     fn each_cache(&mut self, mut visit: impl FnMut(&mut dyn Cached) -> Result<()>) -> Result<()> {
@@ -141,7 +156,7 @@ impl<'a> Worker<'a> {
             Command::Drop(id) => self.uninstall(id),
             Command::Records { source, records, views } => self.decode(source, &records, &views),
             Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
-            Command::Settle(touched) => return self.settle(touched).map(Some),
+            Command::Settle(touched, time) => return self.settle(touched, time).map(Some),
             Command::Seal(registry) => return self.seal(&registry).map(Some),
             Command::Release => self.context.state.borrow_mut().release(),
         }
@@ -165,6 +180,7 @@ impl<'a> Worker<'a> {
             Dataflow::build(self.timely, &relation, &self.context, &halt),
             relation.record_schema().map(Decoder::new),
         );
+        let retained = Retained::new(relation.id, &self.context.state.borrow());
         self.relations.insert(
             relation.id,
             Installed {
@@ -174,6 +190,8 @@ impl<'a> Worker<'a> {
                 scans,
                 readers: Vec::new(),
                 cursors,
+                retained,
+                expiry: None,
                 decoder,
                 cached_bytes: 0,
             },
@@ -234,7 +252,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Finishes the touched relations, each after those that it reads.
-    fn settle(&mut self, touched: BTreeSet<RelationId>) -> Result<Closed> {
+    fn settle(&mut self, touched: BTreeSet<RelationId>, time: Time) -> Result<Closed> {
         let mut closed = Closed::default();
         for &id in &touched {
             self.backfill(id)?;
@@ -249,7 +267,7 @@ impl<'a> Worker<'a> {
                 self.relations[id].scans.iter().all(|scan| !unfinished.contains(&scan.0))
             };
             for id in waiting.extract_if(.., is_ready).collect::<Vec<_>>() {
-                self.get(id).dataflow.close();
+                self.get(id).dataflow.close(time);
                 running.insert(id);
             }
             while !running.iter().any(|id| self.relations[id].dataflow.is_settled()) {
@@ -260,7 +278,8 @@ impl<'a> Worker<'a> {
                 .collect::<Vec<_>>()
             {
                 unfinished.remove(&id);
-                let delta = self.finish(id)?;
+                let delta = self.finish(id, time)?;
+                closed.wakes.extend(self.get(id).wakes_at().map(|wake| (id, wake)));
                 self.forward(id, &delta)?;
                 closed.deltas.extend((!delta.is_empty()).then_some((id, delta)));
             }
@@ -280,7 +299,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Writes a settled relation's state, and returns the changes to its rows.
-    fn finish(&mut self, id: RelationId) -> Result<Delta> {
+    fn finish(&mut self, id: RelationId, time: Time) -> Result<Delta> {
         let context = self.context.clone();
         let (state, installed) = (&mut *context.state.borrow_mut(), self.get(id));
         let (before, halt, is_view) =
@@ -289,7 +308,15 @@ impl<'a> Worker<'a> {
             installed.each_cache(|cache| Ok(cache.flush(state)?))?;
             installed.cursors.flush(state)?;
             installed.dataflow.errors.borrow_mut().finish(state)?;
-            installed.dataflow.rows.borrow_mut().finish(state)
+            let delta = installed.dataflow.rows.borrow_mut().finish(state)?;
+            if let Some(history) = installed.relation.history {
+                let ends = |kept: Time| kept.now.saturating_add(history);
+                let oldest = installed
+                    .retained
+                    .turn(state, time, delta.chunks()?, |kept| ends(kept) < time.now)?;
+                installed.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
+            }
+            Ok(delta)
         };
         let delta = if is_view { halt.contain(write) } else { write() };
         self.cached_bytes = self.cached_bytes + self.relations[&id].cached_bytes - before;

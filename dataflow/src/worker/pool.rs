@@ -13,7 +13,7 @@ use weir_storage::{Shards, State, Store};
 
 use super::wiring::owner;
 use super::{Closed, Command, RegistryWrite, Worker};
-use crate::operator::Result;
+use crate::operator::{Result, Time};
 
 /// How many commands may wait for one worker. The coordinator blocks beyond that, and so do the
 /// feeds behind it.
@@ -84,17 +84,19 @@ impl Workers {
     pub fn settle(
         &self,
         touched: &BTreeSet<RelationId>,
+        time: Time,
         patience: Duration,
         mut late: impl FnMut(),
     ) -> Result<Closed> {
-        self.broadcast(|| Command::Settle(touched.clone()))?;
+        self.broadcast(|| Command::Settle(touched.clone(), time))?;
         let (mut all, mut awaited) = (Closed::default(), self.commands.len());
         while awaited > 0 {
             match self.replies.recv_timeout(patience) {
                 Err(RecvTimeoutError::Timeout) => late(),
                 reply => {
-                    let Closed { deltas, backfilling, .. } = reply??;
+                    let Closed { deltas, backfilling, wakes, .. } = reply??;
                     all.deltas.extend(deltas);
+                    all.wakes.extend(wakes);
                     all.backfilling.extend(backfilling);
                     awaited -= 1;
                 }

@@ -3,7 +3,7 @@
 //! Each relation has a dataflow of its own, whose time counts the epochs that touched it. So an
 //! epoch costs nothing for the others. Only one epoch is ever in a dataflow at a time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
-use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::catalog::{Index, Kind, Relation, RelationId};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
 use weir_storage::row::Rows;
@@ -21,7 +21,7 @@ use weir_storage::{Shard, State};
 
 use super::materialize::Materialize;
 use crate::halt::Halt;
-use crate::operator::{self, Operator, Output, Result};
+use crate::operator::{self, Operator, Output, Result, Time};
 use crate::{Changes, Layout};
 
 type Stream<'a> = StreamVec<'a, u64, Changes>;
@@ -56,6 +56,7 @@ pub struct Dataflow {
     pub operators: Vec<Shared<Box<dyn Operator>>>,
     pub rows: Shared<Materialize>,
     pub errors: Shared<Materialize>,
+    time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
 
@@ -73,7 +74,7 @@ impl Dataflow {
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
-            let (inputs, operators) = Default::default();
+            let (inputs, operators, time) = Default::default();
             let failures = vec![clock.clone()];
             let mut wiring = Wiring {
                 scope,
@@ -83,14 +84,17 @@ impl Dataflow {
                 failures,
                 inputs,
                 operators,
+                time,
                 halt,
             };
 
             let stream = match &relation.kind {
-                Kind::MaterializedView(plan) => Some(wiring.node(plan)),
+                Kind::MaterializedView(plan) | Kind::Index(Index { plan, .. }) => {
+                    Some(wiring.node(plan))
+                }
                 Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
                     .map(|input| wiring.exchange(input, rows.borrow().layout.key_exprs())),
-                Kind::Stream(_) | Kind::System(_) => None,
+                Kind::Stream(_) | Kind::View(_) | Kind::System(_) => None,
             };
             let failures = scope.concatenate(std::mem::take(&mut wiring.failures));
             let failures = wiring.exchange(failures, errors.borrow().layout.key_exprs());
@@ -104,13 +108,14 @@ impl Dataflow {
                     .inspect(move |changes| sink.borrow_mut().apply(changes, shards))
                     .probe_with(&probe);
             }
-            let Wiring { inputs, operators, .. } = wiring;
-            Self { inputs, bad_records: Input(bad_records), operators, rows, errors, probe }
+            let Wiring { inputs, operators, time, .. } = wiring;
+            Self { inputs, bad_records: Input(bad_records), operators, rows, errors, time, probe }
         })
     }
 
     /// Says that this worker has no more input in this epoch.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, time: Time) {
+        self.time.set(time);
         let next = self.bad_records.0.time() + 1;
         self.inputs
             .iter_mut()
@@ -133,6 +138,7 @@ struct Wiring<'a, 'scope> {
     failures: Vec<Stream<'scope>>,
     inputs: Vec<Input>,
     operators: Vec<Shared<Box<dyn Operator>>>,
+    time: Rc<Cell<Time>>,
     halt: &'a Halt,
 }
 
@@ -188,7 +194,8 @@ impl<'scope> Wiring<'_, 'scope> {
         let mut outputs = [changes, failures].map(OutputBuilder::from);
         self.failures.push(failed);
         let activator = self.scope.activator_for(builder.operator_info().address);
-        let (context, halt, mut queue) = (self.context.clone(), self.halt.clone(), VecDeque::new());
+        let (context, halt, time, mut queue) =
+            (self.context.clone(), self.halt.clone(), self.time.clone(), VecDeque::new());
 
         builder.build(move |mut capabilities| {
             move |frontiers| {
@@ -205,7 +212,8 @@ impl<'scope> Wiring<'_, 'scope> {
                     capabilities.first().is_some_and(|held| reached > held.time())
                 });
                 let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
-                let turn = halt.contain(|| work(operator, &mut queue, ending.is_some(), &state));
+                let turn =
+                    halt.contain(|| work(operator, &mut queue, ending.map(|_| time.get()), &state));
                 let (mut out, unfinished) = match turn {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),
@@ -238,7 +246,7 @@ impl<'scope> Wiring<'_, 'scope> {
 fn work(
     operator: &mut dyn Operator,
     queue: &mut VecDeque<(usize, Changes)>,
-    ending: bool,
+    ending: Option<Time>,
     state: &State,
 ) -> Result<(Output, bool)> {
     const STEPS_PER_TURN: usize = 16;
@@ -249,8 +257,8 @@ fn work(
         } else if let Some((input, changes)) = queue.pop_front() {
             operator.apply(input, changes, state, &mut out)?;
         } else {
-            if ending {
-                operator.end_epoch(state, &mut out)?;
+            if let Some(time) = ending {
+                operator.end_epoch(time, state, &mut out)?;
             }
             return Ok((out, false));
         }

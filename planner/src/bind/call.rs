@@ -164,10 +164,13 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Case, vec![equal, Expr::null(ty.clone()), value], ty))
     }
 
-    /// The functions whose value is settled when the statement is bound.
+    /// The functions whose value is settled when the statement is bound, but for a view's clock.
     fn session_value(&mut self, name: &str, args: &[Expr]) -> Result<Option<Expr>> {
         let text = |value: &str| Expr::literal(value, Type::Text);
-        let now = Expr::literal(self.session.now(), Type::Timestamptz);
+        let now = match self.maintained {
+            true => Expr::new(Op::Now, Vec::new(), Type::Timestamptz),
+            false => Expr::literal(self.session.now(), Type::Timestamptz),
+        };
         let value = match (name, args) {
             ("now" | "current_timestamp" | "transaction_timestamp", []) => now,
             ("current_date", []) => self.cast(now, &Type::Date, Context::Explicit)?,
@@ -192,7 +195,7 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         };
-        if self.maintained {
+        if self.maintained && !value.reads_clock() {
             let message = format!(
                 "\"{name}\" is not allowed in a materialized view, as it changes without the data"
             );

@@ -6,14 +6,13 @@ use weir_types::record::Format;
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
-use super::from::rename;
+
 use super::scope::Scope;
 use super::select::Clause;
 use super::write::positions;
 use super::{Binder, blame, refuse, schema_of, types};
 use crate::catalog::{Kind, Relation, RelationId, Topic};
-use crate::parse::{CreateTable, CreateView, Drop, Name, Noun, fold};
-use crate::stream;
+use crate::parse::{CreateTable, Drop, Name, Noun, fold};
 
 const TOPIC_OPTIONS: [&str; 6] =
     ["kafka_topic", "value_format", "key_format", "format", "timestamp", "partitions"];
@@ -23,13 +22,21 @@ pub struct Definition {
     pub relation: Relation,
     /// How many partitions its topic has, or is to be made with.
     pub partitions: Option<u32>,
+    /// It takes the place of the relation that has its id.
+    pub replaces: bool,
+}
+
+impl From<Relation> for Definition {
+    fn from(relation: Relation) -> Self {
+        Self { relation, partitions: None, replaces: false }
+    }
 }
 
 fn invalid_definition(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
 }
 
-fn new_name(name: &Name) -> Result<String> {
+pub(super) fn new_name(name: &Name) -> Result<String> {
     match schema_of(name)? {
         "public" => Ok(name.last().to_owned()),
         "weir" | "pg_catalog" | "information_schema" => Err(name.blame(SqlError::new(
@@ -43,7 +50,7 @@ fn new_name(name: &Name) -> Result<String> {
     }
 }
 
-fn check_names(columns: &[Field]) -> Result<()> {
+pub(super) fn check_names(columns: &[Field]) -> Result<()> {
     match columns.iter().map(|column| &column.name).duplicates().next() {
         Some(name) => Err(SqlError::new(
             SqlState::DUPLICATE_COLUMN,
@@ -54,23 +61,6 @@ fn check_names(columns: &[Field]) -> Result<()> {
 }
 
 impl Binder<'_> {
-    pub fn create_view(&mut self, create: &CreateView) -> Result<Definition> {
-        self.maintained = true;
-        let name = new_name(&create.name)?;
-        let mut plan = self.typed_query(&create.query, None)?.renamed(&mut self.ids);
-        rename(&mut plan, &name, &create.columns.iter().collect::<Vec<_>>())?;
-        let columns: Vec<_> = plan.columns.iter().map(|column| column.field()).collect();
-        check_names(&columns)?;
-        let (node, tables) = stream::lower(plan.finish(&mut self.ids))?;
-        let key = node.key.clone().map(|key| key.into_iter().unique().collect());
-        let relation = Relation {
-            key,
-            tables,
-            ..Relation::new(name, columns, Kind::MaterializedView(node), create.sql.clone())
-        };
-        Ok(Definition { relation, partitions: None })
-    }
-
     pub fn create_table(&mut self, create: &CreateTable) -> Result<Definition> {
         let field = |column: &ast::ColumnDef| {
             Ok(Field::new(
@@ -112,7 +102,7 @@ impl Binder<'_> {
             true => None,
             false => put_on_topic(&mut relation, create)?,
         };
-        Ok(Definition { relation, partitions })
+        Ok(Definition { partitions, ..relation.into() })
     }
 
     fn column_option(
@@ -152,6 +142,8 @@ impl Binder<'_> {
                 Kind::Table | Kind::TopicTable(_) => Noun::Table,
                 Kind::Stream(_) => Noun::Stream,
                 Kind::MaterializedView(_) => Noun::MaterializedView,
+                Kind::View(_) => Noun::View,
+                Kind::Index(_) => Noun::Index,
                 Kind::System(_) => {
                     return Err(SqlError::new(
                         SqlState::INSUFFICIENT_PRIVILEGE,
@@ -160,7 +152,11 @@ impl Binder<'_> {
                 }
             };
             if noun != drop.noun {
-                let message = format!("\"{name}\" is not a {}", drop.noun.keyword().to_lowercase());
+                let message = format!(
+                    "\"{name}\" is not {} {}",
+                    if drop.noun == Noun::Index { "an" } else { "a" },
+                    drop.noun.keyword().to_lowercase()
+                );
                 return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message)
                     .with_hint(format!("Use DROP {}.", noun.keyword())));
             }
@@ -269,10 +265,6 @@ fn put_on_topic(relation: &mut Relation, create: &CreateTable) -> Result<Option<
         timestamp,
     };
     relation.not_null.extend(timestamp);
-    if value_format == Format::Kafka {
-        // NULL would be a record with no value, which is no row.
-        relation.not_null = (0..relation.columns.len()).collect();
-    }
     relation.kind = match (create.noun, &relation.key) {
         (Noun::Stream, Some(_)) => {
             return Err(invalid_definition("a stream has no primary key")

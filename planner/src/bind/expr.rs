@@ -178,10 +178,8 @@ impl Binder<'_> {
             SqlError::new(SqlState::UNDEFINED_PARAMETER, format!("there is no parameter {name}"))
         };
         let number = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok());
-        let index = number
-            .filter(|number| (1..=MAX_PARAMETERS).contains(number) && !self.maintained)
-            .ok_or_else(missing)?
-            - 1;
+        let index =
+            number.filter(|number| (1..=MAX_PARAMETERS).contains(number)).ok_or_else(missing)? - 1;
         let types = &mut self.parameters.types;
         match &self.parameters.values {
             Some(values) => Ok(Expr::literal(

@@ -213,7 +213,7 @@ impl Binder<'_> {
                     None => {
                         let relation = self.relation(&name)?;
                         key.clone_from(&relation.key);
-                        self.scan(relation)
+                        self.read(relation, &name)?
                     }
                 };
                 (plan, name.last().to_owned(), alias)
@@ -301,10 +301,7 @@ impl Binder<'_> {
             .iter()
             .map(|field| self.ids.column(field.name.as_str(), field.ty.clone()))
             .collect();
-        Plan::leaf(
-            Op::Scan { relation, positions: (0..columns.len()).collect(), spans: None },
-            columns,
-        )
+        Plan::leaf(Op::scan(relation, (0..columns.len()).collect()), columns)
     }
 
     /// One or more calls of a function, advancing in step.

@@ -18,12 +18,14 @@ mod scope;
 mod select;
 mod subquery;
 mod types;
+mod view;
 mod window;
 mod write;
 
 pub use definition::Definition;
 pub use write::{Write, WriteKind};
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sqlparser::ast::{self, Spanned};
@@ -32,7 +34,7 @@ use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, Zone};
 use self::query::Cte;
 use self::select::Collected;
 use self::subquery::Subquery;
-use crate::catalog::{Catalog, Relation, SystemView};
+use crate::catalog::{Catalog, Relation, RelationId, SystemView};
 use crate::parse::Name;
 use crate::plan::{Ids, Plan};
 
@@ -78,6 +80,8 @@ pub struct Binder<'a> {
     ids: Ids,
     /// The query is a view's, so it may depend on nothing but the data.
     maintained: bool,
+    /// The relations that the statement itself names.
+    named: BTreeSet<RelationId>,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -88,13 +92,14 @@ pub struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     pub fn new(catalog: &'a Catalog, session: &'a dyn Session, parameters: Parameters) -> Self {
-        let (ids, ctes, collected, subqueries) = Default::default();
+        let (ids, named, ctes, collected, subqueries) = Default::default();
         Self {
             catalog,
             session,
             parameters,
             ids,
             maintained: false,
+            named,
             depth: 0,
             ctes,
             collected,

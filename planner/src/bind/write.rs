@@ -112,7 +112,9 @@ impl Binder<'_> {
             Kind::TopicTable(_) => {
                 "Its topic decides its rows: INSERT replaces a key's row, and a record with no value deletes it."
             }
-            Kind::MaterializedView(_) => "Change the tables that it reads.",
+            Kind::MaterializedView(_) | Kind::View(_) | Kind::Index(_) => {
+                "Change the tables that it reads."
+            }
             Kind::System(_) => "It is read-only.",
         };
         let message = format!("cannot {action} {} \"{}\"", relation.noun(), relation.name);

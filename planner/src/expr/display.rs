@@ -33,6 +33,7 @@ impl Expr {
                 other => format!("'{}'", other.replace('\'', "''")),
             },
             Op::Parameter(index) => format!("${}", index + 1),
+            Op::Now => "now()".to_owned(),
             Op::Call(function) => {
                 match (function.name, &args[usize::from(function.is_zoned())..]) {
                     (name, args) if name.starts_with(char::is_alphabetic) => {

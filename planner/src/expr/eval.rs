@@ -71,6 +71,7 @@ impl Expr {
             Op::Parameter(index) => {
                 return Err(SqlError::internal(format!("${} has no value", index + 1)));
             }
+            Op::Now => return Err(crate::stream::misplaced_clock()),
             Op::Call(function) => {
                 let types: Vec<_> = self.args.iter().map(|arg| arg.ty.clone()).collect();
                 function.call(&args()?, &types, &self.ty, rows)?

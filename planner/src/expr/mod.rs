@@ -27,6 +27,8 @@ pub enum Op {
     Literal(Datum),
     /// A parameter that has no value yet, in a statement that is only being described.
     Parameter(usize),
+    /// `now()` in a view, where it moves on by itself.
+    Now,
     Call(FunctionRef),
     /// To the expression's own type.
     Cast {
@@ -185,6 +187,19 @@ impl Expr {
         self.any(&mut |expr| matches!(expr.op, Op::Call(function) if function.volatile))
     }
 
+    pub fn reads_clock(&self) -> bool {
+        self.any(&mut |expr| expr.op == Op::Now)
+    }
+
+    /// With `now()` fixed.
+    pub fn at(&self, now: i64) -> Expr {
+        let mut fixed = self.clone();
+        fixed.replace(&mut |expr| {
+            (expr.op == Op::Now).then(|| Expr::literal(now, Type::Timestamptz))
+        });
+        fixed
+    }
+
     /// Replaces the outermost subexpressions for which `replacement` has one.
     pub fn replace(&mut self, replacement: &mut impl FnMut(&Expr) -> Option<Expr>) {
         match replacement(self) {
@@ -212,7 +227,7 @@ impl Expr {
     pub fn fold(&mut self) {
         self.args.iter_mut().for_each(Expr::fold);
         let foldable = match self.op {
-            Op::Column(_) | Op::Literal(_) | Op::Parameter(_) => false,
+            Op::Column(_) | Op::Literal(_) | Op::Parameter(_) | Op::Now => false,
             Op::Call(function) => !function.volatile,
             _ => true,
         };

@@ -41,7 +41,7 @@ impl Words<'_> {
             columns.iter().map(|column| quote(&super::fold(column))).join(", ")
         };
         let select = format!("SELECT {list} FROM {}", name.parts.iter().map(quote).join("."));
-        let rows = Rows::Query(Words::new(&select)?.with(sqlparser::parser::Parser::parse_query)?);
+        let rows = Rows::Query(super::parse_query(&select)?);
         Ok(Statement::CopyTo { rows, options: self.copy_options("stdout")? })
     }
 

@@ -1,15 +1,18 @@
 //! `CREATE` and `DROP`.
 
+use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Location;
-use weir_types::Result;
+use sqlparser::tokenizer::{Location, Token};
+use weir_types::{Interval, Result, SqlError};
 
 use super::words::Words;
-use super::{CreateTable, CreateView, Drop, Noun, Statement};
+use super::{CreateIndex, CreateTable, CreateView, Drop, Name, Noun, Statement};
 
 impl Words<'_> {
     fn noun(&mut self, verb: &str) -> Result<Noun> {
-        let nouns: [(&[&str], _); 4] = [
+        let nouns: [(&[&str], _); _] = [
+            (&["view"], Noun::View),
+            (&["index"], Noun::Index),
             (&["materialized", "view"], Noun::MaterializedView),
             (&["table"], Noun::Table),
             (&["stream"], Noun::Stream),
@@ -22,16 +25,29 @@ impl Words<'_> {
                     "{verb} {}",
                     if word == "or" { "OR REPLACE".to_owned() } else { word.to_uppercase() }
                 ))
-                .with_hint("Weir has tables, streams, sources and materialized views."),
+                .with_hint(
+                    "Weir has tables, streams, sources, views, materialized views and indexes.",
+                ),
             None => self.unexpected("TABLE, STREAM, SOURCE or MATERIALIZED VIEW"),
         })
     }
 
     pub(super) fn create(&mut self, start: Location) -> Result<Statement> {
-        let noun = self.noun("CREATE")?;
-        if noun == Noun::MaterializedView {
-            return self.view(start).map(Statement::CreateView);
+        if self.words(&["or", "replace", "view"]) {
+            return self
+                .view(Noun::View, start)
+                .map(|view| Statement::CreateView(CreateView { or_replace: true, ..view }));
         }
+        if self.words(&["unique", "index"]) {
+            return self.index(true, start);
+        }
+        let noun = match self.noun("CREATE")? {
+            noun @ (Noun::View | Noun::MaterializedView) => {
+                return self.view(noun, start).map(Statement::CreateView);
+            }
+            Noun::Index => return self.index(false, start),
+            noun => noun,
+        };
         let (if_not_exists, name) = (self.words(&["if", "not", "exists"]), self.name()?);
         let (mut columns, mut constraints) = (Vec::new(), Vec::new());
         self.bracketed(|words| {
@@ -58,21 +74,88 @@ impl Words<'_> {
         }))
     }
 
-    pub(super) fn view(&mut self, start: Location) -> Result<CreateView> {
+    pub(super) fn view(&mut self, noun: Noun, start: Location) -> Result<CreateView> {
         let (if_not_exists, name) = (self.words(&["if", "not", "exists"]), self.name()?);
         let columns = self.column_names()?;
-        self.with_options()?.finish(&[])?;
+        let (mut options, materialized) = (self.with_options()?, noun == Noun::MaterializedView);
+        let history = if materialized { options.take("history", positive_duration)? } else { None };
+        options.finish(if materialized { &["history"] } else { &[] })?;
         self.expect("as")?;
-        let query = self.with(Parser::parse_query)?;
-        if !self.words(&["with", "data"]) && self.peek_word().as_deref() == Some("with") {
+        let (query, query_sql) = self.query_with_text()?;
+        if materialized
+            && !self.words(&["with", "data"])
+            && self.peek_word().as_deref() == Some("with")
+        {
             let hint = "SET background_ddl = on makes CREATE return at once.";
             return Err(self.unsupported("WITH NO DATA").with_hint(hint));
         }
-        Ok(CreateView { if_not_exists, name, columns, query, sql: self.text_since(start) })
+        Ok(CreateView {
+            noun,
+            or_replace: false,
+            if_not_exists,
+            name,
+            columns,
+            history,
+            query,
+            query_sql,
+            sql: self.text_since(start),
+        })
+    }
+
+    pub(super) fn query_with_text(&mut self) -> Result<(Box<Query>, String)> {
+        let start = self.location();
+        Ok((self.with(Parser::parse_query)?, self.text_since(start)))
+    }
+
+    fn index(&mut self, unique: bool, start: Location) -> Result<Statement> {
+        // Every index is built while writes go on.
+        self.word("concurrently");
+        let if_not_exists = self.words(&["if", "not", "exists"]);
+        let name = (if_not_exists || self.peek_word().as_deref() != Some("on"))
+            .then(|| self.name())
+            .transpose()?;
+        self.expect("on")?;
+        let on = self.name()?;
+        if self.word("using") && !self.word("btree") && !self.word("hash") {
+            return Err(self.unsupported("this index method").with_hint("Leave USING out."));
+        }
+        self.expect_token(&Token::LParen)?;
+        let columns = self.list(|words| {
+            let refusal = words.unsupported("an index on an expression");
+            // An index is read in either direction, so the one that is written changes nothing.
+            match words.with(Parser::parse_order_by_expr)?.expr {
+                Expr::Identifier(column) => Ok(Name::of([&column])),
+                _ => Err(refusal.with_hint("Compute it in a materialized view, and index that.")),
+            }
+        })?;
+        self.expect_token(&Token::RParen)?;
+        // Likewise, it includes every column anyway.
+        if self.word("include") {
+            self.column_names()?;
+        }
+        match self.peek_word().as_deref() {
+            Some("where") => Err(self
+                .unsupported("a partial index")
+                .with_hint("Index a materialized view of those rows.")),
+            Some("nulls" | "with" | "tablespace") => {
+                Err(self.unsupported("this clause of CREATE INDEX"))
+            }
+            _ => Ok(Statement::CreateIndex(CreateIndex {
+                unique,
+                if_not_exists,
+                name,
+                on,
+                columns,
+                sql: self.text_since(start),
+            })),
+        }
     }
 
     pub(super) fn drop(&mut self) -> Result<Statement> {
         let noun = self.noun("DROP")?;
+        if noun == Noun::Index {
+            self.word("concurrently");
+        }
         let (if_exists, names) = (self.words(&["if", "exists"]), self.list(Self::name)?);
         let cascade = !self.word("restrict") && self.word("cascade");
         if self.peek_word().as_deref() == Some("delete") {
@@ -82,4 +165,12 @@ impl Words<'_> {
         }
         Ok(Statement::Drop(Drop { noun, if_exists, names, cascade }))
     }
+}
+
+/// In microseconds.
+fn positive_duration(text: &str) -> Result<i64> {
+    let micros = i64::try_from(text.parse::<Interval>()?.span()).ok().filter(|&micros| micros > 0);
+    micros.ok_or_else(|| {
+        SqlError::invalid_parameter(format!("\"{text}\" is not a positive length of time"))
+    })
 }

@@ -44,6 +44,10 @@ pub(crate) fn parse_expr(sql: &str) -> Result<ast::Expr> {
     Words::new(sql)?.with(Parser::parse_expr)
 }
 
+pub(crate) fn parse_query(sql: &str) -> Result<Box<ast::Query>> {
+    Words::new(sql)?.with(Parser::parse_query)
+}
+
 impl<'a> Words<'a> {
     fn new(sql: &'a str) -> Result<Self> {
         let mut tokens =
@@ -76,6 +80,11 @@ impl<'a> Words<'a> {
             "copy" => self.copy(),
             "explain" => self.explain(),
             "flush" => Ok(Statement::Flush),
+            "check" => {
+                self.expect("materialized")?;
+                self.expect("view")?;
+                self.name().map(Statement::Check)
+            }
             "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
             | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
             | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "table" | "truncate"
@@ -94,22 +103,28 @@ impl<'a> Words<'a> {
             return Ok(Rows::Query(self.with(Parser::parse_query)?));
         }
         self.word("to");
-        if self.peek() == &Token::LParen {
-            let hint = "Make the query a materialized view, and subscribe to that.";
-            return Err(self.unsupported("SUBSCRIBE to a query").with_hint(hint));
-        }
-        let (name, mut options) = (self.name()?, self.with_options()?);
+        let to = if self.token(&Token::LParen) {
+            let (query, sql) = self.query_with_text()?;
+            self.expect_token(&Token::RParen)?;
+            Subscribed::Query(query, sql)
+        } else {
+            Subscribed::Relation(self.name()?)
+        };
+        let mut options = self.with_options()?;
         let (snapshot, progress) =
-            (options.flag("snapshot")?.unwrap_or(true), options.flag("progress")?.unwrap_or(false));
+            (options.flag("snapshot")?, options.flag("progress")?.unwrap_or(false));
         options.finish(&["snapshot", "progress"])?;
-        if self.peek_word().as_deref() == Some("after") {
-            return Err(self
-                .unsupported("SUBSCRIBE ... AFTER")
-                .with_hint("Subscribe anew, with the snapshot."));
+        let after =
+            self.word("after").then(|| self.with(Parser::parse_literal_uint)).transpose()?;
+        if after.is_some() && snapshot == Some(true) {
+            return Err(SqlError::invalid_parameter(
+                "AFTER resumes a subscription, so it gives no snapshot",
+            ));
         }
+        let snapshot = snapshot.unwrap_or(after.is_none());
         let limit =
             self.word("limit").then(|| self.with(Parser::parse_literal_uint)).transpose()?;
-        Ok(Rows::Subscribe(Subscribe { name, snapshot, progress, limit }))
+        Ok(Rows::Subscribe(Subscribe { to, snapshot, progress, after, limit }))
     }
 
     fn explain(&mut self) -> Result<Statement> {
@@ -117,7 +132,7 @@ impl<'a> Words<'a> {
         let explained = match self.peek_word().as_deref() {
             Some("select" | "with" | "values") => Explained::Query(self.with(Parser::parse_query)?),
             Some("create") if self.words(&["create", "materialized", "view"]) => {
-                Explained::NewView(self.view(start)?)
+                Explained::NewView(self.view(Noun::MaterializedView, start)?)
             }
             Some("analyze" | "verbose" | "insert" | "update" | "delete" | "create") => {
                 return Err(self.unsupported("this form of EXPLAIN"));

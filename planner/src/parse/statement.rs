@@ -16,7 +16,10 @@ pub enum Statement {
     Write(Box<ast::Statement>),
     CreateTable(CreateTable),
     CreateView(CreateView),
+    CreateIndex(CreateIndex),
     Drop(Drop),
+    /// `CHECK MATERIALIZED VIEW`.
+    Check(Name),
     CopyFrom {
         name: Name,
         columns: Vec<ast::Ident>,
@@ -39,10 +42,18 @@ pub enum Rows {
 
 #[derive(Clone, Debug)]
 pub struct Subscribe {
-    pub name: Name,
+    pub to: Subscribed,
     pub snapshot: bool,
     pub progress: bool,
+    pub after: Option<u64>,
     pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subscribed {
+    Relation(Name),
+    /// With its text.
+    Query(Box<ast::Query>, String),
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +71,8 @@ pub enum Noun {
     /// A stream or, with a primary key, a table on a topic.
     Source,
     MaterializedView,
+    View,
+    Index,
 }
 
 impl Noun {
@@ -69,6 +82,8 @@ impl Noun {
             Noun::Stream => "STREAM",
             Noun::Source => "SOURCE",
             Noun::MaterializedView => "MATERIALIZED VIEW",
+            Noun::View => "VIEW",
+            Noun::Index => "INDEX",
         }
     }
 }
@@ -86,10 +101,25 @@ pub struct CreateTable {
 
 #[derive(Clone, Debug)]
 pub struct CreateView {
+    pub noun: Noun,
+    pub or_replace: bool,
     pub if_not_exists: bool,
     pub name: Name,
     pub columns: Vec<ast::Ident>,
+    /// In microseconds.
+    pub history: Option<i64>,
     pub query: Box<ast::Query>,
+    pub query_sql: String,
+    pub sql: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateIndex {
+    pub unique: bool,
+    pub if_not_exists: bool,
+    pub name: Option<Name>,
+    pub on: Name,
+    pub columns: Vec<Name>,
     pub sql: String,
 }
 

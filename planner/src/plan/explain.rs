@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Join, JoinKind, Op, Plan};
+use super::{Direction, Join, JoinKind, Op, Plan};
 use crate::aggregate::Call;
 use crate::expr::Expr;
 
@@ -16,7 +16,7 @@ impl Plan {
             .collect();
         let outputs = || self.columns.iter().map(|column| &*column.name);
         let line = match &self.op {
-            Op::Scan { relation, spans, .. } => {
+            Op::Scan { relation, spans, sorted, .. } => {
                 let whole = |span: &super::KeySpan| {
                     Some(span.prefix.len()) == relation.key.as_ref().map(Vec::len)
                 };
@@ -25,7 +25,12 @@ impl Plan {
                     Some(spans) if spans.iter().all(whole) => "KeyLookup",
                     Some(_) => "KeyRange",
                 };
-                format!("{how} {} ({})", relation.name, outputs().join(", "))
+                let order = match sorted {
+                    None => "",
+                    Some(Direction::Forward) => " in key order",
+                    Some(Direction::Backward) => " in reverse key order",
+                };
+                format!("{how} {} ({}){order}", relation.name, outputs().join(", "))
             }
             Op::Values(rows) => format!("Values ({} rows)", rows.len()),
             Op::Filter(predicate) => format!("Filter {}", predicate.show(&names)),

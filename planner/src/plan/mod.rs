@@ -10,12 +10,14 @@ mod access;
 mod build;
 mod decorrelate;
 pub(crate) mod explain;
+mod index;
 mod join_order;
 mod prune;
 mod pushdown;
 
 pub use access::KeySpan;
 pub(crate) use build::{Ids, passed};
+pub use index::Direction;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -60,6 +62,8 @@ pub enum Op {
         relation: Arc<Relation>,
         positions: Vec<usize>,
         spans: Option<Vec<KeySpan>>,
+        /// The rows must come in the order of their keys.
+        sorted: Option<Direction>,
     },
     Values(Vec<Vec<Expr>>),
     Filter(Expr),
@@ -122,7 +126,11 @@ pub struct JoinKey {
 }
 
 impl Op {
-    fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+    pub(crate) fn scan(relation: Arc<Relation>, positions: Vec<usize>) -> Op {
+        Op::Scan { relation, positions, spans: None, sorted: None }
+    }
+
+    pub(crate) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
             Op::Scan { .. } | Op::Union | Op::Recursive { .. } | Op::Previous { .. } => Vec::new(),
             Op::Values(rows) => rows.iter_mut().flatten().collect(),

@@ -75,7 +75,7 @@ pub fn push(mut plan: Plan, mut conditions: Vec<Expr>, ids: &mut Ids) -> Plan {
             let (left, right) = (push(left, for_left, ids), push(right, for_right, ids));
             keyed_join(kind, left, right, on, ids).filter(conditions)
         }
-        Op::Scan { ref relation, ref positions, ref mut spans } => {
+        Op::Scan { ref relation, ref positions, ref mut spans, .. } => {
             conditions.iter_mut().for_each(Expr::fold);
             let id_of = |position: &usize| {
                 plan.columns

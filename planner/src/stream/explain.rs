@@ -45,6 +45,11 @@ impl Node {
             }
             Operator::Values { rows, .. } => format!("Values ({} rows)", rows.len()),
             Operator::Filter(predicate) => format!("Filter {}", predicate.show(&names)),
+            Operator::Sliding { filter, .. } => format!(
+                "SlidingFilter {} [state: the rows that are yet to {}]",
+                filter.condition.show(&names),
+                if filter.enters { "enter" } else { "leave" }
+            ),
             Operator::Project(exprs) => show_projection(exprs, outputs(), &names),
             Operator::Exchange(keys) if keys.is_empty() => "Exchange to one worker".to_owned(),
             Operator::Exchange(keys) => format!("Exchange by {}", Expr::show_all(keys, &names)),

@@ -1,18 +1,21 @@
 //! Turns a relational plan into operators, choosing each from what is known of its input, and
 //! puts an exchange wherever rows aren't yet where their state is.
 
+use itertools::Itertools;
 use weir_types::{Result, SqlError, SqlState};
 
-use super::{Aggregate, JoinSide, Method, Node, Operator, storage_key};
+use super::{Aggregate, JoinSide, Method, Node, Operator, Sliding, misplaced_clock, storage_key};
 use crate::aggregate::{Call, Function, Summary};
 use crate::catalog::{Kind, StateTable};
 use crate::expr::Expr;
 use crate::plan::{Join, JoinKind, Op, Plan};
 
-/// A view's operators, and how many state tables the view then has.
-pub fn lower(plan: Plan) -> Result<(Node, u32)> {
+/// A view's operators, and how many state tables the view then has. Its rows are stored by `key`
+/// or else by whichever key the operators give them.
+pub fn lower(plan: Plan, key: Option<Vec<usize>>) -> Result<(Node, u32)> {
     let mut lowering = Lowering { tables: StateTable::RESERVED };
-    let root = lowering.lower(plan)?;
+    let mut root = lowering.lower(plan)?;
+    root.node.key = key.or(root.node.key);
     let key = storage_key(&root.node.types(), root.node.key.as_deref());
     Ok((root.exchanged(key).node, lowering.tables))
 }
@@ -67,7 +70,37 @@ impl Lowering {
         StateTable(self.tables - 1)
     }
 
-    fn lower(&mut self, plan: Plan) -> Result<Placed> {
+    /// Filters by the other conditions first, so that fewer rows wait for the clock.
+    fn slide(&mut self, input: Plan, predicate: Expr) -> Result<Placed> {
+        let (clocked, plain): (Vec<_>, _) =
+            predicate.conjuncts().into_iter().partition(Expr::reads_clock);
+        let mut filters: Vec<_> = clocked.iter().map(Sliding::of).flatten_ok().try_collect()?;
+        filters.sort_by_key(|filter| !filter.enters);
+        let mut placed = self.lower(input.filter(plain))?;
+        for filter in filters {
+            let types = placed.node.types();
+            let keys = match &placed.by {
+                Some(by) => by.iter().map(|&at| Expr::column(at, types[at].clone())).collect(),
+                None => storage_key(&types, placed.node.key.as_deref()),
+            };
+            let Placed { node, by } = placed.exchanged(keys.clone());
+            let (columns, key, append_only) =
+                (node.columns.clone(), node.key.clone(), node.append_only && filter.enters);
+            let operator =
+                Operator::Sliding { filter, keys, rows: self.table(), passed: self.table() };
+            placed = Placed {
+                node: Node { operator, inputs: vec![node], columns, key, append_only },
+                by,
+            };
+        }
+        Ok(placed)
+    }
+
+    fn lower(&mut self, mut plan: Plan) -> Result<Placed> {
+        if plan.op.exprs_mut().iter().any(|expr| expr.reads_clock()) {
+            let Op::Filter(predicate) = plan.op else { return Err(misplaced_clock()) };
+            return self.slide(plan.inputs.remove(0), predicate);
+        }
         let columns: Vec<_> = plan.columns.iter().map(|column| column.field()).collect();
         let mut inputs: Vec<_> =
             plan.inputs.into_iter().map(|input| self.lower(input)).collect::<Result<_>>()?;

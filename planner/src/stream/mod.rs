@@ -3,10 +3,14 @@
 //! It is lowered once, when the view is made, and its state tables are numbered then. The stored
 //! plan is what runs ever after, so no change to the planner can part a view from its state.
 
+mod audit;
 mod explain;
 mod lower;
+mod sliding;
 
 pub(crate) use lower::lower;
+pub use sliding::Sliding;
+pub(crate) use sliding::misplaced_clock;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Field, Type};
@@ -40,6 +44,14 @@ pub enum Operator {
         emitted: StateTable,
     },
     Filter(Expr),
+    /// A filter on `now()`, over rows that are spread by `keys`. Its tables hold the rows that the
+    /// clock has yet to pass, and how far it has come.
+    Sliding {
+        filter: Sliding,
+        keys: Vec<Expr>,
+        rows: StateTable,
+        passed: StateTable,
+    },
     Project(Vec<Expr>),
     /// Sends each row to the worker that owns the shard of these values.
     Exchange(Vec<Expr>),
@@ -85,6 +97,10 @@ pub struct JoinSide {
 impl Node {
     pub fn types(&self) -> Vec<Type> {
         self.columns.iter().map(|column| column.ty.clone()).collect()
+    }
+
+    pub fn slides(&self) -> bool {
+        matches!(self.operator, Operator::Sliding { .. }) || self.inputs.iter().any(Node::slides)
     }
 
     /// What it reads, depth first: the order in which a dataflow numbers its inputs.

@@ -44,11 +44,10 @@ impl Held {
     /// Takes those of `keys` that this transaction doesn't hold, all or none.
     pub fn try_more<'a>(
         &self,
-        table: RelationId,
-        keys: impl Iterator<Item = &'a [u8]>,
+        keys: impl Iterator<Item = (RelationId, &'a [u8])>,
     ) -> Result<Held, Blocked> {
         let (claims, holder) = (self.claims.clone(), self.holder);
-        let mut keys: Vec<_> = keys.map(|key| (table, key.to_vec())).collect();
+        let mut keys: Vec<_> = keys.map(|(table, key)| (table, key.to_vec())).collect();
         let mut holders = self.claims.holders.lock();
         if let Some(&by) =
             keys.iter().filter_map(|key| holders.get(key)).find(|&&other| other != holder)
@@ -64,8 +63,8 @@ impl Held {
         Ok(Held { claims, holder, keys })
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
-        self.keys.iter().map(|key| key.1.as_slice())
+    pub fn keys(&self, table: RelationId) -> impl Iterator<Item = &[u8]> {
+        self.keys.iter().filter(move |key| key.0 == table).map(|key| key.1.as_slice())
     }
 
     pub fn absorb(&mut self, mut other: Held) {
@@ -125,7 +124,7 @@ mod tests {
     #[test]
     fn only_the_wait_that_closes_a_cycle_fails() {
         let claims = Arc::new(Claims::default());
-        let take = |held: &Held, key: &[u8]| held.try_more(RelationId(1), [key].into_iter());
+        let take = |held: &Held, key: &[u8]| held.try_more([(RelationId(1), key)].into_iter());
         let [first, second] =
             [b"a", b"b"].map(|key| take(&Held::new(claims.clone()), key).ok().unwrap());
         let mut waiting = Box::pin(take(&first, b"b").err().unwrap().wait());

@@ -1,13 +1,47 @@
 //! What `CREATE` needs from the log before the engine can take it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use weir_dataflow::Request;
 use weir_planner::bind::Definition;
-use weir_planner::catalog::{Catalog, Kind, RelationId};
+use weir_planner::catalog::{Catalog, Kind, Relation};
 use weir_storage::log::Retention;
 use weir_types::{Result, SqlError, SqlState};
 
 use super::freshness::{Bounds, upstream};
 use super::{Database, Goal};
+
+/// A new relation, which is removed again unless it is kept.
+pub struct Provisional {
+    pub relation: Arc<Relation>,
+    database: Option<Arc<Database>>,
+}
+
+impl Provisional {
+    pub fn keep(mut self) {
+        self.database = None;
+    }
+
+    fn removal(&self) -> Request {
+        Request::Drop { ids: vec![self.relation.id], cascade: true }
+    }
+
+    /// Waits a while for the removal to commit. If the log is down, it commits when that is back.
+    pub async fn remove(mut self, patience: Duration) {
+        if let Some(database) = self.database.take() {
+            let _ = tokio::time::timeout(patience, database.submit(self.removal(), None)).await;
+        }
+    }
+}
+
+impl Drop for Provisional {
+    fn drop(&mut self) {
+        if let Some(database) = &self.database {
+            database.engine.submit(self.removal(), drop);
+        }
+    }
+}
 
 impl Database {
     /// Finds or makes a new relation's topic. Returns its id, and what it and the inputs' topics
@@ -32,20 +66,21 @@ impl Database {
         Ok((topic_id, self.bounds(inputs.iter().map(|input| &**input).chain([relation])).await?))
     }
 
-    /// Commits a new relation. Returns its id, and what it takes to be up to date.
+    /// Commits a new relation. Also returns what it takes to be up to date.
     pub async fn create(
-        &self,
+        self: Arc<Self>,
         definition: Definition,
         (topic_id, bounds): (Option<u128>, Bounds),
-    ) -> Result<(RelationId, Goal)> {
+    ) -> Result<(Provisional, Goal)> {
         let request = Request::Create {
             relation: Box::new(definition.relation),
             topic_id,
             bounds: bounds.clone(),
         };
-        let mut relations = self.submit(request, None).await?;
-        relations.extend(upstream(&relations[0], &self.hub.latest()?.catalog));
-        Ok((relations[0].id, Goal::new(relations, bounds)))
+        let relation = self.submit(request, None).await?.remove(0);
+        let relations =
+            [upstream(&relation, &self.hub.latest()?.catalog), vec![relation.clone()]].concat();
+        Ok((Provisional { relation, database: Some(self) }, Goal::new(relations, bounds)))
     }
 
     async fn ensure_topic(

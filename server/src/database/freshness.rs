@@ -62,7 +62,7 @@ pub fn stopped(relation: &Relation, why: &str) -> SqlError {
 
 /// Why a relation will change no more, if it or anything that it reads has stopped.
 pub fn stalled(relation: &Arc<Relation>, now: &Committed) -> Option<SqlError> {
-    let Progress { sources, backfills } = &now.progress;
+    let Progress { sources, backfills, .. } = &now.progress;
     let why = |id| {
         sources
             .get(&id)

@@ -6,7 +6,8 @@ mod freshness;
 mod hub;
 
 pub use claims::{Blocked, Claims, Held};
-pub use freshness::{Goal, stopped};
+pub use definition::Provisional;
+pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Backlog, Hub};
 
 use std::net::SocketAddr;

@@ -8,6 +8,7 @@ mod datafusion;
 mod join;
 mod recursive;
 mod scan;
+mod sorted;
 mod system;
 mod topic;
 mod window;
@@ -41,6 +42,8 @@ pub struct Reading {
     pub uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
     /// For each recursive query under way, its last round.
     previous: BTreeMap<usize, Vec<RecordBatch>>,
+    /// It computes as a view does: it leaves out a row that fails, and breaks ties by the whole row.
+    as_view: bool,
 }
 
 impl Reading {
@@ -49,17 +52,68 @@ impl Reading {
         at: Arc<Committed>,
         uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
     ) -> Self {
-        Self { database, at, uncommitted, previous: BTreeMap::new() }
+        Self { database, at, uncommitted, previous: BTreeMap::new(), as_view: false }
+    }
+
+    pub fn like_a_view(self) -> Self {
+        Self { as_view: true, ..self }
+    }
+
+    /// The plan, reading by the indexes that have all the rows that this query sees.
+    pub fn tuned(&self, mut plan: Plan) -> Plan {
+        plan.use_indexes(&|relation| {
+            let built = self
+                .at
+                .catalog
+                .indexes(relation.id)
+                .filter(|index| !self.at.progress.backfills.contains_key(&index.0.id));
+            (!self.uncommitted.contains_key(&relation.id))
+                .then(|| built.map(|index| index.0.clone()).collect())
+        });
+        plan
+    }
+
+    /// Applies a step to each batch of a plan's rows.
+    fn each(
+        &self,
+        input: Plan,
+        step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + 'static,
+    ) -> Result<Batches> {
+        if !self.as_view {
+            return Ok(map(self.run(input)?, step));
+        }
+        let sparing = move |batch: RecordBatch| match step(batch.clone()) {
+            Ok(rows) => vec![rows],
+            Err(_) => {
+                (0..batch.num_rows()).filter_map(|row| step(batch.slice(row, 1)).ok()).collect()
+            }
+        };
+        Ok(self
+            .run(input)?
+            .map_ok(move |batch| stream::iter(sparing(batch)).map(Ok))
+            .try_flatten()
+            .boxed())
     }
 
     pub fn run(&self, plan: Plan) -> Result<Batches> {
         let (types, Plan { op, mut inputs, .. }) = (plan.types(), plan);
         Ok(match op {
-            Op::Scan { relation, positions, spans } => {
+            Op::Scan { relation, positions, spans, sorted } => {
                 check_populated(&relation, &self.at)?;
                 match relation.kind {
                     Kind::Stream(_) => topic::scan(self, relation, positions),
                     Kind::System(view) => system::scan(self, view, relation.types(), positions),
+                    _ if let Some(direction) = sorted => {
+                        let span = spans.iter().flatten().next();
+                        let mut scan = sorted::SortedScan::new(
+                            self.at.snapshot.clone(),
+                            Layout::rows(&relation),
+                            &positions,
+                            span,
+                            direction,
+                        );
+                        scan::repeated(move || scan.next())
+                    }
                     _ => {
                         let (layout, own) =
                             (Layout::rows(&relation), self.uncommitted.get(&relation.id).cloned());
@@ -81,12 +135,12 @@ impl Reading {
                     .collect::<Result<_>>()?;
                 Ok(column::batch_of_rows(&types, &rows))
             }),
-            Op::Filter(predicate) => map(self.run(inputs.remove(0))?, move |batch| {
+            Op::Filter(predicate) => self.each(inputs.remove(0), move |batch| {
                 Ok(filter_record_batch(&batch, &predicate.test(&batch)?)?)
-            }),
-            Op::Project(exprs) => map(self.run(inputs.remove(0))?, move |batch| {
+            })?,
+            Op::Project(exprs) => self.each(inputs.remove(0), move |batch| {
                 Ok(column::batch(Expr::eval_all(&exprs, &batch)?, batch.num_rows()))
-            }),
+            })?,
             Op::Union => stream::iter(
                 inputs.into_iter().map(|input| self.run(input)).collect::<Result<Vec<_>>>()?,
             )
@@ -98,12 +152,15 @@ impl Reading {
             }
             Op::Window(window) => window::run(self, window, inputs.remove(0))?,
             Op::Expand(expansion) => {
-                let added = types[inputs[0].columns.len()..].to_vec();
+                let (added, as_view) = (types[inputs[0].columns.len()..].to_vec(), self.as_view);
                 let expand = move |batch| {
                     let mut expander = Expander::new(&expansion, &added, batch);
                     from_fn(move || {
                         Ok(expander
-                            .next_batch(BATCH_ROWS, |_, error| Err(error))?
+                            .next_batch(
+                                BATCH_ROWS,
+                                |_, error| if as_view { Ok(()) } else { Err(error) },
+                            )?
                             .map(|expanded| expanded.0))
                     })
                 };

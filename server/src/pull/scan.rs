@@ -131,27 +131,30 @@ impl Scan {
         Ok(rest)
     }
 
-    /// The rows, each repeated as often as it has copies.
     pub fn rows(mut self) -> Batches {
-        let mut unfinished: Option<Changes> = None;
-        from_fn(move || {
-            let Some(mut changes) =
-                unfinished.take().map_or_else(|| self.next(), |rest| Ok(Some(rest)))?
-            else {
-                return Ok(None);
-            };
-            if changes.weights.iter().all(|&copies| copies == 1) {
-                return Ok(Some(changes.rows));
-            }
-            let mut repeated = Vec::new();
-            for (row, copies) in (0..).zip(&mut changes.weights) {
-                let now = (*copies as usize).min(BATCH_ROWS - repeated.len());
-                repeated.extend(std::iter::repeat_n(row, now));
-                *copies -= now as i64;
-            }
-            let rows = changes.take(repeated)?.rows;
-            unfinished = changes.weights.iter().any(|&copies| copies > 0).then_some(changes);
-            Ok(Some(rows))
-        })
+        repeated(move || self.next())
     }
+}
+
+/// Each row as often as it has copies.
+pub fn repeated(mut next: impl FnMut() -> Result<Option<Changes>> + Send + 'static) -> Batches {
+    let mut unfinished: Option<Changes> = None;
+    from_fn(move || {
+        let Some(mut changes) = unfinished.take().map_or_else(&mut next, |rest| Ok(Some(rest)))?
+        else {
+            return Ok(None);
+        };
+        if changes.weights.iter().all(|&copies| copies == 1) {
+            return Ok(Some(changes.rows));
+        }
+        let mut repeated = Vec::new();
+        for (row, copies) in (0..).zip(&mut changes.weights) {
+            let now = (*copies as usize).min(BATCH_ROWS - repeated.len());
+            repeated.extend(std::iter::repeat_n(row, now));
+            *copies -= now as i64;
+        }
+        let rows = changes.take(repeated)?.rows;
+        unfinished = changes.weights.iter().any(|&copies| copies > 0).then_some(changes);
+        Ok(Some(rows))
+    })
 }

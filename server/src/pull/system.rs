@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use weir_dataflow::{Committed, Layout, state_table, storage_error};
-use weir_planner::catalog::{Relation, StateTable, SystemView};
+use weir_planner::catalog::{Kind, Relation, StateTable, SystemView};
 use weir_planner::expr::Expr;
 use weir_types::{Datum, Result, Type, column};
 
@@ -31,7 +31,7 @@ pub fn scan(
                 SystemView::Views => at
                     .catalog
                     .iter()
-                    .filter(|view| view.plan().is_some())
+                    .filter(|view| matches!(view.kind, Kind::MaterializedView(_)))
                     .map(|view| describe(view, &at))
                     .collect::<Result<_>>()?,
                 _ => vec![vec![

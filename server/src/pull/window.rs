@@ -40,8 +40,16 @@ pub fn run(reading: &Reading, window: Window, input: Plan) -> Result<Batches> {
 
 fn sort(reading: &Reading, window: &Window, fetch: Option<usize>, input: Plan) -> Result<Batches> {
     let partition = window.partition.iter().map(|expr| (expr.clone(), SortOptions::default()));
-    let (exprs, options): (Vec<_>, Vec<_>) =
-        partition.chain(window.order.iter().map(|key| (key.expr.clone(), key.options()))).unzip();
+    let ties = input
+        .types()
+        .into_iter()
+        .enumerate()
+        .filter(|_| reading.as_view)
+        .map(|(at, ty)| (Expr::column(at, ty), SortOptions::default().nulls_last()));
+    let (exprs, options): (Vec<_>, Vec<_>) = partition
+        .chain(window.order.iter().map(|key| (key.expr.clone(), key.options())))
+        .chain(ties)
+        .unzip();
     let (types, batches) = (input.types(), reading.run(input)?);
     if exprs.is_empty() {
         return Ok(batches);

@@ -66,7 +66,7 @@ impl Session {
             }
             S::Declare { name, hold, rows } => {
                 self.check_portal_is_free(name)?;
-                let cursor = self.open(rows, parameters)?;
+                let cursor = self.open(rows, parameters).await?;
                 let portal = Portal::new(
                     Arc::new(Statement::Rows(rows.clone())),
                     Parameters::none(),

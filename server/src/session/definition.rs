@@ -8,7 +8,7 @@ use weir_planner::parse::{Drop, Noun};
 use weir_types::{Result, SqlError, SqlState};
 
 use super::Session;
-use crate::database::Goal;
+use crate::database::{Bounds, Goal, Provisional};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -21,7 +21,7 @@ impl Session {
     ) -> Result<String> {
         let tag = format!("CREATE {}", noun.keyword());
         self.transaction.check_writable(&tag)?;
-        match self.create_and_fill(bind).await {
+        match self.define(bind).await {
             Err(error) if if_not_exists && error.code == SqlState::DUPLICATE_TABLE => {
                 self.notice(error.code, format!("{error}, skipping"))
             }
@@ -30,51 +30,71 @@ impl Session {
         Ok(tag)
     }
 
-    async fn create_and_fill(
-        &mut self,
-        bind: impl FnOnce(&mut Binder) -> Result<Definition>,
-    ) -> Result<()> {
+    async fn define(&mut self, bind: impl FnOnce(&mut Binder) -> Result<Definition>) -> Result<()> {
         let (database, at) = (self.database.clone(), self.database.hub.latest()?);
         let (definition, catalog) =
             (bind(&mut self.binder(&at, &Parameters::none()))?, at.catalog.clone());
         drop(at);
-        let name = definition.relation.name.clone();
-        catalog.check_name_is_free(&name)?;
+        if definition.replaces {
+            self.catch_up().await?;
+            self.link
+                .wait(database.submit(Request::Replace(Box::new(definition.relation)), None))
+                .await?;
+            self.transaction.ran_ddl = true;
+            return Ok(());
+        }
+        catalog.check_name_is_free(&definition.relation.name)?;
         let topics = self.link.wait(database.prepare(&definition, &catalog)).await?;
         self.catch_up().await?;
-
-        // Once submitted it will commit, so a statement that is interrupted must see it through
-        // and then take it back.
-        let submitter = database.clone();
-        let mut creating = tokio::spawn(async move { submitter.create(definition, topics).await });
-        let remove = |id| Request::Drop { ids: vec![id], cascade: true };
-        let (id, goal) = match self.link.wait(async { Ok((&mut creating).await) }).await {
-            Ok(created) => created.map_err(SqlError::internal)??,
-            Err(interruption) => {
-                tokio::spawn(async move {
-                    if let Ok(Ok((id, _))) = creating.await {
-                        let _ = database.submit(remove(id), None).await;
-                    }
-                });
-                return Err(interruption);
-            }
-        };
-        if !self.settings.is_on("background_ddl")
-            && let Err(error) = self.fill(&name, &goal).await
-        {
-            // If the log is down, the removal commits when it is back.
-            let _ =
-                tokio::time::timeout(PROGRESS_INTERVAL, database.submit(remove(id), None)).await;
+        // Before as well as after, so that a crash in between can't leave a false index behind.
+        self.check_unique(&definition.relation).await?;
+        let is_unique = definition.relation.index().is_some_and(|index| index.unique);
+        let created = self
+            .commit_relation(
+                definition,
+                topics,
+                is_unique || !self.settings.is_on("background_ddl"),
+            )
+            .await?;
+        let relation = created.relation.clone();
+        if let Err(error) = self.check_unique(&relation).await {
+            created.remove(PROGRESS_INTERVAL).await;
             return Err(error);
         }
+        created.keep();
         self.transaction.ran_ddl = true;
-        match database.hub.latest()?.catalog.get(id) {
+        match database.hub.latest()?.catalog.get(relation.id) {
             Some(_) => Ok(()),
             None => Err(SqlError::new(
                 SqlState::UNDEFINED_TABLE,
-                format!("\"{name}\" was dropped while it was being created"),
+                format!("\"{}\" was dropped while it was being created", relation.name),
             )),
         }
+    }
+
+    /// Makes a view for one statement, and waits until it has caught up.
+    pub(super) async fn create_temporary(&mut self, definition: Definition) -> Result<Provisional> {
+        let catalog = self.database.hub.latest()?.catalog.clone();
+        let topics = self.link.wait(self.database.prepare(&definition, &catalog)).await?;
+        self.commit_relation(definition, topics, true).await
+    }
+
+    async fn commit_relation(
+        &mut self,
+        definition: Definition,
+        topics: (Option<u128>, Bounds),
+        fill: bool,
+    ) -> Result<Provisional> {
+        // Once submitted it will commit, so it is seen through even if this statement is
+        // interrupted, and is then taken back.
+        let creating = tokio::spawn(self.database.clone().create(definition, topics));
+        let (created, goal) =
+            self.link.wait(async { creating.await.map_err(SqlError::internal)? }).await?;
+        if fill && let Err(error) = self.fill(&created.relation.name, &goal).await {
+            created.remove(PROGRESS_INTERVAL).await;
+            return Err(error);
+        }
+        Ok(created)
     }
 
     /// Waits for a new relation to catch up, telling the client how far it is.
@@ -129,7 +149,7 @@ impl Session {
         self.transaction.ran_ddl = true;
         for relation in dropped {
             self.transaction.writes.tables.remove(&relation.id);
-            if !ids.contains(&relation.id) {
+            if !ids.contains(&relation.id) && !relation.is_incidental() {
                 self.notice(
                     SqlState::SUCCESSFUL_COMPLETION,
                     format!("drop cascades to {} {}", relation.noun(), relation.name),

@@ -5,8 +5,10 @@
 mod control;
 mod cursor;
 mod definition;
+mod read;
 mod settings;
 mod transaction;
+mod unique;
 mod write;
 
 pub use settings::Settings;
@@ -161,7 +163,7 @@ impl Session {
         let mut columns = |rows: &Rows| match rows {
             Rows::Query(query) => binder.query(query).map(|query| query.fields),
             Rows::Subscribe(subscribe) => {
-                binder.relation(&subscribe.name).map(|relation| push::fields(&relation))
+                binder.subscribed(&subscribe.to).map(|relation| push::fields(&relation))
             }
         };
         let fields = match statement {
@@ -175,6 +177,7 @@ impl Session {
                 binder.query(query).map(|_| Some(text_column(PLAN_COLUMN)))?
             }
             Statement::Explain(_) => Some(text_column(PLAN_COLUMN)),
+            Statement::Check(name) => Some(binder.materialized(name)?.audit_fields()),
             Statement::Session(parse::Session::Show(name)) => {
                 Some(text_column(self.settings.get(name)?.0))
             }
@@ -199,7 +202,8 @@ impl Session {
         self.link.begin_statement(self.settings.statement_timeout());
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
-            (_, Statement::Rows(rows)) => self.open(rows, parameters)?,
+            (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
+            (_, Statement::Check(name)) => self.audit(name).await?,
             (_, Statement::Explain(explained)) => {
                 Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
             }
@@ -260,7 +264,7 @@ impl Session {
                 self.copy_from(name, columns, options).await
             }
             Statement::CopyTo { rows, options } => {
-                let mut cursor = self.open(rows, parameters)?;
+                let mut cursor = self.open(rows, parameters).await?;
                 let encoding =
                     Encoding::copy(cursor.fields.clone(), options.clone(), self.settings.zone());
                 encoding.describe(&mut self.link);
@@ -274,8 +278,12 @@ impl Session {
                     .await
             }
             Statement::CreateView(create) => {
-                self.create(parse::Noun::MaterializedView, create.if_not_exists, |binder| {
-                    binder.create_view(create)
+                self.create(create.noun, create.if_not_exists, |binder| binder.create_view(create))
+                    .await
+            }
+            Statement::CreateIndex(create) => {
+                self.create(parse::Noun::Index, create.if_not_exists, |binder| {
+                    binder.create_index(create)
                 })
                 .await
             }
@@ -287,50 +295,9 @@ impl Session {
             Statement::Session(statement) => {
                 self.control(statement, parameters).await.map(str::to_owned)
             }
-            Statement::Rows(_) | Statement::Explain(_) => {
+            Statement::Rows(_) | Statement::Explain(_) | Statement::Check(_) => {
                 Err(SqlError::internal("rows where none are due"))
             }
-        }
-    }
-
-    fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
-        match rows {
-            Rows::Query(query) => {
-                let reading = self.transaction.reading(&self.database)?;
-                let query = self.binder(&reading.at, parameters).query(query)?;
-                Ok(Cursor::new("SELECT", query.fields, reading.run(query.plan)?, false))
-            }
-            // It starts at the latest epoch, and holds no transaction's snapshot for its long life.
-            Rows::Subscribe(subscribe) => {
-                let relation = self
-                    .binder(&*self.database.hub.latest()?, parameters)
-                    .relation(&subscribe.name)?;
-                Ok(Cursor::new(
-                    "SELECT",
-                    push::fields(&relation),
-                    push::subscribe(&self.database, relation, subscribe)?,
-                    true,
-                ))
-            }
-        }
-    }
-
-    fn explain(&self, explained: &Explained, parameters: &Parameters) -> Result<Vec<String>> {
-        let at = self.transaction.peek(&self.database)?;
-        let mut binder = self.binder(&at, parameters);
-        match explained {
-            Explained::Query(query) => Ok(binder.query(query)?.plan.explain()),
-            Explained::NewView(create) => {
-                Ok(binder.create_view(create)?.relation.explain(&at.catalog))
-            }
-            Explained::View(name) => Some(binder.relation(name)?.explain(&at.catalog))
-                .filter(|lines| !lines.is_empty())
-                .ok_or_else(|| {
-                    name.blame(SqlError::new(
-                        SqlState::WRONG_OBJECT_TYPE,
-                        format!("\"{name}\" is not a materialized view"),
-                    ))
-                }),
         }
     }
 

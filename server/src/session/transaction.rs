@@ -12,6 +12,7 @@ use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
 use weir_types::{Result, SqlError, SqlState};
 
+use super::unique::Gains;
 use super::{Session, Settings};
 use crate::database::{Database, Goal, Held};
 use crate::pull::{Reading, Uncommitted};
@@ -39,6 +40,8 @@ pub struct Transaction {
 
 pub struct Writes {
     pub tables: BTreeMap<RelationId, Arc<Uncommitted>>,
+    /// By unique index.
+    pub unique: BTreeMap<RelationId, Gains>,
     pub held: Held,
     /// Records to produce, by topic.
     pub records: BTreeMap<String, Vec<Record>>,
@@ -49,6 +52,7 @@ impl Writes {
     fn new(database: &Database) -> Self {
         Self {
             tables: BTreeMap::new(),
+            unique: BTreeMap::new(),
             held: Held::new(database.claims.clone()),
             records: BTreeMap::new(),
             bytes: 0,
@@ -191,7 +195,10 @@ impl Session {
     }
 }
 
-async fn store(database: &Database, Writes { tables, held, records, .. }: Writes) -> Result<()> {
+async fn store(
+    database: &Database,
+    Writes { tables, unique, held, records, .. }: Writes,
+) -> Result<()> {
     let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
     for (id, rows) in tables {
         let dropped = || {
@@ -216,7 +223,9 @@ async fn store(database: &Database, Writes { tables, held, records, .. }: Writes
         bounds.insert(topic, produced.map_err(|error| error.with_detail("Producing is not atomic: other records of this transaction may be in their topics."))?);
     }
     if !changes.is_empty() {
-        database.submit(Request::Write(changes), Some(held)).await?;
+        database
+            .submit(Request::Write { changes, checked: unique.into_keys().collect() }, Some(held))
+            .await?;
     }
     let reads_them = |relation: &&Arc<Relation>| {
         relation.topic().is_some_and(|topic| topics.contains(&topic.name))

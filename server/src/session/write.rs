@@ -11,13 +11,14 @@ use pgwire::messages::copy::CopyInResponse;
 use weir_connectors::format;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
 use weir_planner::bind::{Parameters, WriteKind};
-use weir_planner::catalog::Relation;
+use weir_planner::catalog::{Relation, RelationId};
 use weir_planner::expr::Expr;
 use weir_planner::parse::{CopyOptions, Name, syntax};
-use weir_types::{Result, SqlError, SqlState, Zone, column, text};
+use weir_types::{Result, SqlError, SqlState, Zone, column};
 
 use super::Session;
 use super::transaction::Mode;
+use super::unique::{self, Entries};
 use crate::copy;
 use crate::database::Blocked;
 use crate::protocol::{Message, violation};
@@ -53,8 +54,11 @@ impl Session {
                 WriteKind::Delete => ("DELETE", "DELETE"),
             };
             self.transaction.check_writable(verb)?;
-            let (mut batches, mut staged, width) =
-                (reading.run(write.plan)?, Staged::default(), write.relation.columns.len());
+            let (mut batches, mut staged, width) = (
+                reading.run(reading.tuned(write.plan))?,
+                Staged::default(),
+                write.relation.columns.len(),
+            );
             while let Some(batch) = self.link.wait(batches.try_next()).await? {
                 let part = |start: usize| {
                     column::batch(batch.columns()[start..start + width].to_vec(), batch.num_rows())
@@ -177,9 +181,25 @@ impl Session {
                 .entry(topic.name.clone())
                 .or_default()
                 .append(&mut staged.records);
-        } else if let Err(conflict) = self.claim(relation, &staged.rows)? {
-            return self.resolve(conflict, relation, &staged.rows).await.map(|()| false);
         } else {
+            let unique = self.unique_entries(relation, &staged.rows).await?;
+            if let Err(conflict) = self.claim(relation, &staged.rows, &unique)? {
+                return self
+                    .resolve(conflict, relation, &staged.rows, &unique)
+                    .await
+                    .map(|()| false);
+            }
+            // An index that is newer than the transaction's first write is left out, so the commit fails.
+            let writes = &mut self.transaction.writes;
+            let is_first = !writes.tables.contains_key(&relation.id);
+            for Entries { index, gains } in unique {
+                if is_first || writes.unique.contains_key(&index.id) {
+                    let earlier = writes.unique.entry(index.id).or_default();
+                    gains
+                        .into_iter()
+                        .for_each(|(value, gained)| *earlier.entry(value).or_default() += gained);
+                }
+            }
             let own = Arc::make_mut(self.transaction.writes.tables.entry(relation.id).or_default());
             for (row, weight) in std::mem::take(&mut staged.rows) {
                 match own.remove(&row).unwrap_or(0) + weight {
@@ -193,11 +213,15 @@ impl Session {
     }
 
     /// Takes the keys that `rows` write, and checks that each is left with at most one row.
-    fn claim(&mut self, table: &Relation, rows: &Uncommitted) -> Result<Result<(), Conflict>> {
+    fn claim(
+        &mut self,
+        table: &Relation,
+        rows: &Uncommitted,
+        unique: &[Entries],
+    ) -> Result<Result<(), Conflict>> {
         let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
 
-        let contested = contested(&layout, rows);
-        let new = match self.transaction.writes.held.try_more(table.id, contested) {
+        let new = match self.transaction.writes.held.try_more(contested(table, rows, unique)) {
             Ok(new) => new,
             Err(blocked) => return Ok(Err(Conflict(Some(blocked)))),
         };
@@ -206,7 +230,7 @@ impl Session {
         };
         let latest = self.database.hub.latest()?;
         let changed = |key| Ok(stored(&latest, key)? != stored(&at, key)?);
-        let keys = new.keys().filter(|_| latest.snapshot.epoch != at.snapshot.epoch);
+        let keys = new.keys(table.id).filter(|_| latest.snapshot.epoch != at.snapshot.epoch);
         if keys
             .map(changed)
             .find(|changed: &Result<_>| *changed != Ok(false))
@@ -235,10 +259,17 @@ impl Session {
                 return Err(duplicate(
                     table,
                     &layout,
-                    rows.range((key.clone(), Vec::new())..).next(),
+                    rows.range((key.clone(), Vec::new())..).next().map(|change| change.0),
                     self.settings.zone(),
                 ));
             }
+        }
+        for entries in unique {
+            entries.check(
+                self.transaction.writes.unique.get(&entries.index.id),
+                &latest,
+                self.settings.zone(),
+            )?;
         }
         self.transaction.writes.held.absorb(new);
         Ok(Ok(()))
@@ -250,6 +281,7 @@ impl Session {
         Conflict(mut blocked): Conflict,
         table: &Relation,
         rows: &Uncommitted,
+        unique: &[Entries],
     ) -> Result<()> {
         if self.transaction.mode != Mode::Implicit {
             let error = SqlError::new(
@@ -262,44 +294,44 @@ impl Session {
         while let Some(other) = blocked {
             self.link.wait(other.wait()).await?;
             let held = &mut self.transaction.writes.held;
-            blocked = held
-                .try_more(table.id, contested(&Layout::rows(table), rows))
-                .map(|new| held.absorb(new))
-                .err();
+            blocked =
+                held.try_more(contested(table, rows, unique)).map(|new| held.absorb(new)).err();
         }
         Ok(())
     }
 }
 
 /// The keys that a writer must hold. With no key, an insert can't conflict with anything.
-fn contested<'a>(layout: &Layout, rows: &'a Uncommitted) -> impl Iterator<Item = &'a [u8]> {
-    let all = layout.is_keyed();
-    rows.iter().filter(move |(_, weight)| all || **weight <= 0).map(|(row, _)| row.0.as_slice())
+fn contested<'a>(
+    table: &'a Relation,
+    rows: &'a Uncommitted,
+    unique: &'a [Entries],
+) -> impl Iterator<Item = (RelationId, &'a [u8])> {
+    let keys = rows
+        .iter()
+        .filter(|(_, weight)| table.key.is_some() || **weight <= 0)
+        .map(|(row, _)| (table.id, row.0.as_slice()));
+    keys.chain(
+        unique.iter().flat_map(|entries| {
+            entries.gains.keys().map(|value| (entries.index.id, value.as_slice()))
+        }),
+    )
 }
 
 fn duplicate(
     table: &Relation,
     layout: &Layout,
-    row: Option<(&(Vec<u8>, Vec<u8>), &i64)>,
+    row: Option<&(Vec<u8>, Vec<u8>)>,
     zone: Zone,
 ) -> SqlError {
-    let message = format!("duplicate key value violates unique constraint \"{}_pkey\"", table.name);
-    let (error, key) = (
-        SqlError::new(SqlState::UNIQUE_VIOLATION, message),
-        table.key.as_deref().unwrap_or_default(),
-    );
-    let mut decoder = layout.decoder(key);
-    if row.is_none_or(|(row, _)| decoder.push(&row.0, &row.1, 1).is_err()) {
-        return error;
+    let key = table.key.as_deref().unwrap_or_default();
+    let (mut decoder, fields) =
+        (layout.decoder(key), key.iter().map(|&at| table.columns[at].clone()).collect::<Vec<_>>());
+    match row.map(|row| decoder.push(&row.0, &row.1, 1)) {
+        Some(Ok(())) => unique::violation(
+            &format!("{}_pkey", table.name),
+            &unique::show_key(&fields, &decoder.finish().rows, zone),
+        ),
+        _ => SqlError::internal("a duplicate key that can't be read"),
     }
-    let columns = || key.iter().map(|&at| &table.columns[at]);
-    let values = column::row(&decoder.finish().rows, 0)
-        .into_iter()
-        .zip(columns())
-        .map(|(value, column)| text::to_string(&value, &column.ty, zone))
-        .join(", ");
-    error.with_detail(format!(
-        "Key ({})=({values}) already exists.",
-        columns().map(|column| &column.name).join(", ")
-    ))
 }

@@ -38,6 +38,8 @@ pub struct Bag {
     distinct: bool,
     /// Every stored group is cached, so one that is not is empty.
     complete: bool,
+    /// Each group is one byte: the shard that it lives in.
+    by_shard: bool,
     bytes: usize,
 }
 
@@ -84,12 +86,27 @@ impl Group {
 impl Bag {
     pub fn new(id: TableId, state: &State, depth: usize, distinct: bool) -> Self {
         let (groups, dirty) = Default::default();
-        Self { id, groups, dirty, depth, distinct, complete: state.is_empty(id), bytes: 0 }
+        Self {
+            id,
+            groups,
+            dirty,
+            depth,
+            distinct,
+            complete: state.is_empty(id),
+            by_shard: false,
+            bytes: 0,
+        }
+    }
+
+    /// One ordered queue in each shard, whose group is the shard's number.
+    pub fn by_shard(self) -> Self {
+        Self { by_shard: true, ..self }
     }
 
     fn cache(&mut self, state: &State, group: &[u8]) {
         let (pending, leaders) = Default::default();
-        let (shard, whole) = (state.shards().of(group), self.complete);
+        let (shard, whole) =
+            (if self.by_shard { group[0] } else { state.shards().of(group) }, self.complete);
         self.bytes += group.len() + GROUP_OVERHEAD;
         let entry = Group { shard, pending, leaders, whole, dirty: false, hot: false };
         self.groups.insert(group.into(), entry);

@@ -67,7 +67,12 @@ impl Kafka {
     }
 
     pub fn create(&self, topic: &str, partitions: i32) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        self.create_with(topic, partitions, &[]);
+    }
+
+    pub fn create_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        new.config = settings.to_vec();
         block_on(self.admin().create_topics([&new], &AdminOptions::new()))
             .unwrap()
             .remove(0)

@@ -127,7 +127,7 @@ fn a_data_directory_of_another_database_is_refused() {
 #[test]
 fn an_internal_topic_that_could_lose_records_is_refused() {
     let kafka = Kafka::shared();
-    kafka.create("_weir-leaky-changelog", 16);
+    kafka.create_with("_weir-leaky-changelog", 16, &[("retention.ms", "3600000")]);
     let mut weir = Weir::with_flags(&["--brokers", &kafka.brokers, "--cluster", "leaky"]);
     weir.spawn();
     assert!(!weir.exit_status().success());

@@ -102,8 +102,8 @@ fn a_source_that_has_lost_records_stops_and_says_so() {
         kafka.create(topic, 1);
         kafka.produce(topic, numbers(100..100 + records));
     };
-    let mishaps: [(_, &dyn Fn(&str)); 3] = [
-        ("overtaken", &overtake),
+    let mishaps = [
+        ("overtaken", &overtake as &dyn Fn(&str)),
         ("shorter", &|topic| recreate(topic, 1)),
         ("longer", &|topic| recreate(topic, 5)),
     ];

@@ -16,7 +16,7 @@ use weir_types::{Datum, SqlError, Type, Zone, column};
 
 use super::{Row, Value};
 use crate::Changes;
-use crate::operator::{Operator, Output, build};
+use crate::operator::{Operator, Output, Time, build};
 
 /// A table's index, a row of it, and a weight.
 pub type Change = (usize, (Value, Value), i64);
@@ -75,7 +75,7 @@ impl Part {
     }
 
     /// Passes one batch of one table through or, with none, the end of the epoch.
-    fn run(&mut self, batch: Option<(usize, &Changes)>, state: &State) -> Vec<Changes> {
+    fn run(&mut self, batch: Option<(usize, &Changes)>, time: Time, state: &State) -> Vec<Changes> {
         if let stream::Operator::Scan { relation, positions } = &self.node.operator {
             let batch = batch.filter(|batch| TABLES[batch.0] == *relation);
             return batch
@@ -83,7 +83,7 @@ impl Part {
                 .into_iter()
                 .collect();
         }
-        let inputs = self.inputs.iter_mut().map(|input| input.run(batch, state));
+        let inputs = self.inputs.iter_mut().map(|input| input.run(batch, time, state));
         let Some(operator) = &mut self.operator else { return inputs.flatten().collect() };
         let mut out = Output::default();
         for (index, batches) in inputs.enumerate() {
@@ -95,7 +95,7 @@ impl Part {
             }
         }
         if batch.is_none() {
-            operator.end_epoch(state, &mut out).unwrap();
+            operator.end_epoch(time, state, &mut out).unwrap();
         }
         out.changes
     }
@@ -116,6 +116,8 @@ pub struct Circuit {
     pub view: BTreeMap<Row, i64>,
     relation: Relation,
     root: Part,
+    /// Its clock starts in 1970, and each epoch takes a second.
+    time: Time,
     state: State,
     journal: Journal,
     /// The last epoch, which reaches RocksDB only after the next has been computed.
@@ -143,6 +145,7 @@ impl Circuit {
             view: BTreeMap::new(),
             relation,
             root,
+            time: Time::default(),
             state,
             journal,
             uncommitted: Vec::new(),
@@ -163,10 +166,11 @@ impl Circuit {
                     rows: column::batch_of_rows(&[Type::Int4, Type::Int4], &rows),
                     weights,
                 };
-                output.extend(self.root.run(Some((table, &batch)), &self.state));
+                output.extend(self.root.run(Some((table, &batch)), self.time, &self.state));
             }
         }
-        output.extend(self.root.run(None, &self.state));
+        output.extend(self.root.run(None, self.time, &self.state));
+        self.time.now += 1_000_000;
         for changes in output {
             for (row, weight) in changes.weights.iter().enumerate() {
                 *self

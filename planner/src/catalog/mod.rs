@@ -1,0 +1,126 @@
+//! What a database holds, and what depends on what.
+
+mod relation;
+mod system;
+
+pub use relation::*;
+pub use system::SystemView;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use weir_types::{Result, SqlError, SqlState};
+
+/// A relation is made after all that it reads, so the order of ids is an order of dependency.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    relations: BTreeMap<RelationId, Arc<Relation>>,
+    names: BTreeMap<String, RelationId>,
+}
+
+impl Catalog {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Arc<Relation>> {
+        self.relations.values()
+    }
+
+    pub fn get(&self, id: RelationId) -> Option<&Arc<Relation>> {
+        self.relations.get(&id)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Relation>> {
+        self.get(*self.names.get(name)?)
+    }
+
+    pub fn check_name_is_free(&self, name: &str) -> Result<()> {
+        match self.named(name) {
+            Some(_) => Err(SqlError::new(
+                SqlState::DUPLICATE_TABLE,
+                format!("relation \"{name}\" already exists"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn insert(&mut self, relation: Arc<Relation>) {
+        if !relation.temporary {
+            self.names.insert(relation.name.clone(), relation.id);
+        }
+        self.relations.insert(relation.id, relation);
+    }
+
+    pub fn remove(&mut self, id: RelationId) {
+        if let Some(relation) = self.relations.remove(&id).filter(|relation| !relation.temporary) {
+            self.names.remove(&relation.name);
+        }
+    }
+
+    pub fn indexes(&self, on: RelationId) -> impl Iterator<Item = (&Arc<Relation>, &Index)> {
+        let later = self.relations.range(on..).map(|entry| entry.1);
+        later
+            .filter_map(|relation| Some((relation, relation.index()?)))
+            .filter(move |index| index.1.on == on)
+    }
+
+    /// Whatever depends on `ids`, directly or not, each with one relation that it needs.
+    fn dependents(&self, ids: &[RelationId]) -> Vec<(&Arc<Relation>, &Arc<Relation>)> {
+        let (mut found, mut reached) = (Vec::new(), ids.to_vec());
+        for next in 0.. {
+            let Some(needed) = reached.get(next).and_then(|&id| self.get(id)) else { break };
+            for relation in self.iter().filter(|relation| relation.needs.contains(&needed.id)) {
+                if !reached.contains(&relation.id) {
+                    reached.push(relation.id);
+                    found.push((relation, needed));
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether a plain view may take the place of the one that has its id.
+    pub fn check_replacement(&self, view: &Relation) -> Result<()> {
+        let dependents = self.dependents(&[view.id]);
+        let (name, mut dependents) = (&view.name, dependents.iter().map(|dependent| dependent.0));
+        if view.needs.contains(&view.id)
+            || dependents.clone().any(|other| view.needs.contains(&other.id))
+        {
+            return Err(SqlError::new(
+                SqlState("42P17"),
+                format!("view \"{name}\" would read itself"),
+            ));
+        }
+        match dependents.find(|other| other.plan().is_some()) {
+            Some(other) => Err(SqlError::new(
+                SqlState::DEPENDENT_OBJECTS_STILL_EXIST,
+                format!(
+                    "cannot replace view {name}, as {} {} is computed from it",
+                    other.noun(),
+                    other.name
+                ),
+            )
+            .with_hint("Drop that first.")),
+            None => Ok(()),
+        }
+    }
+
+    /// What dropping `ids` removes, readers first. Without `cascade`, only what is incidental may
+    /// go with them.
+    pub fn to_drop(&self, ids: &[RelationId], cascade: bool) -> Result<Vec<Arc<Relation>>> {
+        let mut reasons = self.dependents(ids);
+        let is_doomed = |id| ids.contains(&id) || reasons.iter().any(|reason| reason.0.id == id);
+        let doomed = self.iter().rev().filter(|relation| is_doomed(relation.id)).cloned().collect();
+        reasons.retain(|reason| !reason.0.is_incidental());
+        if let Some((_, first)) = reasons.first().filter(|_| !cascade) {
+            let name = |relation: &Relation| format!("{} {}", relation.noun(), relation.name);
+            let reasons: Vec<_> = reasons
+                .iter()
+                .map(|(a, b)| format!("{} depends on {}", name(a), name(b)))
+                .collect();
+            let message = format!("cannot drop {} because other objects depend on it", name(first));
+            return Err(SqlError::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+                .with_detail(reasons.join("\n"))
+                .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+        }
+
+        Ok(doomed)
+    }
+}

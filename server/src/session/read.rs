@@ -1,0 +1,95 @@
+//! Starts the statements that return rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use weir_dataflow::Request;
+use weir_planner::bind::Parameters;
+use weir_planner::parse::{Explained, Name, Rows, Subscribe};
+use weir_types::{Result, SqlError};
+
+use super::Session;
+use super::cursor::Cursor;
+use crate::pull::Reading;
+use crate::push;
+
+impl Session {
+    pub(super) async fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
+        match rows {
+            Rows::Query(query) => {
+                let reading = self.transaction.reading(&self.database)?;
+                let query = self.binder(&reading.at, parameters).query(query)?;
+                Ok(Cursor::new(
+                    "SELECT",
+                    query.fields,
+                    reading.run(reading.tuned(query.plan))?,
+                    false,
+                ))
+            }
+            Rows::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await,
+        }
+    }
+
+    /// It starts at the latest epoch, and holds no transaction's snapshot for its long life.
+    async fn subscribe(
+        &mut self,
+        subscribe: &Subscribe,
+        parameters: &Parameters,
+    ) -> Result<Cursor> {
+        let mut relation =
+            self.binder(&*self.database.hub.latest()?, parameters).subscribed(&subscribe.to)?;
+        let mut temporary = None;
+        if relation.temporary {
+            relation = temporary
+                .insert(self.create_temporary(Arc::unwrap_or_clone(relation).into()).await?)
+                .relation
+                .clone();
+        }
+        let fields = push::fields(&relation);
+        Ok(Cursor::new(
+            "SELECT",
+            fields,
+            push::subscribe(&self.database, relation, subscribe, temporary)?,
+            true,
+        ))
+    }
+
+    /// `CHECK MATERIALIZED VIEW`, at the latest epoch.
+    pub(super) async fn audit(&mut self, name: &Name) -> Result<Cursor> {
+        self.catch_up().await?;
+        if self.database.hub.latest()?.progress.now == 0 {
+            let nothing = Request::Write { changes: Vec::new(), checked: Vec::new() };
+            self.link.wait(self.database.submit(nothing, None)).await?;
+        }
+        let at = self.database.hub.latest()?;
+        let view = self.binder(&at, &Parameters::none()).materialized(name)?;
+        let operators = view.plan().ok_or_else(|| SqlError::internal("a view with no plan"))?;
+        let plan = view.audit(operators, &at.catalog, at.progress.now)?;
+        let batches =
+            Reading::new(self.database.clone(), at, BTreeMap::new()).like_a_view().run(plan)?;
+        Ok(Cursor::new("SELECT", view.audit_fields(), batches, false))
+    }
+
+    pub(super) fn explain(
+        &self,
+        explained: &Explained,
+        parameters: &Parameters,
+    ) -> Result<Vec<String>> {
+        let at = self.transaction.peek(&self.database)?;
+        let mut binder = self.binder(&at, parameters);
+        match explained {
+            Explained::Query(query) => {
+                let reading = Reading::new(
+                    self.database.clone(),
+                    at.clone(),
+                    self.transaction.writes.tables.clone(),
+                );
+                Ok(reading.tuned(binder.query(query)?.plan).explain())
+            }
+            Explained::NewView(create) => {
+                Ok(binder.create_view(create)?.relation.explain(&at.catalog))
+            }
+            Explained::View(name) => Ok(binder.materialized(name)?.explain(&at.catalog)),
+        }
+    }
+}
