@@ -2,6 +2,7 @@
 
 mod array;
 mod json;
+mod ksql;
 mod math;
 mod pattern;
 mod registry;
@@ -14,15 +15,17 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use self::registry::{Function, Registry};
+use self::registry::{Body, Function, Registry};
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
     let families = [
         array::register,
         json::register,
+        ksql::register,
         math::register,
         pattern::register,
         string::register,
@@ -38,6 +41,16 @@ pub struct FunctionRef(&'static Function);
 
 pub fn overloads(name: &str) -> impl Iterator<Item = FunctionRef> + use<> {
     REGISTRY.named(name).iter().map(FunctionRef)
+}
+
+/// The registered functions that users call by ksqlDB's names, in order, each with whether it is a
+/// table function.
+pub fn ksql_functions() -> Vec<(&'static str, bool)> {
+    let listed = REGISTRY.functions().filter_map(|function| {
+        let name = function.name.strip_prefix("ksql.")?;
+        (!ksql::OPERATORS.contains(&name)).then_some((name, matches!(function.body, Body::Set(..))))
+    });
+    listed.sorted().dedup().collect()
 }
 
 impl Deref for FunctionRef {

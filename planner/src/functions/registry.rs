@@ -35,12 +35,18 @@ impl From<Type> for Param {
 pub struct Args<'a> {
     pub values: &'a [Datum],
     pub types: &'a [Type],
+    /// The type of the result, or `Unknown` for a set-returning function.
+    pub returns: &'a Type,
     /// The session's, if the function declares [`Param::Zone`].
     pub zone: Zone,
 }
 
 /// The rows that a set-returning function gives for one call.
 pub type RowIter = Box<dyn Iterator<Item = Result<Vec<Datum>>> + Send>;
+
+/// Given the arguments' types, the types to convert them to and the result's, if the function
+/// takes such arguments. NULL is `Unknown`.
+pub type Typing = fn(&[Type]) -> Option<(Vec<Type>, Type)>;
 
 type Columnar = dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync;
 
@@ -56,6 +62,8 @@ pub struct Function {
     pub name: &'static str,
     pub params: Vec<Param>,
     pub returns: Param,
+    /// Stands in for `params` and `returns`, which then mean nothing.
+    pub typing: Option<Typing>,
     /// The last parameter stands for zero or more arguments.
     pub variadic: bool,
     /// A NULL argument gives NULL, or no rows, without a call.
@@ -87,7 +95,10 @@ impl Function {
     }
 
     pub fn signature(&self) -> String {
-        format!("{}({})", self.name, self.params.iter().join(","))
+        match self.typing {
+            Some(_) => format!("{}(generic)", self.name),
+            None => format!("{}({})", self.name, self.params.iter().join(",")),
+        }
     }
 
     /// The columns of a set-returning function, given the type that `Element` stands for.
@@ -112,14 +123,14 @@ impl Function {
         let mut out = column::Builder::new(ty);
         for row in 0..rows {
             let values: Vec<_> = args.iter().map(|arg| column::get(arg, at(arg, row))).collect();
-            out.push(&self.args(&values, types).as_ref().map_or(Ok(Datum::Null), body)?);
+            out.push(&self.args(&values, types, ty).as_ref().map_or(Ok(Datum::Null), body)?);
         }
         Ok(out.finish())
     }
 
     /// Calls a set-returning function on one row.
     pub fn call_set(&self, values: &[Datum], types: &[Type]) -> Result<RowIter> {
-        match (&self.body, self.args(values, types)) {
+        match (&self.body, self.args(values, types, &Type::Unknown)) {
             (Body::Set(_, body), Some(args)) => body(&args),
             (Body::Set(..), None) => Ok(Box::new(std::iter::empty())),
             _ => Err(SqlError::internal("a value where a set is due")),
@@ -127,7 +138,12 @@ impl Function {
     }
 
     /// `None` if a NULL argument settles the result.
-    fn args<'a>(&self, values: &'a [Datum], types: &'a [Type]) -> Option<Args<'a>> {
+    fn args<'a>(
+        &self,
+        values: &'a [Datum],
+        types: &'a [Type],
+        returns: &'a Type,
+    ) -> Option<Args<'a>> {
         if self.strict && values.iter().any(Datum::is_null) {
             return None;
         }
@@ -136,6 +152,7 @@ impl Function {
         Some(Args {
             values: &values[skip..],
             types: &types[skip..],
+            returns,
             zone: zone.unwrap_or_default(),
         })
     }
@@ -224,6 +241,19 @@ impl Registry {
         self.add(name, params, returns.into(), Body::Row(body))
     }
 
+    /// Declares a function over datums whose types [`Param`] can't express. A name has at most one,
+    /// which is tried before its other overloads.
+    pub fn generic(
+        &mut self,
+        name: &'static str,
+        typing: Typing,
+        body: fn(&Args) -> Result<Datum>,
+    ) -> &mut Function {
+        let function = self.add(name, &[], Param::Any, Body::Row(body));
+        function.typing = Some(typing);
+        function
+    }
+
     /// Declares a set-returning function. A lone column named as the function is takes the
     /// function's alias in `FROM`.
     pub fn set(
@@ -248,12 +278,17 @@ impl Registry {
             name,
             params,
             returns,
+            typing: None,
             variadic: false,
             strict: true,
             volatile: false,
             body,
         };
         self.by_name.entry(name).or_default().push_mut(function)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.by_name.values().flatten()
     }
 
     pub fn named(&self, name: &str) -> &[Function] {
