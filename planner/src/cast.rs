@@ -1,10 +1,14 @@
 //! Which casts PostgreSQL allows, where, and what they do.
+//!
+//! Nested types are cast member by member. The fields of structs are paired by name: one that
+//! only the target has is NULL, and one that only the source has is dropped, if asked explicitly.
 
 use arrow::array::{Array, ArrayRef};
 use weir_types::native::{self, Input, Output};
 use weir_types::time::{MICROS_PER_DAY, check_date, check_timestamp};
 use weir_types::{
-    Category, Datum, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, column, json, text,
+    Category, Datum, Field, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, column,
+    json, text,
 };
 
 /// How plainly a cast is asked for. Each context allows the casts of those before it.
@@ -33,6 +37,21 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
     match (&from, &to) {
         _ if from == to => Some(Context::Implicit),
         (Type::Array(from), Type::Array(to)) => context(from, to),
+        (Type::Map(from_key, from), Type::Map(to_key, to)) => {
+            Some(context(from_key, to_key)?.max(context(from, to)?))
+        }
+        (Type::Struct(from), Type::Struct(to)) => {
+            let needed = |field: &Field| match namesake(field, to) {
+                Some(at) => context(&field.ty, &to[at].ty),
+                None => Some(Context::Explicit),
+            };
+            from.iter().try_fold(Context::Implicit, |most, field| Some(most.max(needed(field)?)))
+        }
+        (Type::Json | Type::Jsonb, other) | (other, Type::Json | Type::Jsonb)
+            if other.is_document() =>
+        {
+            Some(Context::Assignment)
+        }
         (Type::Unknown, _)
         | (Type::Text | Type::Varchar(_), Type::Text | Type::Varchar(_))
         | (Type::Time, Type::Interval) => Some(Context::Implicit),
@@ -48,10 +67,23 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
     }
 }
 
+fn namesake(field: &Field, among: &[Field]) -> Option<usize> {
+    among.iter().position(|other| other.name == field.name)
+}
+
 /// Whether the result depends on the session's time zone.
 pub fn uses_zone(from: &Type, to: &Type) -> bool {
-    let zoned = |ty: &Type| *ty.element().unwrap_or(ty) == Type::Timestamptz;
-    zoned(from) != zoned(to)
+    let zoned = |ty: &Type| ty.any(&|ty| *ty == Type::Timestamptz);
+    match (from, to) {
+        (Type::Array(from), Type::Array(to)) => uses_zone(from, to),
+        (Type::Map(from_key, from), Type::Map(to_key, to)) => {
+            uses_zone(from_key, to_key) || uses_zone(from, to)
+        }
+        (Type::Struct(from), Type::Struct(to)) => from
+            .iter()
+            .any(|field| namesake(field, to).is_some_and(|at| uses_zone(&field.ty, &to[at].ty))),
+        _ => zoned(from) != zoned(to),
+    }
 }
 
 /// Casts each value. Only an `explicit` cast cuts a string that is too long.
@@ -95,6 +127,13 @@ pub fn apply(
 fn changes_nothing(from: &Type, to: &Type) -> bool {
     match (from, to) {
         (Type::Array(from), Type::Array(to)) => changes_nothing(from, to),
+        (Type::Map(from_key, from), Type::Map(to_key, to)) => {
+            changes_nothing(from_key, to_key) && changes_nothing(from, to)
+        }
+        (Type::Struct(from), Type::Struct(to)) => {
+            let same = |(a, b): (&Field, &Field)| a.name == b.name && changes_nothing(&a.ty, &b.ty);
+            from.len() == to.len() && from.iter().zip(to.iter()).all(same)
+        }
         (Type::Varchar(Some(from)), Type::Varchar(Some(to))) => from <= to,
         (Type::Numeric(Some(from)), Type::Numeric(Some(to))) => from.0 <= to.0 && from.1 == to.1,
         (Type::Numeric(_), Type::Numeric(None))
@@ -130,6 +169,22 @@ fn truncate(value: &mut Datum, ty: &Type) {
         (Datum::Array(elements), Type::Array(ty)) => {
             elements.iter_mut().for_each(|element| truncate(element, ty));
         }
+        (Datum::Array(values), Type::Struct(fields)) => {
+            for (value, field) in values.iter_mut().zip(fields.iter()) {
+                truncate(value, &field.ty);
+            }
+        }
+        // Fitting the map afterwards merges any keys that this has made equal.
+        (Datum::Array(entries), Type::Map(keys, values)) => {
+            for entry in entries {
+                if let Datum::Array(pair) = entry
+                    && let [key, value] = pair.as_mut_slice()
+                {
+                    truncate(key, keys);
+                    truncate(value, values);
+                }
+            }
+        }
         _ => {}
     }
 }
@@ -144,11 +199,28 @@ fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
             let converted = elements.into_iter().map(|element| convert(element, from, to, zone));
             converted.collect::<Result<_>>().map(Datum::Array)
         }
+        (Datum::Array(mut values), Type::Struct(from), Type::Struct(to)) => {
+            let converted = to.iter().map(|field| match namesake(field, from) {
+                Some(at) => convert(std::mem::take(&mut values[at]), &from[at].ty, &field.ty, zone),
+                None => Ok(Datum::Null),
+            });
+            converted.collect::<Result<_>>().map(Datum::Array)
+        }
+        (map, Type::Map(from_key, from), Type::Map(to_key, to)) => {
+            let converted = map.entries().map(|(key, value)| {
+                let key = convert(key.clone(), from_key, to_key, zone)?;
+                Ok((key, convert(value.clone(), from, to, zone)?))
+            });
+            converted.collect::<Result<Vec<_>>>().map(Datum::map)
+        }
+        (value @ Datum::Array(_), _, Type::Json | Type::Jsonb) => {
+            text::parse(&text::to_string(&value, from, zone), to, zone)
+        }
         // Unlike its output form, which is one letter.
         (Datum::Bool(value), _, Type::Text | Type::Varchar(_)) => Ok(value.to_string().into()),
         (value, _, Type::Text | Type::Varchar(_)) => Ok(text::to_string(&value, from, zone).into()),
         (Datum::Text(value), Type::Json, Type::Jsonb) => json::normalize(&value).map(Datum::Text),
-        (Datum::Text(value), Type::Jsonb, _) => from_jsonb(&value, to, zone),
+        (Datum::Text(value), Type::Jsonb, _) if !to.is_nested() => from_jsonb(&value, to, zone),
         (Datum::Text(value), ..) => text::parse(&value, to, zone),
 
         (Datum::Int4(days), Type::Date, _) => {
@@ -250,4 +322,40 @@ fn from_jsonb(value: &str, to: &Type, zone: Zone) -> Result<Datum> {
 
 fn no_cast(to: &Type) -> SqlError {
     SqlError::internal(format!("a cast to {to} that no context allows"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn structure(fields: &[(&str, Type)]) -> Type {
+        Type::structure(fields.iter().map(|(name, ty)| Field::new(*name, ty.clone())).collect())
+    }
+
+    #[test]
+    fn nested_values_are_cast_member_by_member() {
+        use Context::{Assignment, Explicit, Implicit};
+        use Type::{Int4, Int8, Jsonb, Text};
+
+        let (narrow, wide) = (structure(&[("a", Int4)]), structure(&[("b", Text), ("a", Int8)]));
+        let (words, short) = (Type::map(Text, Int4), Type::map(Type::Varchar(Some(1)), Int4));
+        let cases = [
+            (&narrow, r#"{"a":1}"#, &wide, r#"{"b":null,"a":1}"#, Implicit),
+            (&wide, r#"{"b":"x","a":1}"#, &narrow, r#"{"a":1}"#, Explicit),
+            (&wide, r#"{"b":"x","a":1}"#, &Jsonb, r#"{"a": 1, "b": "x"}"#, Assignment),
+            (&Jsonb, r#"{"a": 1}"#, &narrow, r#"{"a":1}"#, Assignment),
+            (&words, r#"{"10":1,"9":2}"#, &Type::map(Int4, Int8), r#"{"9":2,"10":1}"#, Explicit),
+            (&words, r#"{"ab":1,"ac":2}"#, &short, r#"{"a":2}"#, Implicit),
+            (&words, r#"{"a": 1}"#, &Text, r#"{"a":1}"#, Assignment),
+        ];
+        for (from, given, to, expected, needed) in cases {
+            let zone = Zone::default();
+            let array = column::build(from, [&text::parse(given, from, zone).unwrap()]);
+            let cast = column::get(&apply(&array, from, to, zone, true).unwrap(), 0);
+            assert_eq!(text::to_string(&cast, to, zone), expected);
+            assert_eq!(context(from, to), Some(needed), "{from} to {to}");
+        }
+        assert_eq!(context(&narrow, &structure(&[("a", Type::Date)])), None);
+        assert_eq!(context(&narrow, &words), None);
+    }
 }

@@ -59,10 +59,7 @@ impl<'a> Reader<'a> {
                 Datum::Float8(if value.is_nan() { f64::NAN } else { value })
             }
             Type::Numeric(_) => text::fit(Numeric::read_wire(self.rest())?.into(), ty)?,
-            Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb => {
-                if *ty == Type::Jsonb && self.take::<1>()? != [JSONB_VERSION] {
-                    return Err(invalid("unsupported jsonb version number"));
-                }
+            Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json => {
                 text::parse(text::from_utf8(self.rest())?, ty, Zone::default())?
             }
             Type::Bytea => {
@@ -88,7 +85,13 @@ impl<'a> Reader<'a> {
                 let (micros, days, months) = (self.int8()?, self.int4()?, self.int4()?);
                 Datum::Interval(Interval { months, days, micros })
             }
-            Type::Array(element) => Datum::Array(self.array(element)?),
+            Type::Array(element) if !element.is_nested() => Datum::Array(self.array(element)?),
+            Type::Jsonb | Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
+                if self.take::<1>()? != [JSONB_VERSION] {
+                    return Err(invalid("unsupported jsonb version number"));
+                }
+                text::parse(text::from_utf8(self.rest())?, ty, Zone::default())?
+            }
         })
     }
 
@@ -164,6 +167,10 @@ pub fn write(value: &Datum, ty: &Type, out: &mut Vec<u8>) {
             out.extend(value.days.to_be_bytes());
             out.extend(value.months.to_be_bytes());
         }
+        (Datum::Array(_), _) if ty.is_document() => {
+            out.push(JSONB_VERSION);
+            out.extend_from_slice(text::to_string(value, ty, Zone::default()).as_bytes());
+        }
         (Datum::Array(elements), _) => write_array(elements, ty.element().unwrap_or(ty), out),
     }
 }
@@ -198,6 +205,7 @@ mod tests {
             (Type::Timestamp, "1999-12-31 23:59:59.999999", "ffffffffffffffff"),
             (Type::Interval, "1 mon 2 days 0.000003 sec", "00000000000000030000000200000001"),
             (Type::Jsonb, "[]", "015b5d"),
+            (Type::map(Type::Text, Type::Int4), "{}", "017b7d"),
             (Type::array(Type::Int2), "{}", "000000000000000000000015"),
             (
                 Type::array(Type::Int2),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, FixedSizeBinaryBuilder,
     Float32Builder, Float64Builder, Int16Builder, Int32Builder, Int64Builder, ListArray,
-    NullBufferBuilder, RecordBatch, RecordBatchOptions, StringBuilder,
+    NullBufferBuilder, RecordBatch, RecordBatchOptions, StringBuilder, StructArray,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{
-    DataType, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, Schema, SchemaRef,
+    DataType, Field, Fields, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, Schema,
+    SchemaRef,
 };
 
 use crate::{Datum, Interval, Numeric, Type};
@@ -33,6 +34,9 @@ pub fn get(array: &dyn Array, row: usize) -> Datum {
             bytes => Interval::from_bytes(bytes).into(),
         },
         DataType::List(_) => Datum::Array(datums(&array.as_list::<i32>().value(row))),
+        DataType::Struct(_) => {
+            Datum::Array(array.as_struct().columns().iter().map(|field| get(field, row)).collect())
+        }
         other => unreachable!("no SQL type is held as {other}"),
     }
 }
@@ -52,10 +56,21 @@ pub fn build<'a>(ty: &Type, values: impl IntoIterator<Item = &'a Datum>) -> Arra
     builder.finish()
 }
 
-/// Columns are known by position, so a schema has no names of its own.
 pub fn schema(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
+    Arc::new(Schema::new(fields(types)))
+}
+
+/// Columns and the fields of structs are known by position, so they have no names of their own.
+pub fn fields(types: impl IntoIterator<Item = DataType>) -> Fields {
     let field = |(index, ty): (usize, _)| Field::new(index.to_string(), ty, true);
-    Arc::new(Schema::new(types.into_iter().enumerate().map(field).collect::<Vec<_>>()))
+    types.into_iter().enumerate().map(field).collect()
+}
+
+/// An array of `rows` structs, which may have no fields.
+pub fn structs(members: Vec<ArrayRef>, nulls: Option<NullBuffer>, rows: usize) -> ArrayRef {
+    let fields = fields(members.iter().map(|array| array.data_type().clone()));
+    let array = StructArray::try_new_with_length(fields, members, nulls, rows);
+    Arc::new(array.expect("fields of one length"))
 }
 
 /// A batch of `rows` rows, which may have no columns.
@@ -83,15 +98,16 @@ pub enum Builder {
     Bytes(BinaryBuilder),
     Fixed(FixedSizeBinaryBuilder),
     Array { elements: Box<Builder>, lengths: Vec<usize>, nulls: NullBufferBuilder },
+    Struct { members: Vec<Builder>, nulls: NullBufferBuilder },
 }
 
 impl Builder {
     pub fn new(ty: &Type) -> Self {
-        if let Type::Array(element) = ty {
-            let (elements, nulls) = (Box::new(Self::new(element)), NullBufferBuilder::new(0));
-            return Self::Array { elements, lengths: Vec::new(), nulls };
-        }
-        match ty.arrow() {
+        Self::of(&ty.arrow())
+    }
+
+    fn of(ty: &DataType) -> Self {
+        match ty {
             DataType::Boolean => Self::Bool(BooleanBuilder::with_capacity(0)),
             DataType::Int16 => Self::Int2(Int16Builder::with_capacity(0)),
             DataType::Int32 => Self::Int4(Int32Builder::with_capacity(0)),
@@ -100,8 +116,17 @@ impl Builder {
             DataType::Float64 => Self::Float8(Float64Builder::with_capacity(0)),
             DataType::Binary => Self::Bytes(BinaryBuilder::with_capacity(0, 0)),
             DataType::FixedSizeBinary(width) => {
-                Self::Fixed(FixedSizeBinaryBuilder::with_capacity(0, width))
+                Self::Fixed(FixedSizeBinaryBuilder::with_capacity(0, *width))
             }
+            DataType::List(element) => Self::Array {
+                elements: Box::new(Self::of(element.data_type())),
+                lengths: Vec::new(),
+                nulls: NullBufferBuilder::new(0),
+            },
+            DataType::Struct(fields) => Self::Struct {
+                members: fields.iter().map(|field| Self::of(field.data_type())).collect(),
+                nulls: NullBufferBuilder::new(0),
+            },
             _ => Self::Text(StringBuilder::with_capacity(0, 0)),
         }
     }
@@ -129,6 +154,10 @@ impl Builder {
                 lengths.push(values.len());
                 nulls.append_non_null();
             }
+            (Self::Struct { members, nulls }, Datum::Array(values)) => {
+                members.iter_mut().zip(values).for_each(|(member, value)| member.push(value));
+                nulls.append_non_null();
+            }
             (_, value) => unreachable!("{value:?} is not of its column's type"),
         }
     }
@@ -146,6 +175,10 @@ impl Builder {
             Self::Fixed(builder) => builder.append_null(),
             Self::Array { lengths, nulls, .. } => {
                 lengths.push(0);
+                nulls.append_null();
+            }
+            Self::Struct { members, nulls } => {
+                members.iter_mut().for_each(Self::push_null);
                 nulls.append_null();
             }
         }
@@ -168,6 +201,59 @@ impl Builder {
                 let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
                 Arc::new(ListArray::new(field, offsets, values, nulls.finish()))
             }
+            Self::Struct { members, nulls } => {
+                let rows = nulls.len();
+                structs(members.iter_mut().map(Self::finish).collect(), nulls.finish(), rows)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{BooleanArray, UInt32Array, make_comparator};
+    use arrow::compute::kernels::zip::zip;
+    use arrow::compute::{SortOptions, concat, filter, take};
+    use arrow::ipc::reader::StreamReader;
+    use arrow::ipc::writer::StreamWriter;
+
+    use super::*;
+
+    #[test]
+    fn nested_values_pass_through_arrow() {
+        let (empty, nothing) = (Type::structure(Vec::new()), Datum::Array(Vec::new()));
+        let pair = vec![crate::Field::new("a", Type::Int4), crate::Field::new("b", empty.clone())];
+        let lists = Datum::Array(vec![nothing.clone(), Datum::Null]);
+        let cases = [
+            (empty.clone(), nothing.clone()),
+            (Type::structure(pair), Datum::Array(vec![Datum::Int4(1), nothing])),
+            (Type::array(Type::array(empty.clone())), lists.clone()),
+            (Type::map(Type::Text, Type::array(empty)), Datum::map([("k".into(), lists)])),
+        ];
+        for (ty, value) in cases {
+            let rows = [Datum::Null, value.clone(), value, Datum::Null];
+            let whole = build(&ty, &rows);
+            assert_eq!(*whole.data_type(), ty.arrow());
+            let (array, other) = (whole.slice(1, 3), whole.slice(0, 3));
+            let picked = |picks: &[usize]| -> Vec<Datum> {
+                picks.iter().map(|&row| rows[row].clone()).collect()
+            };
+            let mask = BooleanArray::from(vec![false, true, true]);
+            assert_eq!(datums(&filter(&array, &mask).unwrap()), picked(&[2, 3]));
+            assert_eq!(datums(&zip(&mask, &array, &other).unwrap()), picked(&[0, 2, 3]));
+            let indices = UInt32Array::from(vec![Some(2), None, Some(0)]);
+            assert_eq!(datums(&take(&array, &indices, None).unwrap()), picked(&[3, 0, 1]));
+            let joined = concat(&[array.as_ref(), other.as_ref()]).unwrap();
+            assert_eq!(datums(&joined), picked(&[1, 2, 3, 0, 1, 2]));
+            let order = make_comparator(&array, &other, SortOptions::default()).unwrap();
+            assert!(order(0, 1).is_eq() && order(0, 0).is_ne());
+
+            let sent = batch(vec![array], 3);
+            let mut writer = StreamWriter::try_new(Vec::new(), &sent.schema()).unwrap();
+            writer.write(&sent).unwrap();
+            let bytes = writer.into_inner().unwrap();
+            let read = StreamReader::try_new(&bytes[..], None).unwrap().next().unwrap().unwrap();
+            assert_eq!(datums(read.column(0)), picked(&[1, 2, 3]));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One value outside an array.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Interval, Numeric, Type, json};
 
 /// A value in its physical form: a date is an `Int4`, a time or timestamp an `Int8`, JSON is
-/// `Text` and a uuid `Bytes`. Its [`Type`] says which.
+/// `Text`, a uuid `Bytes`, a struct an `Array` of its fields and a [map](Self::map) an `Array` of
+/// its entries. Its [`Type`] says which.
 ///
 /// `Eq` and `Ord` tell spellings apart (`1.0` is below `1.00`) and put NULL last, as stored keys
 /// do. For SQL's equality, compare [`canonical`](Self::canonical) values.
@@ -30,6 +32,21 @@ pub enum Datum {
 }
 
 impl Datum {
+    /// A map: `[key, value]` entries in the order of their keys. The last value for a key wins.
+    pub fn map(entries: impl IntoIterator<Item = (Datum, Datum)>) -> Datum {
+        let mut sorted: BTreeMap<Datum, Datum> = BTreeMap::new();
+        sorted.extend(entries);
+        Datum::Array(sorted.into_iter().map(|(key, value)| vec![key, value].into()).collect())
+    }
+
+    /// A map's keys and values. NULL has none.
+    pub fn entries(&self) -> impl Iterator<Item = (&Datum, &Datum)> {
+        self.as_array().unwrap_or_default().iter().filter_map(|entry| match entry.as_array()? {
+            [key, value] => Some((key, value)),
+            _ => None,
+        })
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Datum::Null)
     }
@@ -87,6 +104,13 @@ impl Datum {
             (Datum::Array(elements), Type::Array(ty)) => {
                 Datum::Array(elements.iter().map(|element| element.canonical(ty)).collect())
             }
+            (Datum::Array(values), Type::Struct(fields)) => {
+                let members = values.iter().zip(fields.iter());
+                Datum::Array(members.map(|(value, field)| value.canonical(&field.ty)).collect())
+            }
+            (Datum::Array(_), Type::Map(keys, values)) => Datum::map(
+                self.entries().map(|(key, value)| (key.canonical(keys), value.canonical(values))),
+            ),
             _ => self.clone(),
         }
     }

@@ -3,6 +3,7 @@
 //! A `json` value is the text as it was written. A `jsonb` value is the text that PostgreSQL
 //! prints for it, so every part of one is a `jsonb` value too, and can be cut out as it is.
 
+mod nested;
 mod node;
 mod number;
 
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
+pub use nested::read;
 pub use node::{Member, Node};
 
 use crate::{Datum, Result, SqlError, SqlState, Type, Zone, text, time};
@@ -130,6 +132,10 @@ pub fn write(value: &Datum, ty: &Type, zone: Zone, out: &mut String) {
             time::write_iso_timestamp(*micros, (*ty == Type::Timestamptz).then_some(zone), out);
             out.push('"');
         }
+        (Datum::Array(values), Type::Struct(fields)) => {
+            nested::write_struct(values, fields, zone, out);
+        }
+        (_, Type::Map(keys, values)) => nested::write_map(value, keys, values, zone, out),
         (Datum::Array(elements), _) => {
             out.push('[');
             for (index, element) in elements.iter().enumerate() {

@@ -7,7 +7,9 @@
 pub mod binary;
 pub mod column;
 mod datum;
+mod dialect;
 mod error;
+pub mod java;
 pub mod json;
 pub mod native;
 mod numeric;
@@ -17,6 +19,7 @@ pub mod time;
 mod ty;
 
 pub use datum::Datum;
+pub use dialect::Dialect;
 pub use error::{Result, SqlError, SqlState};
 pub use numeric::Numeric;
 pub use time::{Interval, Zone};

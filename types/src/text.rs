@@ -1,4 +1,5 @@
-//! Values as text: PostgreSQL's input and output function for each type.
+//! Values as text: PostgreSQL's input and output function for each type, and JSON for the
+//! nested types that it lacks.
 
 mod array;
 mod bytes;
@@ -66,7 +67,10 @@ pub fn parse(text: &str, ty: &Type, zone: Zone) -> Result<Datum> {
             text.into()
         }
         Type::Jsonb => Datum::Text(json::normalize(text)?),
-        Type::Array(element) => Datum::Array(array::parse(check_text(text)?, element, zone)?),
+        Type::Array(element) if !element.is_nested() => {
+            Datum::Array(array::parse(check_text(text)?, element, zone)?)
+        }
+        Type::Array(_) | Type::Struct(_) | Type::Map(..) => json::read(text, ty, zone)?,
     })
 }
 
@@ -88,6 +92,17 @@ pub fn fit(value: Datum, ty: &Type) -> Result<Datum> {
         (Datum::Array(elements), Type::Array(element)) => {
             let fitted = elements.into_iter().map(|value| fit(value, element));
             fitted.collect::<Result<Vec<_>>>().map(Datum::Array)
+        }
+        (Datum::Array(values), Type::Struct(fields)) => {
+            let members = values.into_iter().zip(fields.iter());
+            let fitted = members.map(|(value, field)| fit(value, &field.ty));
+            fitted.collect::<Result<Vec<_>>>().map(Datum::Array)
+        }
+        (map @ Datum::Array(_), Type::Map(keys, values)) => {
+            let fitted = map
+                .entries()
+                .map(|(key, value)| Ok((fit(key.clone(), keys)?, fit(value.clone(), values)?)));
+            fitted.collect::<Result<Vec<_>>>().map(Datum::map)
         }
         (value, _) => Ok(value),
     }
@@ -112,6 +127,7 @@ pub fn write(value: &Datum, ty: &Type, zone: Zone, out: &mut String) {
         (Datum::Interval(value), _) => write!(out, "{value}").expect("a string takes any text"),
         (Datum::Bytes(value), Type::Uuid) => bytes::write_uuid(value, out),
         (Datum::Bytes(value), _) => bytes::write_bytea(value, out),
+        (Datum::Array(_), _) if ty.is_document() => json::write(value, ty, zone, out),
         (Datum::Array(elements), _) => {
             array::write(elements, ty.element().unwrap_or(ty), zone, out);
         }

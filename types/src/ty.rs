@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Numeric};
+use crate::{Dialect, Interval, Numeric, column};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
@@ -37,8 +37,12 @@ pub enum Type {
     Json,
     /// The text as PostgreSQL would print it.
     Jsonb,
-    /// One dimension, counted from 1.
+    /// Counted from 1. The elements of an array of arrays may differ in length.
     Array(Arc<Type>),
+    /// Perhaps with no fields.
+    Struct(Arc<[Field]>),
+    /// The types of its keys and of its values.
+    Map(Arc<Type>, Arc<Type>),
 }
 
 /// PostgreSQL's type categories, which steer implicit conversion.
@@ -54,8 +58,8 @@ pub enum Category {
     Other,
 }
 
-/// A named column.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A named column, or a member of a struct.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub ty: Type,
@@ -97,10 +101,51 @@ impl Type {
         Type::Array(Arc::new(element))
     }
 
+    pub fn structure(fields: Vec<Field>) -> Type {
+        Type::Struct(fields.into())
+    }
+
+    pub fn map(key: Type, value: Type) -> Type {
+        Type::Map(Arc::new(key), Arc::new(value))
+    }
+
     pub fn element(&self) -> Option<&Type> {
         match self {
             Type::Array(element) => Some(element),
             _ => None,
+        }
+    }
+
+    /// Whether this is an array, a struct or a map.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Type::Array(_) | Type::Struct(_) | Type::Map(..))
+    }
+
+    /// Whether this is a nested type that PostgreSQL lacks, which clients see as `jsonb`.
+    pub fn is_document(&self) -> bool {
+        self.element().unwrap_or(self).is_nested()
+    }
+
+    /// Whether `test` holds of this type, or of one at any depth inside it.
+    pub fn any(&self, test: &impl Fn(&Type) -> bool) -> bool {
+        test(self)
+            || match self {
+                Type::Array(element) => element.any(test),
+                Type::Struct(fields) => fields.iter().any(|field| field.ty.any(test)),
+                Type::Map(key, value) => key.any(test) || value.any(test),
+                _ => false,
+            }
+    }
+
+    /// The type with its structs' fields named as a dialect shows them.
+    pub fn spelled(&self, dialect: Dialect) -> Type {
+        let spell =
+            |field: &Field| Field::new(dialect.spell(&field.name), field.ty.spelled(dialect));
+        match self {
+            Type::Array(element) => Type::array(element.spelled(dialect)),
+            Type::Struct(fields) => Type::Struct(fields.iter().map(spell).collect()),
+            Type::Map(key, value) => Type::map(key.spelled(dialect), value.spelled(dialect)),
+            other => other.clone(),
         }
     }
 
@@ -110,11 +155,18 @@ impl Type {
             Type::Numeric(_) => Type::NUMERIC,
             Type::Varchar(_) => Type::Varchar(None),
             Type::Array(element) => Type::array(element.base()),
+            Type::Struct(fields) => Type::Struct(
+                fields.iter().map(|field| Field::new(&field.name, field.ty.base())).collect(),
+            ),
+            Type::Map(key, value) => Type::map(key.base(), value.base()),
             other => other.clone(),
         }
     }
 
     fn identity(&self) -> (&'static str, u32, u32) {
+        if self.is_document() {
+            return Type::Jsonb.identity();
+        }
         let scalar = std::mem::discriminant(self.element().unwrap_or(self));
         let known = SCALARS.iter().find(|(ty, ..)| std::mem::discriminant(ty) == scalar);
         known.map_or(("unknown", 705, 1009), |&(_, name, oid, array)| (name, oid, array))
@@ -131,7 +183,7 @@ impl Type {
 
     pub fn oid(&self) -> u32 {
         let (_, scalar, array) = self.identity();
-        if self.element().is_some() { array } else { scalar }
+        if self.element().is_some() && !self.is_document() { array } else { scalar }
     }
 
     pub fn from_oid(oid: u32) -> Option<Type> {
@@ -161,7 +213,7 @@ impl Type {
                 (i32::from(*precision) << 16 | i32::from(*scale)) + 4
             }
             Type::Varchar(Some(length)) => *length as i32 + 4,
-            Type::Array(element) => element.modifier(),
+            Type::Array(element) if !element.is_nested() => element.modifier(),
             _ => -1,
         }
     }
@@ -177,21 +229,19 @@ impl Type {
             Type::Interval => Category::Timespan,
             Type::Array(_) => Category::Array,
             Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
+            Type::Struct(_) | Type::Map(..) => Category::Other,
         }
     }
 
     /// Whether equal values are always the same bytes. `1.0` and `1.00` are not, nor are `0` and
     /// `-0`, nor `1 day` and `24:00:00`; see [`Datum::canonical`](crate::Datum::canonical).
     pub fn has_one_spelling(&self) -> bool {
-        match self {
-            Type::Float4 | Type::Float8 | Type::Numeric(None) | Type::Interval | Type::Jsonb => {
-                false
-            }
-            Type::Array(element) => element.has_one_spelling(),
-            _ => true,
-        }
+        use Type::{Float4, Float8, Jsonb};
+        !self
+            .any(&|ty| matches!(ty, Float4 | Float8 | Type::Numeric(None) | Type::Interval | Jsonb))
     }
 
+    /// A struct's fields are known by position, and a map is a list of two-field structs.
     pub fn arrow(&self) -> DataType {
         match self {
             Type::Bool => DataType::Boolean,
@@ -207,6 +257,34 @@ impl Type {
             }
             Type::Bytea | Type::Uuid => DataType::Binary,
             Type::Array(element) => DataType::new_list(element.arrow(), true),
+            Type::Struct(fields) => {
+                DataType::Struct(column::fields(fields.iter().map(|field| field.ty.arrow())))
+            }
+            Type::Map(key, value) => {
+                let entry = DataType::Struct(column::fields([key.arrow(), value.arrow()]));
+                DataType::new_list(entry, true)
+            }
+        }
+    }
+
+    /// The name in ksqlDB's `DESCRIBE`. A type that ksqlDB lacks has PostgreSQL's, in capitals.
+    pub fn ksql_name(&self) -> String {
+        match self {
+            Type::Float8 => "DOUBLE".to_owned(),
+            Type::Numeric(None) => "DECIMAL".to_owned(),
+            Type::Numeric(Some((precision, scale))) => format!("DECIMAL({precision}, {scale})"),
+            Type::Text | Type::Varchar(None) => "STRING".to_owned(),
+            Type::Bytea => "BYTES".to_owned(),
+            Type::Time | Type::Timestamp | Type::Timestamptz => self.short_name().to_uppercase(),
+            Type::Array(element) => format!("ARRAY<{}>", element.ksql_name()),
+            Type::Struct(fields) => {
+                let name = |field: &Field| {
+                    format!("{} {}", Dialect::Ksqldb.spell(&field.name), field.ty.ksql_name())
+                };
+                format!("STRUCT<{}>", fields.iter().map(name).collect::<Vec<_>>().join(", "))
+            }
+            Type::Map(key, value) => format!("MAP<{}, {}>", key.ksql_name(), value.ksql_name()),
+            other => other.to_string().to_uppercase(),
         }
     }
 }
@@ -227,7 +305,35 @@ impl fmt::Display for Type {
             Type::Timestamp => f.write_str("timestamp without time zone"),
             Type::Timestamptz => f.write_str("timestamp with time zone"),
             Type::Array(element) => write!(f, "{element}[]"),
+            Type::Struct(fields) => {
+                let name = |field: &Field| format!("{} {}", field.name, field.ty);
+                write!(f, "STRUCT<{}>", fields.iter().map(name).collect::<Vec<_>>().join(", "))
+            }
+            Type::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
             other => f.write_str(other.short_name()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_types_have_a_name_in_each_dialect() {
+        let prices = Type::map(Type::Text, Type::array(Type::Numeric(Some((4, 2)))));
+        let ty = Type::structure(vec![Field::new("a", Type::Int4), Field::new("Ps", prices)]);
+        assert_eq!(ty.to_string(), "STRUCT<a integer, Ps MAP<text, numeric(4,2)[]>>");
+        assert_eq!(ty.ksql_name(), "STRUCT<A INTEGER, Ps MAP<STRING, ARRAY<DECIMAL(4, 2)>>>");
+        assert!(ty.has_one_spelling() && !ty.base().has_one_spelling());
+    }
+
+    #[test]
+    fn clients_see_jsonb_where_postgres_has_no_such_type() {
+        let (numbers, empty) = (Type::array(Type::Int4), Type::structure(Vec::new()));
+        assert_eq!(numbers.oid(), 1007);
+        for ty in [Type::array(numbers), Type::array(empty.clone()), empty] {
+            assert_eq!(ty.oid(), Type::Jsonb.oid());
         }
     }
 }

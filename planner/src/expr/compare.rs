@@ -44,7 +44,7 @@ pub fn compare(
         }));
     }
     let (left, right) = (canonical(left, ty), canonical(right, ty));
-    if ty.element().is_some() {
+    if ty.is_nested() {
         let order =
             make_comparator(&left, &right, SortOptions { descending: false, nulls_first: false })?;
         return Ok(row_by_row(comparison, &left, &right, order));

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BinaryBuilder, BooleanBuilder, FixedSizeBinaryBuilder, Float32Builder,
     Float64Builder, Int16Builder, Int32Builder, Int64Builder, ListArray, NullBufferBuilder,
-    StringBuilder,
+    StringBuilder, StructArray,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 
 use super::{END, ESCAPE, NULL_LAST, PRESENT, ZERO};
 use crate::{Error, Result};
@@ -47,6 +47,7 @@ enum Column {
     Bytes(BinaryBuilder),
     Fixed(FixedSizeBinaryBuilder, usize),
     List { field: FieldRef, elements: Box<Column>, lengths: Vec<usize>, nulls: NullBufferBuilder },
+    Struct { fields: Fields, members: Vec<Column>, nulls: NullBufferBuilder },
 }
 
 impl Column {
@@ -67,6 +68,11 @@ impl Column {
                 field: field.clone(),
                 elements: Box::new(Self::new(field.data_type())),
                 lengths: Vec::new(),
+                nulls: NullBufferBuilder::new(0),
+            },
+            DataType::Struct(fields) => Self::Struct {
+                fields: fields.clone(),
+                members: fields.iter().map(|field| Self::new(field.data_type())).collect(),
                 nulls: NullBufferBuilder::new(0),
             },
             other => unreachable!("{other} has no row encoding"),
@@ -106,6 +112,10 @@ impl Column {
                 lengths.push(length);
                 nulls.append_non_null();
             }
+            Self::Struct { members, nulls, .. } => {
+                members.iter_mut().try_for_each(|member| member.read(bytes))?;
+                nulls.append_non_null();
+            }
         }
         Some(())
     }
@@ -125,6 +135,10 @@ impl Column {
                 lengths.push(0);
                 nulls.append_null();
             }
+            Self::Struct { members, nulls, .. } => {
+                members.iter_mut().for_each(Self::push_null);
+                nulls.append_null();
+            }
         }
     }
 
@@ -142,6 +156,12 @@ impl Column {
             Self::List { field, elements, lengths, nulls } => {
                 let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
                 Arc::new(ListArray::new(field.clone(), offsets, elements.finish(), nulls.finish()))
+            }
+            Self::Struct { fields, members, nulls } => {
+                let (rows, members) = (nulls.len(), members.iter_mut().map(Self::finish).collect());
+                let array =
+                    StructArray::try_new_with_length(fields.clone(), members, nulls.finish(), rows);
+                Arc::new(array.expect("fields of one length"))
             }
         }
     }

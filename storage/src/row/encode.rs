@@ -56,6 +56,7 @@ enum Values<'a> {
     Bytes(&'a BinaryArray),
     Fixed(&'a FixedSizeBinaryArray),
     List(&'a ListArray, Box<Column<'a>>),
+    Struct(Vec<Column<'a>>),
 }
 
 impl<'a> Column<'a> {
@@ -73,6 +74,10 @@ impl<'a> Column<'a> {
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
                 Values::List(list, Box::new(Column::new(list.values(), ASCENDING)))
+            }
+            DataType::Struct(_) => {
+                let members = array.as_struct().columns().iter();
+                Values::Struct(members.map(|member| Column::new(member, ASCENDING)).collect())
             }
             other => unreachable!("{other} has no row encoding"),
         };
@@ -106,6 +111,10 @@ impl<'a> Column<'a> {
                 let offsets = list.value_offsets();
                 (offsets[row]..offsets[row + 1]).for_each(|at| elements.write(at as usize, out));
                 out.push(END);
+            }
+            Values::Struct(members) => {
+                out.push(PRESENT);
+                members.iter().for_each(|member| member.write(row, out));
             }
         }
         if self.order.descending {

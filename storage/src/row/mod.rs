@@ -11,6 +11,7 @@
 //! | text, bytes | `01`, the bytes with `00` and `01` escaped as `01 01` and `01 02`, then `00` |
 //! | fixed-width bytes | `01`, then the bytes |
 //! | list | `01`, its elements, then `00` |
+//! | struct | `01`, then its fields |
 //!
 //! A descending value has every byte inverted, and is only compared, never decoded.
 
@@ -91,8 +92,9 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::*;
+    use arrow::buffer::{NullBuffer, OffsetBuffer};
     use arrow::compute::SortOptions;
-    use arrow::datatypes::Int32Type;
+    use arrow::datatypes::{Field, Int32Type};
 
     use super::*;
 
@@ -102,8 +104,35 @@ mod tests {
         (0..COUNT).map(|_| (rng.u8(..6) > 0).then(|| make(rng))).collect()
     }
 
+    fn nulls(rng: &mut fastrand::Rng) -> Option<NullBuffer> {
+        Some((0..COUNT).map(|_| rng.u8(..6) > 0).collect())
+    }
+
+    fn structs(rng: &mut fastrand::Rng, members: &[ArrayRef]) -> ArrayRef {
+        let field = |member: &ArrayRef| Field::new("", member.data_type().clone(), true);
+        let (fields, members) = (members.iter().map(field).collect(), members.to_vec());
+        Arc::new(StructArray::try_new_with_length(fields, members, nulls(rng), COUNT).unwrap())
+    }
+
+    fn lists(rng: &mut fastrand::Rng, elements: ArrayRef) -> ArrayRef {
+        let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+        let offsets = OffsetBuffer::from_lengths((0..COUNT).map(|row| row % 3));
+        Arc::new(ListArray::new(field, offsets, elements, nulls(rng)))
+    }
+
     fn columns() -> Vec<ArrayRef> {
         let rng = &mut fastrand::Rng::with_seed(7);
+        let mut columns = flat_columns(rng);
+        let empty = structs(rng, &[]);
+        let members = [columns[0].clone(), empty.clone(), columns[6].clone(), columns[9].clone()];
+        let full = structs(rng, &members);
+        for nested in [empty, full, columns[9].clone()] {
+            columns.extend([lists(rng, nested.clone()), nested]);
+        }
+        columns
+    }
+
+    fn flat_columns(rng: &mut fastrand::Rng) -> Vec<ArrayRef> {
         let floats = [f64::NEG_INFINITY, -1.5, -0.0, 0.0, 1e-300, 2.0, f64::INFINITY, f64::NAN];
         let bytes = |rng: &mut fastrand::Rng| -> Vec<u8> {
             (0..rng.usize(..4)).map(|_| [0, 1, 2, 0xFF][rng.usize(..4)]).collect()
@@ -142,7 +171,17 @@ mod tests {
             for (descending, nulls_first) in itertools::iproduct!([false, true], [false, true]) {
                 let options = SortOptions { descending, nulls_first };
                 let rows = Encoder::sorted([(&column, options)]).rows(COUNT);
-                let compare = make_comparator(&column, &column, options).unwrap();
+                // A NULL inside a value is the greatest, wherever the column's own NULLs go.
+                let inner = SortOptions { descending, nulls_first: descending };
+                let values = make_comparator(&column, &column, inner).unwrap();
+                let whole = make_comparator(&column, &column, options).unwrap();
+                let compare = |a: usize, b: usize| {
+                    if column.is_valid(a) && column.is_valid(b) {
+                        values(a, b)
+                    } else {
+                        whole(a, b)
+                    }
+                };
                 for (a, b) in itertools::iproduct!(0..COUNT, 0..COUNT) {
                     assert_eq!(rows.get(a).cmp(rows.get(b)), compare(a, b), "{column:?} {a} {b}");
                 }
