@@ -1,22 +1,34 @@
 //! Kafka's own serializers: big-endian numbers, UTF-8 text, raw bytes, and a uuid as text.
 
-use weir_types::{Datum, Result, SqlError, SqlState, Type, Zone, binary, text};
+use weir_types::{Datum, Dialect, Result, SqlError, SqlState, Type, Zone, binary, text};
 
-pub fn read(bytes: &[u8], ty: &Type) -> Result<Datum> {
+use super::{Cell, blame};
+
+pub fn read(bytes: &[u8], cell: &mut Cell, dialect: Dialect) -> Result<()> {
     let invalid = |message| SqlError::new(SqlState::INVALID_BINARY_REPRESENTATION, message);
-    match ty {
+    let value = match cell.field.ty {
         Type::Text | Type::Varchar(_) | Type::Uuid => match str::from_utf8(bytes) {
-            Ok(written) => text::parse(written, ty, Zone::default()),
+            Ok(written) => {
+                if cell.refill(written) {
+                    return Ok(());
+                }
+                text::parse(written, &cell.field.ty, Zone::default())
+            }
+            Err(_) if dialect == Dialect::Ksqldb => {
+                text::parse(&String::from_utf8_lossy(bytes), &cell.field.ty, Zone::default())
+            }
             Err(_) => Err(invalid("is not valid UTF-8".to_owned())),
         },
-        _ if ty.length() > 0 && bytes.len() != ty.length() as usize => Err(invalid(format!(
+        ref ty if ty.length() > 0 && bytes.len() != ty.length() as usize => Err(invalid(format!(
             "the kafka format holds {ty} in {} big-endian bytes, and this has {}; if it is written \
              as text, use the json format",
             ty.length(),
             bytes.len()
         ))),
-        _ => binary::read(bytes, ty),
-    }
+        ref ty => binary::read(bytes, ty),
+    };
+    cell.set(value.map_err(|error| blame(&cell.field, error))?);
+    Ok(())
 }
 
 pub fn write(value: &Datum, ty: &Type) -> Option<Vec<u8>> {

@@ -1,11 +1,46 @@
-use weir_types::{Type, Zone, text};
+//! What the tests of reading and of writing share, and the round trips.
 
-use super::*;
+mod reading;
+mod writing;
 
-fn schema(columns: &[(&str, Type)], key: &[usize], key_format: Format) -> RecordSchema {
-    let columns = columns.iter().map(|(name, ty)| Field::new(*name, ty.clone())).collect();
-    let (key, required) = (key.to_vec(), key.to_vec());
-    RecordSchema { columns, key, required, key_format, value_format: Format::Json }
+use weir_storage::log::{Fetched, Message, Record};
+use weir_types::Dialect::{Ksqldb, Postgres};
+use weir_types::record::{Format, Origin, RecordSchema, TimeColumn, Windowed};
+use weir_types::{Datum, Dialect, Field, Type, Zone, column, text};
+
+use super::{Decoder, Encoder, show};
+
+const CSV: Format = Format::Delimited(',');
+/// Every record's own timestamp.
+const STAMP: i64 = 77;
+
+/// A stream with a kafka key and a json value.
+fn stream(dialect: Dialect, columns: &[(&str, Type, Origin)]) -> RecordSchema {
+    RecordSchema {
+        columns: columns.iter().map(|(name, ty, _)| Field::new(*name, ty.clone())).collect(),
+        origins: columns.iter().map(|(.., origin)| origin.clone()).collect(),
+        required: Vec::new(),
+        keyed: false,
+        key_format: Format::Kafka,
+        value_format: Format::Json,
+        wrap_single_value: true,
+        windowed: None,
+        time: None,
+        dialect,
+    }
+}
+
+fn message<'a>(offset: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Message<'a> {
+    Message { offset, timestamp: STAMP, key, value, headers: &[] }
+}
+
+fn decode_message(schema: &RecordSchema, message: Message) -> Result<Vec<Datum>, String> {
+    schema.check().unwrap();
+    let mut records = Fetched::new(3);
+    records.push(message);
+    let all: Vec<_> = (0..schema.columns.len()).collect();
+    let mut decoded = Decoder::new(schema.clone()).decode(&records, &all);
+    decoded.failures.pop().map_or_else(|| Ok(column::row(&decoded.rows, 0)), |bad| Err(bad.error))
 }
 
 fn decode(
@@ -13,69 +48,32 @@ fn decode(
     key: Option<&[u8]>,
     value: Option<&[u8]>,
 ) -> Result<Vec<Datum>, String> {
-    let mut records = Fetched::new(0);
-    records.push(Message { offset: 0, key, value });
-    let all: Vec<_> = (0..schema.columns.len()).collect();
-    let mut decoded = Decoder::new(schema.clone()).decode(&records, &all);
-    decoded.failures.pop().map_or_else(|| Ok(column::row(&decoded.rows, 0)), |bad| Err(bad.error))
+    decode_message(schema, message(0, key, value))
 }
 
-/// What the record gives for a lone column `v`: the value's text, or the error.
-fn read(ty: &Type, record: &str) -> String {
-    match decode(&schema(&[("v", ty.clone())], &[], Format::Kafka), None, Some(record.as_bytes())) {
-        Ok(row) if row[0].is_null() => "NULL".to_owned(),
-        Ok(row) => text::to_string(&row[0], ty, Zone::default()),
-        Err(error) => error,
-    }
+fn encode(schema: &RecordSchema, row: &[Datum]) -> Record {
+    schema.check().unwrap();
+    Encoder::new(schema.clone()).encode(row, false).unwrap()
 }
 
-#[test]
-fn values_are_read_as_people_write_them_or_refused() {
-    let cases = [
-        (Type::Int4, "3.0", "3"),
-        (Type::Int4, "1e3", "1000"),
-        (Type::Int4, "\" 12 \"", "12"),
-        (Type::Int4, "1.9", "column \"v\": 1.9 is not a whole number"),
-        (Type::Int2, "40000", "column \"v\": 40000 is out of range for type smallint"),
-        (Type::Int8, "[1]", "column \"v\": invalid input syntax for type bigint: \"[1]\""),
-        (Type::Float8, "NaN", "NaN"),
-        (Type::Numeric(Some((30, 2))), "12345678901234567890.1", "12345678901234567890.10"),
-        (Type::Text, "12.50", "12.50"),
-        (Type::Text, "\"caf\\u00e9\"", "café"),
-        (Type::Bytea, "\"AAE=\"", "\\x0001"),
-        (Type::Timestamp, "44582400000", "1971-06-01 00:00:00"),
-        (Type::Timestamp, "221845392000000", "9000-01-01 00:00:00"),
-        (Type::Timestamptz, "\"2024-03-01T01:30:00+02:00\"", "2024-02-29 23:30:00+00"),
-        (Type::Date, "1", "1970-01-02"),
-        (Type::Jsonb, "{\"b\":1,\"a\":[]}", "{\"a\": [], \"b\": 1}"),
-        (Type::array(Type::Int4), "[1, null, \"3\"]", "{1,NULL,3}"),
-    ];
-    for (ty, value, wanted) in cases {
-        assert_eq!(read(&ty, &format!("{{\"v\": {value}}}")), wanted, "{value} as {ty}");
-    }
+fn list<const N: usize>(values: [Datum; N]) -> Datum {
+    Datum::Array(values.to_vec())
 }
 
-#[test]
-fn members_match_in_any_case_and_the_exact_one_wins() {
-    assert_eq!(read(&Type::Int4, "\u{FEFF} {\"x\": {\"v\": 9}, \"V\": 1}\r\n"), "1");
-    assert_eq!(read(&Type::Int4, "{\"V\": 1, \"v\": 2}"), "2");
-    assert_eq!(read(&Type::Int4, "{\"v\": 2, \"V\": 1}"), "2");
-    assert_eq!(read(&Type::Int4, "{}"), "NULL");
-    assert_eq!(read(&Type::Int4, "7"), "the record is JSON, but not an object");
-    assert!(read(&Type::Int4, "{\"v\": 1} x").starts_with("invalid JSON"));
-}
-
-#[test]
-fn a_bad_value_fails_its_record_even_in_a_column_that_is_not_wanted() {
-    let schema = schema(&[("a", Type::Int4), ("b", Type::Text)], &[], Format::Kafka);
-    let mut records = Fetched::new(0);
-    let values = [r#"{"a":1,"b":"x"}"#, r#"{"a":2,"b":"\u0000"}"#, r#"{"a":3}"#];
-    for (offset, value) in (0..).zip(values) {
-        records.push(Message { offset, key: None, value: Some(value.as_bytes()) });
-    }
-    let decoded = Decoder::new(schema).decode(&records, &[0]);
-    assert_eq!(column::datums(decoded.rows.column(0)), [1.into(), 3.into()]);
-    assert_eq!(decoded.failures.iter().map(|bad| bad.offset).collect::<Vec<_>>(), [1]);
+/// A struct of an array of arrays, and of maps whose keys are not text.
+fn nested() -> (Type, Datum) {
+    let point = Type::structure(vec![Field::new("x", Type::Int4)]);
+    let ty = Type::structure(vec![
+        Field::new("grid", Type::array(Type::array(Type::Int4))),
+        Field::new("byDay", Type::map(Type::Date, Type::Float8)),
+        Field::new("marks", Type::map(point, Type::Bool)),
+    ]);
+    let value = list([
+        list([list([1.into(), Datum::Null]), list([])]),
+        Datum::map([(Datum::Int4(10), Datum::Float8(1.0)), (Datum::Int4(-2), Datum::Null)]),
+        Datum::map([(list([1.into()]), Datum::Bool(true))]),
+    ]);
+    (ty, value)
 }
 
 fn samples() -> Vec<(Type, Datum)> {
@@ -97,19 +95,66 @@ fn samples() -> Vec<(Type, Datum)> {
         (Type::array(Type::Date), "{2024-01-01,NULL}"),
     ];
     let parsed = |(ty, written)| (text::parse(written, &ty, Zone::default()).unwrap(), ty);
-    samples.map(parsed).into_iter().map(|(value, ty)| (ty, value)).collect()
+    let scalars = samples.map(parsed).into_iter().map(|(value, ty)| (ty, value));
+    scalars.chain([nested()]).collect()
+}
+
+/// Each way to hold the type in a value, and in a key if it can be one.
+fn layouts(dialect: Dialect, ty: &Type) -> Vec<RecordSchema> {
+    let mut schemas = Vec::new();
+    for format in [Format::Json, Format::Kafka, CSV, Format::Delimited('§')] {
+        for (origin, wrap_single_value) in
+            [(Origin::Key, true), (Origin::Value, true), (Origin::Value, false)]
+        {
+            let schema = stream(dialect, &[("c", ty.clone(), origin)]);
+            schemas.push(RecordSchema {
+                key_format: format,
+                value_format: format,
+                wrap_single_value,
+                ..schema
+            });
+        }
+    }
+    schemas.retain(|schema| schema.check().is_ok());
+    schemas
 }
 
 #[test]
 fn every_type_survives_a_round_trip_as_key_and_value() {
-    for (ty, value) in samples() {
-        for format in
-            [Format::Json, Format::Kafka].into_iter().filter(|format| format.can_hold(&[&ty]))
-        {
-            let schema = schema(&[("k", ty.clone()), ("v", ty.clone())], &[0], format);
-            let row = vec![value.clone(), value.clone()];
-            let record = encode(&schema, &row);
-            assert_eq!(decode(&schema, record.key.as_deref(), record.value.as_deref()), Ok(row));
+    for dialect in [Postgres, Ksqldb] {
+        for (ty, value) in samples() {
+            let wanted = match (&value, &ty, dialect) {
+                (Datum::Int8(micros), Type::Time | Type::Timestamptz, Ksqldb) => {
+                    Datum::Int8(micros - micros.rem_euclid(1000))
+                }
+                _ => value.clone(),
+            };
+            for schema in layouts(dialect, &ty) {
+                let record = encode(&schema, std::slice::from_ref(&value));
+                let row = decode(&schema, record.key.as_deref(), record.value.as_deref());
+                assert_eq!(row, Ok(vec![wanted.clone()]), "{schema:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn any_text_survives_a_delimited_round_trip() {
+    let rng = &mut fastrand::Rng::with_seed(4);
+    let letters = ['a', 'é', ',', '"', ' ', '\t', '\n', '\r', '#', '§'];
+    for delimiter in [',', ' ', '\t', '§', 'a'] {
+        let columns = ["a", "b", "c"].map(|name| (name, Type::Text, Origin::Value));
+        let schema = RecordSchema {
+            value_format: Format::Delimited(delimiter),
+            ..stream(Postgres, &columns)
+        };
+        for _ in 0..500 {
+            let row = [(); 3].map(|()| match rng.usize(..6) {
+                5 => Datum::Null,
+                length => Datum::Text((0..length).map(|_| rng.choice(letters).unwrap()).collect()),
+            });
+            let value = encode(&schema, &row).value;
+            assert_eq!(decode(&schema, None, value.as_deref()), Ok(row.to_vec()));
         }
     }
 }
@@ -118,14 +163,23 @@ fn every_type_survives_a_round_trip_as_key_and_value() {
 fn damaged_records_give_a_row_or_a_failure() {
     let rng = &mut fastrand::Rng::with_seed(3);
     for (ty, value) in samples() {
-        let schema = schema(&[("v", ty)], &[], Format::Kafka);
-        let (good, mut records) = (encode(&schema, &[value]).value.unwrap(), Fetched::new(0));
-        for offset in 0..300 {
-            let mut bytes = good.clone();
-            bytes[rng.usize(..good.len())] = *rng.choice(b"\0\xFF\"\\{}[],-e.919").unwrap();
-            records.push(Message { offset, key: None, value: Some(&bytes) });
+        for schema in [layouts(Postgres, &ty), layouts(Ksqldb, &ty)].concat() {
+            let record = encode(&schema, std::slice::from_ref(&value));
+            let (good, mut records) = (record.key.or(record.value).unwrap(), Fetched::new(0));
+            for offset in 0..100 {
+                let mut bytes = good.clone();
+                bytes[rng.usize(..good.len())] = *rng.choice(b"\0\xFF\"\\{}[],-e.919").unwrap();
+                records.push(message(offset, Some(&bytes), Some(&bytes)));
+            }
+            let decoded = Decoder::new(schema).decode(&records, &[0]);
+            assert_eq!(decoded.rows.num_rows() + decoded.failures.len(), 100);
         }
-        let decoded = Decoder::new(schema).decode(&records, &[0]);
-        assert_eq!(decoded.rows.num_rows() + decoded.failures.len(), 300);
     }
+}
+
+#[test]
+fn bytes_are_shown_as_text_or_hex() {
+    assert_eq!(show("{\"é\":\t1}".as_bytes()), "{\"é\":\t1}");
+    assert_eq!(show(&7_i32.to_be_bytes()), "\\x00000007");
+    assert_eq!(show(b"a\xFF"), "\\x61ff");
 }
