@@ -10,6 +10,9 @@ pub enum Error {
     /// The log answered no, and would again.
     #[error("{0}")]
     Rejected(String),
+    /// A transaction failed through the fault of one topic, and would again.
+    #[error("cannot write to topic \"{topic}\": {why}")]
+    Refused { topic: String, why: String },
     #[error("topic \"{topic}\" no longer has the next record to read in partition {partition}")]
     Overtaken { topic: String, partition: u32 },
     #[error("topic \"{0}\" has been deleted and made again")]
@@ -28,6 +31,14 @@ pub enum Error {
 impl Error {
     pub(crate) fn corrupt(what: impl Into<String>) -> Self {
         Self::Corrupt(what.into())
+    }
+
+    /// As a transaction reports it: one topic's fault, or else an unknown outcome.
+    pub fn refused_or_unavailable(self) -> Self {
+        match self {
+            Self::Refused { .. } | Self::Unavailable(_) => self,
+            other => Self::Unavailable(other.to_string()),
+        }
     }
 
     /// Checks the version byte that opens a stored record, and returns the rest.

@@ -25,4 +25,4 @@ pub use store::{Snapshot, Store};
 pub type Epoch = u64;
 
 /// The version of every format in `docs/storage.md`.
-pub const FORMAT_VERSION: u8 = 1;
+pub const FORMAT_VERSION: u8 = 2;

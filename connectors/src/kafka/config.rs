@@ -1,16 +1,22 @@
 //! librdkafka's settings: Weir's defaults, then the user's, but for those that its guarantees
 //! rest on.
 
+use std::fmt::Display;
+
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{ProducerContext, ThreadedProducer};
+use weir_storage::log::Record;
 use weir_storage::{Error, Result};
 
 use super::failure;
+use super::sender::Sender;
+
+/// The most that Kafka adds to a record.
+const RECORD_OVERHEAD: usize = 36;
 
 const FIXED_FOR_CONSUMERS: [(&str, &str); 6] = [
     ("isolation.level", "read_committed"),
@@ -83,28 +89,55 @@ impl Config {
         self.client(&[&tuning[..], &FIXED_FOR_CONSUMERS].concat()).create().map_err(refusal)
     }
 
-    pub fn producer<C: ProducerContext + 'static>(
-        &self,
-        context: C,
-    ) -> Result<ThreadedProducer<C>> {
+    pub fn producer(&self) -> Result<Sender> {
+        self.sender(&[("linger.ms", "0")])
+    }
+
+    pub fn transactional(&self, id: &str) -> Result<Sender> {
+        // The setting has two names, and the default must not compete with the user's choice.
+        let chosen = self.properties.iter().any(|property| property.0 == "compression.codec");
+        self.sender(&[
+            ("transactional.id", id),
+            ("allow.auto.create.topics", "false"),
+            ("linger.ms", "5"),
+            (if chosen { "compression.codec" } else { "compression.type" }, "lz4"),
+        ])
+    }
+
+    fn sender(&self, settings: &[(&str, &str)]) -> Result<Sender> {
         let tuning = [
             ("partitioner", "murmur2_random"),
-            ("linger.ms", "0"),
             ("message.timeout.ms", "15000"),
             ("queue.buffering.max.kbytes", &self.queue_kib),
         ];
-        let config = self.client(&[&tuning[..], &FIXED_FOR_PRODUCERS].concat());
-        config.create_with_context(context).map_err(refusal)
+        let config = self.client(&[&tuning[..], settings, &FIXED_FOR_PRODUCERS].concat());
+        Sender::new(&config).map_err(refusal)
     }
 
-    /// The largest record that the producer will send, as librdkafka counts it.
+    /// The most bytes of key and value that a producer will send in a record.
     pub fn record_limit(&self) -> usize {
         let given = self.properties.iter().rfind(|property| property.0 == "message.max.bytes");
-        given.and_then(|property| property.1.parse().ok()).unwrap_or(1_000_000)
+        let limit: usize = given.and_then(|property| property.1.parse().ok()).unwrap_or(1_000_000);
+        limit.saturating_sub(RECORD_OVERHEAD)
+    }
+
+    pub fn check_sizes(&self, records: &[Record]) -> Result<()> {
+        let limit = self.record_limit();
+        match records.iter().map(Record::size).find(|&size| size > limit) {
+            Some(size) => Err(Error::Rejected(format!(
+                "a record of {} bytes exceeds message.max.bytes",
+                size + RECORD_OVERHEAD
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn at_brokers(&self, problem: impl Display) -> String {
+        format!("Kafka at {}: {problem}", self.brokers)
     }
 
     pub fn explain(&self, error: &KafkaError) -> Error {
-        let message = format!("Kafka at {}: {error}", self.brokers);
+        let message = self.at_brokers(error);
         match error.rdkafka_error_code() {
             Some(code) => failure(code, message),
             None => Error::Unavailable(message),

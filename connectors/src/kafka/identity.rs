@@ -1,17 +1,15 @@
 //! A topic's id, which tells it from an earlier topic of the same name.
 #![expect(unsafe_code, reason = "librdkafka's DescribeTopics has no safe binding")]
 
-use std::ffi::CString;
-
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use weir_storage::{Error, Result};
+use weir_storage::Result;
 
-use super::{TIMEOUT, failure};
+use super::{TIMEOUT, c_name, failure};
 
 pub fn topic_id(client: &Client<impl ClientContext>, topic: &str) -> Result<u128> {
-    let name = CString::new(topic).map_err(|error| Error::Rejected(error.to_string()))?;
+    let name = c_name(topic)?;
     // SAFETY: the client and the name outlive the call, which copies the collection. The queue
     // and the event are released once each, after their last use.
     let found = unsafe {

@@ -2,27 +2,37 @@
 
 mod config;
 mod identity;
+mod inspector;
+mod layout;
 mod producer;
 mod reader;
+mod sender;
+mod transactor;
 
+use std::ffi::CString;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::metadata::Metadata;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
-use weir_storage::log::{Offset, Reader, Record, Retention};
+use weir_storage::log::{Offset, Reader, Record, Retention, TopicSpec, Transactor};
 use weir_storage::{Error, Log, Result};
 
 use self::config::Config;
+use self::inspector::Inspector;
 use self::producer::Producer;
 use self::reader::KafkaReader;
+use self::transactor::KafkaTransactor;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// For what is asked often, or asked while something else waits.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(20);
 const MAX_REPLICAS: usize = 3;
 
@@ -41,85 +51,67 @@ const LARGE_MESSAGES: (&str, &str) = ("max.message.bytes", "1048588");
 pub struct KafkaLog {
     config: Config,
     admin: AdminClient<DefaultClientContext>,
-    /// Asks for metadata and offsets; it never consumes.
-    inspector: BaseConsumer,
+    inspector: Arc<Inspector>,
     producer: Producer,
 }
 
 impl KafkaLog {
-    /// Makes the clients, which connect on first use. Each reader and the producer may buffer
-    /// about `queue_bytes`.
+    /// Makes the clients, which connect on first use. Each reader, each transactor and the
+    /// producer may buffer about `queue_bytes`.
     pub fn new(brokers: &str, properties: &[(String, String)], queue_bytes: usize) -> Result<Self> {
         let config = Config::new(brokers, properties, queue_bytes)?;
-        let (admin, inspector) = (config.admin()?, config.inspector()?);
+        let (admin, inspector) = (config.admin()?, Arc::new(Inspector::new(config.clone())?));
         Ok(Self { admin, inspector, producer: Producer::new(config.clone())?, config })
     }
 
-    fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
-        // Nothing else empties this client's queue of connection errors.
-        while self.inspector.poll(Duration::ZERO).is_some() {}
-        self.inspector.fetch_metadata(topic, TIMEOUT).map_err(|error| self.config.explain(&error))
-    }
-
-    fn offsets(&self, topic: &str, partitions: u32, which: KafkaOffset) -> Result<Vec<Offset>> {
-        let asked = partition_list(topic, (0..partitions).map(|partition| (partition, which)))?;
-        let found = self.inspector.offsets_for_times(asked, TIMEOUT);
-        let found = found.map_err(|error| self.config.explain(&error))?;
-        let offset = |entry: &rdkafka::topic_partition_list::TopicPartitionListElem| {
-            entry.error().map_err(|error| self.config.explain(&error))?;
-            match entry.offset() {
-                KafkaOffset::Offset(offset) => Ok(offset),
-                _ => Err(Error::Unavailable(format!("topic \"{topic}\" has no leader yet"))),
+    fn create(&self, topic: &str, spec: &TopicSpec) -> Result<()> {
+        let replicas = match (spec.replicas, spec.retention) {
+            (Some(replicas), _) => replicas.into(),
+            (None, Retention::Forever) => {
+                self.inspector.metadata(Some(topic), TIMEOUT)?.brokers().len().min(MAX_REPLICAS)
+                    as i32
             }
+            (None, _) => -1,
         };
-        found.elements().iter().map(offset).collect()
-    }
-
-    fn create(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()> {
-        let replicas = match retention {
-            Retention::Forever => {
-                self.metadata(Some(topic))?.brokers().len().min(MAX_REPLICAS) as i32
-            }
-            _ => -1,
-        };
-        let mut new = NewTopic::new(topic, partitions as i32, TopicReplication::Fixed(replicas));
-        new.config = match retention {
+        let lifetime;
+        let mut new =
+            NewTopic::new(topic, spec.partitions as i32, TopicReplication::Fixed(replicas));
+        new.config = match spec.retention {
             Retention::Default => Vec::new(),
             Retention::Compacted => vec![("cleanup.policy", "compact")],
             Retention::Forever => [&KEEP_FOREVER[..], &[SMALL_SEGMENTS, LARGE_MESSAGES]].concat(),
+            Retention::For { millis, compacted } => {
+                lifetime = millis.to_string();
+                let policy = if compacted { "compact,delete" } else { "delete" };
+                vec![("cleanup.policy", policy), ("retention.ms", lifetime.as_str())]
+            }
         };
         let results = block_on(self.admin.create_topics([&new], &admin_options()));
         match results.map_err(|error| self.config.explain(&error))?.pop() {
             Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                return Err(failure(code, format!("cannot create topic \"{topic}\": {code}")));
+                Err(failure(code, format!("cannot create topic \"{topic}\": {code}")))
             }
-            _ => {}
+            _ => soon(|| self.bounds(topic).map(drop)),
         }
-        // The brokers learn of a new topic, and elect its leaders, a moment later.
-        let deadline = Instant::now() + TIMEOUT;
-        while let Err(error) = self.bounds(topic) {
-            if Instant::now() > deadline {
-                return Err(Error::Unavailable(error.to_string()));
-            }
-            std::thread::sleep(RETRY);
-        }
-        Ok(())
+    }
+
+    fn settings(&self, topic: &str) -> Result<ConfigResource> {
+        let asked = [ResourceSpecifier::Topic(topic)];
+        let described = block_on(self.admin.describe_configs(&asked, &admin_options()));
+        let found = described.map_err(|error| self.config.explain(&error))?.pop();
+        found
+            .unwrap_or(Err(Code::UnknownTopic))
+            .map_err(|code| failure(code, format!("cannot describe \"{topic}\": {code}")))
     }
 
     fn check_keeps_forever(&self, topic: &str) -> Result<()> {
-        let asked = [ResourceSpecifier::Topic(topic)];
-        let described = block_on(self.admin.describe_configs(&asked, &admin_options()));
-        for resource in described.map_err(|error| self.config.explain(&error))? {
-            let resource = resource
-                .map_err(|code| failure(code, format!("cannot describe \"{topic}\": {code}")))?;
-            for (name, wanted) in KEEP_FOREVER {
-                let found = resource.get(name).and_then(|entry| entry.value.as_deref());
-                if let Some(found) = found.filter(|found| *found != wanted) {
-                    return Err(Error::Mismatch(format!(
-                        "topic \"{topic}\" has {name}={found}, so the broker could discard \
-                         committed state. Set {name}={wanted} on it"
-                    )));
-                }
+        let settings = self.settings(topic)?;
+        for (name, wanted) in KEEP_FOREVER {
+            if let Some(found) = setting(&settings, name).filter(|found| *found != wanted) {
+                return Err(Error::Mismatch(format!(
+                    "topic \"{topic}\" has {name}={found}, so the broker could discard \
+                     committed state. Set {name}={wanted} on it"
+                )));
             }
         }
         Ok(())
@@ -128,37 +120,76 @@ impl KafkaLog {
 
 impl Log for KafkaLog {
     fn topics(&self) -> Result<Vec<String>> {
-        Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
+        let metadata = self.inspector.metadata(None, TIMEOUT)?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
     fn partitions(&self, topic: &str) -> Result<Option<u32>> {
-        let metadata = self.metadata(Some(topic))?;
-        let Some(found) = metadata.topics().first() else { return Ok(None) };
-        match found.error().map(Code::from) {
-            None => Ok(Some(found.partitions().len() as u32)),
-            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
-            Some(code) => Err(failure(code, format!("topic \"{topic}\": {code}"))),
-        }
+        self.inspector.partitions(topic, TIMEOUT)
     }
 
     fn topic_id(&self, topic: &str) -> Result<u128> {
-        identity::topic_id(self.inspector.client(), topic)
+        self.inspector.topic_id(topic)
     }
 
-    fn ensure_topic(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()> {
+    fn ensure_topic(&self, topic: &str, spec: &TopicSpec) -> Result<()> {
         match self.partitions(topic)? {
-            None => self.create(topic, partitions, retention),
-            Some(_) if retention == Retention::Forever => self.check_keeps_forever(topic),
+            None => self.create(topic, spec),
+            Some(_) if spec.retention == Retention::Forever => self.check_keeps_forever(topic),
             Some(_) => Ok(()),
         }
     }
 
+    fn describe(&self, topic: &str) -> Result<Option<TopicSpec>> {
+        let Some((partitions, replicas)) = self.inspector.shape(topic, TIMEOUT)? else {
+            return Ok(None);
+        };
+        let settings = self.settings(topic)?;
+        let policy = setting(&settings, "cleanup.policy").unwrap_or_default();
+        let millis = setting(&settings, "retention.ms").and_then(|millis| millis.parse().ok());
+        let retention = match (policy.contains("compact"), millis) {
+            (true, _) if !policy.contains("delete") => Retention::Compacted,
+            (compacted, Some(millis)) => Retention::For { millis, compacted },
+            // The settings are hidden from this user.
+            (_, None) => Retention::Default,
+        };
+        Ok(Some(TopicSpec { partitions, replicas: Some(replicas), retention }))
+    }
+
+    fn delete_topic(&self, topic: &str) -> Result<()> {
+        let results = block_on(self.admin.delete_topics(&[topic], &admin_options()));
+        if let Some(Err((_, code))) = results.map_err(|error| self.config.explain(&error))?.pop()
+            && code != Code::UnknownTopicOrPartition
+        {
+            return Err(failure(code, format!("cannot delete topic \"{topic}\": {code}")));
+        }
+        self.producer.reset()?;
+        soon(|| match self.partitions(topic)? {
+            None => Ok(()),
+            Some(_) => Err(Error::Unavailable(format!("topic \"{topic}\" is still being deleted"))),
+        })
+    }
+
     fn bounds(&self, topic: &str) -> Result<Vec<Range<Offset>>> {
-        let missing = || Error::Rejected(format!("topic \"{topic}\" does not exist"));
-        let partitions = self.partitions(topic)?.ok_or_else(missing)?;
-        let starts = self.offsets(topic, partitions, KafkaOffset::Beginning)?;
-        let ends = self.offsets(topic, partitions, KafkaOffset::End)?;
+        let count = self.partitions(topic)?.ok_or_else(|| missing(topic))?;
+        let partitions = (0..count).map(|partition| (topic, partition));
+        let starts = self.inspector.offsets(partitions.clone(), KafkaOffset::Beginning, TIMEOUT)?;
+        let ends = self.inspector.offsets(partitions, KafkaOffset::End, TIMEOUT)?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+
+    fn ends(&self, topic: &str) -> Result<Vec<Offset>> {
+        let count = self.inspector.recent_partitions(topic)?.ok_or_else(|| missing(topic))?;
+        let partitions = (0..count).map(|partition| (topic, partition));
+        self.inspector.offsets(partitions, KafkaOffset::End, SHORT_TIMEOUT)
+    }
+
+    fn record_limit(&self) -> usize {
+        self.config.record_limit()
+    }
+
+    fn transactor(&self, id: &str) -> Result<Box<dyn Transactor>> {
+        Ok(Box::new(KafkaTransactor::open(self.config.clone(), self.inspector.clone(), id)?))
     }
 
     fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
@@ -181,41 +212,74 @@ fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }
 
+/// Retries until the brokers have learnt of a change, which takes them a moment.
+fn soon(check: impl Fn() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + TIMEOUT;
+    while let Err(error) = check() {
+        if Instant::now() > deadline {
+            return Err(Error::Unavailable(error.to_string()));
+        }
+        std::thread::sleep(RETRY);
+    }
+    Ok(())
+}
+
+fn setting<'a>(settings: &'a ConfigResource, name: &str) -> Option<&'a str> {
+    settings.get(name)?.value.as_deref()
+}
+
+fn c_name(topic: &str) -> Result<CString> {
+    CString::new(topic).map_err(|error| Error::Rejected(error.to_string()))
+}
+
 fn offset_list(topic: &str, offsets: &[(u32, Offset)]) -> Result<TopicPartitionList> {
     partition_list(
-        topic,
-        offsets.iter().map(|&(partition, at)| (partition, KafkaOffset::Offset(at))),
+        offsets.iter().map(|&(partition, at)| (topic, partition, KafkaOffset::Offset(at))),
     )
 }
 
-fn partition_list(
-    topic: &str,
-    offsets: impl Iterator<Item = (u32, KafkaOffset)>,
+fn partition_list<'a>(
+    offsets: impl Iterator<Item = (&'a str, u32, KafkaOffset)>,
 ) -> Result<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
+    for (topic, partition, offset) in offsets {
         let added = list.add_partition_offset(topic, partition as i32, offset);
         added.map_err(|error: KafkaError| Error::Rejected(error.to_string()))?;
     }
     Ok(list)
 }
 
+fn missing(topic: &str) -> Error {
+    Error::Rejected(format!("topic \"{topic}\" does not exist"))
+}
+
 /// Tells a refusal, which asking again won't change, from an outage.
 fn failure(code: Code, message: String) -> Error {
-    match code {
+    let general = matches!(
+        code,
+        Code::ClusterAuthorizationFailed
+            | Code::InvalidPartitions
+            | Code::InvalidReplicationFactor
+            | Code::InvalidConfig
+            | Code::TopicDeletionDisabled
+            | Code::BadCompression
+            | Code::BadMessage
+            | Code::NotImplemented
+    );
+    if general || is_refusal(code) { Error::Rejected(message) } else { Error::Unavailable(message) }
+}
+
+/// Whether this is one topic's refusal of what was sent to it.
+fn is_refusal(code: Code) -> bool {
+    matches!(
+        code,
         Code::TopicAuthorizationFailed
-        | Code::ClusterAuthorizationFailed
-        | Code::InvalidTopic
-        | Code::InvalidPartitions
-        | Code::InvalidReplicationFactor
-        | Code::InvalidConfig
-        | Code::InvalidRecord
-        | Code::PolicyViolation
-        | Code::MessageSizeTooLarge
-        | Code::MessageBatchTooLarge
-        | Code::BadCompression
-        | Code::BadMessage
-        | Code::NotImplemented => Error::Rejected(message),
-        _ => Error::Unavailable(message),
-    }
+            | Code::InvalidTopic
+            | Code::InvalidRecord
+            | Code::InvalidDifferentRecord
+            | Code::InvalidTimestamp
+            | Code::PolicyViolation
+            | Code::MessageSizeTooLarge
+            | Code::MessageBatchTooLarge
+    )
 }

@@ -1,89 +1,96 @@
 //! Appends records and waits for every acknowledgement.
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{
-    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
-};
-use rdkafka::{ClientContext, Message};
 use weir_storage::log::{Offset, Record};
 use weir_storage::{Error, Result};
 
-use super::RETRY;
 use super::config::Config;
+use super::sender::{Delivery, Sender};
+use super::{RETRY, c_name};
 
-/// The most that Kafka adds to a record.
-const RECORD_OVERHEAD: usize = 36;
+/// How long a client that is no longer wanted may live on.
+const POLL: Duration = Duration::from_millis(100);
 
-type Outcome = (usize, Result<Option<(u32, Offset)>, KafkaError>);
+/// A sender that callers share, with a thread that hands each its acknowledgements.
+struct Client {
+    sender: Sender,
+    next_ticket: AtomicUsize,
+    waiters: Mutex<HashMap<usize, mpsc::Sender<(usize, Delivery)>>>,
+}
 
-struct Acknowledge;
+impl Client {
+    fn start(config: &Config) -> Result<Arc<Self>> {
+        let (next_ticket, waiters) = Default::default();
+        let client = Arc::new(Self { sender: config.producer()?, next_ticket, waiters });
+        let weak = Arc::downgrade(&client);
+        std::thread::Builder::new().name("producer".to_owned()).spawn(move || {
+            while let Some(client) = weak.upgrade() {
+                client.sender.poll(POLL, |ticket, delivery| client.acknowledge(ticket, delivery));
+            }
+        })?;
+        Ok(client)
+    }
 
-impl ClientContext for Acknowledge {}
-
-impl ProducerContext for Acknowledge {
-    type DeliveryOpaque = Box<(usize, mpsc::Sender<Outcome>)>;
-
-    fn delivery(&self, result: &DeliveryResult, waiter: Self::DeliveryOpaque) {
-        let place = match result {
-            // A record that was retried may be acknowledged with no offset.
-            Ok(sent) => Ok((sent.offset() >= 0).then(|| (sent.partition() as u32, sent.offset()))),
-            Err((error, _)) => Err(error.clone()),
-        };
-        // The waiter is gone if an earlier record failed.
-        let _ = waiter.1.send((waiter.0, place));
+    fn acknowledge(&self, ticket: usize, delivery: Delivery) {
+        if let Some(waiter) = self.waiters.lock().remove(&ticket) {
+            // The waiter is gone if an earlier record failed.
+            let _ = waiter.send((ticket, delivery));
+        }
     }
 }
 
 pub struct Producer {
     config: Config,
-    client: Mutex<Arc<ThreadedProducer<Acknowledge>>>,
+    client: Mutex<Arc<Client>>,
 }
 
 impl Producer {
     pub fn new(config: Config) -> Result<Self> {
-        Ok(Self { client: Mutex::new(Arc::new(config.producer(Acknowledge)?)), config })
+        Ok(Self { client: Mutex::new(Client::start(&config)?), config })
+    }
+
+    /// Forgets all that is known of topics, whose names may now mean others.
+    pub fn reset(&self) -> Result<()> {
+        *self.client.lock() = Client::start(&self.config)?;
+        Ok(())
     }
 
     /// The client, replaced if it has met an error that an idempotent producer can't get past.
-    fn client(&self) -> Result<Arc<ThreadedProducer<Acknowledge>>> {
+    fn client(&self) -> Result<Arc<Client>> {
         let mut client = self.client.lock();
-        if client.client().fatal_error().is_some() {
-            *client = Arc::new(self.config.producer(Acknowledge)?);
+        if client.sender.client().fatal_error().is_some() {
+            *client = Client::start(&self.config)?;
         }
         Ok(client.clone())
     }
 
     pub fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
         // Checked first, so that one large record doesn't leave those before it produced.
-        let size = |record: &Record| {
-            record.key.iter().chain(&record.value).map(Vec::len).sum::<usize>() + RECORD_OVERHEAD
-        };
-        if let Some(size) = records.iter().map(size).find(|&size| size > self.config.record_limit())
-        {
-            return Err(Error::Rejected(format!(
-                "a record of {size} bytes exceeds message.max.bytes"
-            )));
-        }
-        let (client, (waiter, outcomes)) = (self.client()?, mpsc::channel());
+        self.config.check_sizes(records)?;
+        let (client, topic, (waiter, outcomes)) = (self.client()?, c_name(topic)?, mpsc::channel());
+        let first = client.next_ticket.fetch_add(records.len(), Ordering::Relaxed);
+        let explain = |code| self.config.explain(&KafkaError::MessageProduction(code));
         let (mut places, mut waiting) = (vec![None; records.len()], records.len());
-        let mut note = |(index, place): Outcome| -> Result<()> {
-            places[index] = place.map_err(|error| self.config.explain(&error))?;
+        let mut note = |(ticket, delivery): (usize, Delivery)| -> Result<()> {
+            places[ticket - first] = delivery.map_err(explain)?;
             waiting -= 1;
             Ok(())
         };
-        for (index, Record { partition, key, value }) in records.iter().enumerate() {
-            let mut record = BaseRecord::with_opaque_to(topic, Box::new((index, waiter.clone())));
-            record.partition = partition.map(|partition| partition as i32);
-            (record.key, record.payload) = (key.as_deref(), value.as_deref());
-            while let Err((error, unsent)) = client.send(record) {
-                if error.rdkafka_error_code() != Some(Code::QueueFull) {
-                    return Err(self.config.explain(&error));
+        for (ticket, record) in (first..).zip(records) {
+            loop {
+                client.waiters.lock().insert(ticket, waiter.clone());
+                let Err(code) = client.sender.send(&topic, record, ticket) else { break };
+                client.waiters.lock().remove(&ticket);
+                if code != Code::QueueFull {
+                    return Err(explain(code));
                 }
                 outcomes.recv_timeout(RETRY).into_iter().try_for_each(&mut note)?;
-                record = unsent;
             }
         }
         drop(waiter);

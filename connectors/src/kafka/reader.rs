@@ -4,21 +4,22 @@
 //! read, so this calls librdkafka's batch interface directly.
 #![expect(unsafe_code, reason = "librdkafka's batch consume has no safe binding")]
 
-use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ffi::{CStr, c_void};
+use std::ptr::{NonNull, null, null_mut};
 use std::time::Duration;
 
 use rdkafka::bindings::{
-    rd_kafka_consume_batch_queue, rd_kafka_message_destroy, rd_kafka_message_t,
+    rd_kafka_consume_batch_queue, rd_kafka_header_get_all, rd_kafka_message_destroy,
+    rd_kafka_message_headers, rd_kafka_message_t, rd_kafka_message_timestamp,
     rd_kafka_queue_destroy, rd_kafka_queue_get_consumer, rd_kafka_queue_t,
 };
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use weir_storage::log::{Fetched, Message, Offset, Reader};
+use weir_storage::log::{Fetched, Message, Offset, Reader, pack_header};
 use weir_storage::{Error, Result};
 
 use super::config::Config;
-use super::{failure, offset_list};
+use super::{failure, layout, offset_list};
 
 const BATCH_RECORDS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -30,6 +31,8 @@ pub struct KafkaReader {
     queue: Queue,
     _consumer: BaseConsumer,
     topic: String,
+    /// Where each record's headers are packed, in turn.
+    headers: Vec<u8>,
 }
 
 impl KafkaReader {
@@ -40,10 +43,10 @@ impl KafkaReader {
         let queue = unsafe { rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let missing = || Error::Rejected("the Kafka consumer has no queue".to_owned());
         let queue = Queue(NonNull::new(queue).ok_or_else(missing)?);
-        Ok(Self { queue, _consumer: consumer, topic: topic.to_owned() })
+        Ok(Self { queue, _consumer: consumer, topic: topic.to_owned(), headers: Vec::new() })
     }
 
-    fn sort(&self, event: &Event, batches: &mut Vec<Fetched>) -> Result<()> {
+    fn sort(&mut self, event: &Event, batches: &mut Vec<Fetched>) -> Result<()> {
         let raw = event.raw();
         let partition = raw.partition as u32;
         let code = Code::from(raw.err);
@@ -58,7 +61,10 @@ impl KafkaReader {
             None => batches.push_mut(Fetched::new(partition)),
         };
         match code {
-            Code::NoError => batch.push(event.message()),
+            Code::NoError => {
+                event.pack_headers(&mut self.headers);
+                batch.push(event.message(&self.headers));
+            }
             _ => batch.next = batch.next.max(raw.offset),
         }
         Ok(())
@@ -90,7 +96,7 @@ unsafe impl Send for Queue {}
 
 impl Queue {
     fn take(&self, most: usize, wait: Duration) -> Vec<Event> {
-        let mut events = vec![std::ptr::null_mut(); most];
+        let mut events = vec![null_mut(); most];
         let wait = wait.as_millis().try_into().unwrap_or(i32::MAX);
         // SAFETY: the queue is valid, and `events` has room for `most` pointers.
         let count = unsafe {
@@ -117,16 +123,46 @@ impl Event {
         unsafe { self.0.as_ref() }
     }
 
-    fn message(&self) -> Message<'_> {
+    /// Of a record. Headers that librdkafka can't parse count as none.
+    fn pack_headers(&self, out: &mut Vec<u8>) {
+        out.clear();
+        let (message, mut headers) = (self.0.as_ptr(), null_mut());
+        let (mut name, mut value, mut length) = (null(), null(), 0);
+        // SAFETY: the message is a consumed record, and owns its headers. Each has a name that
+        // ends with NUL, and a value that is null or has `length` bytes.
+        unsafe {
+            if !layout::has_headers(message)
+                || Code::from(rd_kafka_message_headers(message, &mut headers)) != Code::NoError
+            {
+                return;
+            }
+            for index in 0.. {
+                let found =
+                    rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
+                if Code::from(found) != Code::NoError {
+                    break;
+                }
+                let value = (!value.is_null())
+                    .then(|| std::slice::from_raw_parts(value.cast::<u8>(), length));
+                pack_header(CStr::from_ptr(name).to_bytes(), value, out);
+            }
+        }
+    }
+
+    fn message<'a>(&'a self, headers: &'a [u8]) -> Message<'a> {
         let bytes = |start: *mut c_void, length| {
             // SAFETY: a key or payload that is not null has `length` bytes, owned by the message.
             (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
         };
         let raw = self.raw();
+        // SAFETY: the message is live, and the timestamp's type may go unasked.
+        let timestamp = unsafe { rd_kafka_message_timestamp(self.0.as_ptr(), null_mut()) };
         Message {
             offset: raw.offset,
+            timestamp,
             key: bytes(raw.key, raw.key_len),
             value: bytes(raw.payload, raw.len),
+            headers,
         }
     }
 }

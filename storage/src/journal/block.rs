@@ -84,7 +84,7 @@ impl Payload {
         let checksum = xxh3_64(&bytes[9..]);
         bytes[1..9].copy_from_slice(&checksum.to_be_bytes());
         *tip = header.tip(checksum);
-        Ok(Record { partition: Some(shard.into()), key: None, value: Some(bytes) })
+        Ok(Record { partition: Some(shard.into()), value: Some(bytes), ..Record::default() })
     }
 }
 

@@ -93,7 +93,7 @@ impl Manifest {
         let bytes = postcard::to_extend(entry, vec![FORMAT_VERSION])?;
         let checksum = xxh3_64(&bytes).to_be_bytes();
         let bytes = [bytes.as_slice(), &checksum].concat();
-        let record = Record { partition: Some(0), key: None, value: Some(bytes.clone()) };
+        let record = Record { partition: Some(0), value: Some(bytes.clone()), ..Record::default() };
         match self.log.append(&self.topic, &[record])?.pop().flatten() {
             Some((_, offset)) if offset == self.next => self.apply(offset, &bytes),
             _ => self.read_to_end(),

@@ -28,7 +28,7 @@ use self::block::{Kind, PIECE_BYTES, Payload};
 use self::checkpoint::{Checkpoint, ShardLog};
 use self::manifest::Manifest;
 use self::restore::Restore;
-use crate::log::{Offset, Retention};
+use crate::log::{Offset, Retention, TopicSpec};
 use crate::run::Run;
 use crate::{Error, Log, Result, Shard, Shards, Snapshot, Store};
 
@@ -323,8 +323,9 @@ fn ensure_topics(
             topics.changelog
         )));
     }
-    log.ensure_topic(&topics.changelog, shards.0.into(), Retention::Forever)?;
-    log.ensure_topic(&topics.manifest, 1, Retention::Forever)?;
+    let spec = |partitions| TopicSpec { partitions, replicas: None, retention: Retention::Forever };
+    log.ensure_topic(&topics.changelog, &spec(shards.0.into()))?;
+    log.ensure_topic(&topics.manifest, &spec(1))?;
     Ok(shards)
 }
 

@@ -1,14 +1,18 @@
 //! Topics of ordered partitions: Kafka, or its [embedded](EmbeddedLog) stand-in.
 
 mod embedded;
+mod fetched;
+mod partitioner;
 
 pub use embedded::EmbeddedLog;
+pub use fetched::{Fetched, Message, pack_header};
 
 use std::ops::Range;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Result;
-use crate::row::Rows;
 
 pub type Offset = i64;
 
@@ -23,12 +27,32 @@ pub trait Log: Send + Sync {
     /// Tells a topic from any other that has had its name.
     fn topic_id(&self, topic: &str) -> Result<u128>;
 
-    /// Makes a topic unless it exists. One that does must keep records as `retention` asks, if
+    /// Makes a topic unless it exists. One that does must keep records as `spec` asks, if
     /// that is [`Retention::Forever`].
-    fn ensure_topic(&self, topic: &str, partitions: u32, retention: Retention) -> Result<()>;
+    fn ensure_topic(&self, topic: &str, spec: &TopicSpec) -> Result<()>;
+
+    /// `None` if there is no such topic. Kafka reports the settings in force, so its retention is
+    /// [`Compacted`](Retention::Compacted) or [`For`](Retention::For), unless it hides them.
+    fn describe(&self, topic: &str) -> Result<Option<TopicSpec>>;
+
+    /// Returns once there is no such topic. Its readers then fail.
+    fn delete_topic(&self, topic: &str) -> Result<()>;
 
     /// For each partition, from its first retained offset to the end of what can be read.
     fn bounds(&self, topic: &str) -> Result<Vec<Range<Offset>>>;
+
+    /// The ends of [`bounds`](Self::bounds), for callers that ask often. It gives up sooner, and
+    /// may miss a partition that was added in the last few seconds.
+    fn ends(&self, topic: &str) -> Result<Vec<Offset>> {
+        Ok(self.bounds(topic)?.into_iter().map(|bounds| bounds.end).collect())
+    }
+
+    /// The greatest [size](Record::size) of a record that may be written.
+    fn record_limit(&self) -> usize;
+
+    /// Fences every earlier transactor with this id, and returns once any transaction that they
+    /// left open is settled. The [`ends`](Self::ends) of a topic that only they wrote are then final.
+    fn transactor(&self, id: &str) -> Result<Box<dyn Transactor>>;
 
     /// Returns once all records are durable, with the place of each where that is known.
     fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>>;
@@ -46,7 +70,25 @@ pub trait Reader: Send {
     fn poll(&mut self, wait: Duration) -> Result<Vec<Fetched>>;
 }
 
+pub trait Transactor: Send {
+    /// Appends each topic's records, in order within a partition: all of them, or none. Returns
+    /// once readers can see them, unless that takes long, as behind another's open transaction.
+    ///
+    /// It fails with [`Refused`](crate::Error::Refused) if one topic is at fault, and nothing is
+    /// appended. After any error, make a new transactor at once: until then the transaction may be
+    /// open, and hold up readers.
+    fn commit(&mut self, batches: &[(&str, &[Record])]) -> Result<()>;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicSpec {
+    pub partitions: u32,
+    /// `None` to let the log choose.
+    pub replicas: Option<u16>,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Retention {
     /// As the broker's defaults say.
     Default,
@@ -54,6 +96,15 @@ pub enum Retention {
     Compacted,
     /// Everything, until it is trimmed.
     Forever,
+    /// Records younger than `millis`, or of any age if that is -1. If `compacted`, only the latest
+    /// of each key.
+    For { millis: i64, compacted: bool },
+}
+
+impl Retention {
+    pub fn is_compacted(self) -> bool {
+        matches!(self, Self::Compacted | Self::For { compacted: true, .. })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,70 +113,13 @@ pub struct Record {
     pub partition: Option<u32>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
+    /// Milliseconds since 1970, or `None` for now. A negative one is written as no timestamp.
+    pub timestamp: Option<i64>,
 }
 
-/// A record that was read.
-#[derive(Clone, Copy, Debug)]
-pub struct Message<'a> {
-    pub offset: Offset,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-}
-
-/// Consecutive records of one partition, in one buffer.
-#[derive(Debug, Default)]
-pub struct Fetched {
-    pub partition: u32,
-    /// Where reading goes on. Transaction markers and compaction leave gaps, so this can lie
-    /// beyond the last record, and advance with no record at all.
-    pub next: Offset,
-    /// Each record's key, then its value.
-    parts: Rows,
-    records: Vec<(Offset, [bool; 2])>,
-}
-
-impl Fetched {
-    pub fn new(partition: u32) -> Self {
-        Self { partition, ..Self::default() }
-    }
-
-    #[inline]
-    pub fn push(&mut self, Message { offset, key, value }: Message) {
-        self.parts.push(key.unwrap_or_default());
-        self.parts.push(value.unwrap_or_default());
-        self.records.push((offset, [key.is_some(), value.is_some()]));
-        self.next = offset + 1;
-    }
-
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
-    }
-
+impl Record {
+    /// The bytes of its key and value.
     pub fn size(&self) -> usize {
-        self.parts.size()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = Message<'_>> {
-        self.records.iter().enumerate().map(|(index, &(offset, [key, value]))| Message {
-            offset,
-            key: key.then(|| self.parts.get(2 * index)),
-            value: value.then(|| self.parts.get(2 * index + 1)),
-        })
-    }
-
-    /// Takes away the records from `end` on, and returns them.
-    pub fn split_off(&mut self, end: Offset) -> Fetched {
-        let (kept, mut rest) =
-            (self.records.partition_point(|record| record.0 < end), Fetched::new(self.partition));
-        if kept < self.len() {
-            self.iter().skip(kept).for_each(|message| rest.push(message));
-            self.records.truncate(kept);
-        }
-        (rest.next, self.next) = (self.next, self.next.min(end));
-        rest
+        self.key.iter().chain(&self.value).map(Vec::len).sum()
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::log::{Fetched, Message, Offset, Reader, Record, Retention};
+use crate::log::{Fetched, Message, Offset, Reader, Record, Retention, TopicSpec, Transactor};
 use crate::{Error, Log, Result};
 
 const CRASH: &str = "the process crashed";
@@ -131,12 +131,30 @@ impl Log for Connection {
         self.call(|_| Ok(0))
     }
 
-    fn ensure_topic(&self, topic: &str, partitions: u32, _: Retention) -> Result<()> {
+    fn ensure_topic(&self, topic: &str, spec: &TopicSpec) -> Result<()> {
         self.call(|inner| {
-            let new = vec![Partition::default(); partitions as usize];
+            let new = vec![Partition::default(); spec.partitions as usize];
             inner.topics.entry(topic.to_owned()).or_insert(new);
             Ok(())
         })
+    }
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicSpec>> {
+        let spec =
+            |partitions| TopicSpec { partitions, replicas: None, retention: Retention::Forever };
+        Ok(self.partitions(topic)?.map(spec))
+    }
+
+    fn delete_topic(&self, _: &str) -> Result<()> {
+        panic!("the journal must keep its topics")
+    }
+
+    fn transactor(&self, _: &str) -> Result<Box<dyn Transactor>> {
+        panic!("the journal must not rely on transactions")
+    }
+
+    fn record_limit(&self) -> usize {
+        usize::MAX
     }
 
     fn bounds(&self, topic: &str) -> Result<Vec<Range<Offset>>> {
@@ -198,7 +216,8 @@ impl Reader for FaultyReader {
                 }
                 let mut fetched = Fetched::new(*index);
                 for value in partition.values.iter().skip(*position as usize).take(count) {
-                    fetched.push(Message { offset: *position, key: None, value: value.as_deref() });
+                    let (offset, value) = (*position, value.as_deref());
+                    fetched.push(Message { offset, timestamp: -1, key: None, value, headers: &[] });
                     *position += 1;
                 }
                 all.extend(Some(fetched).filter(|fetched| !fetched.is_empty()));

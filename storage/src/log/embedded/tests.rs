@@ -1,0 +1,88 @@
+//! Settings, deletion and transactions of embedded topics.
+
+use super::*;
+
+const PLAIN: TopicSpec = TopicSpec { partitions: 1, replicas: None, retention: Retention::Default };
+
+fn record(key: Option<&str>, timestamp: Option<i64>) -> Record {
+    Record { partition: None, key: key.map(Vec::from), value: Some(vec![1]), timestamp }
+}
+
+fn timestamps(log: &EmbeddedLog, topic: &str) -> Vec<i64> {
+    let fetched = log.reader(topic, &[(0, 0)]).unwrap().poll(Duration::ZERO).unwrap();
+    fetched.iter().flat_map(Fetched::iter).map(|message| message.timestamp).collect()
+}
+
+#[test]
+fn settings_and_timestamps_survive_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let retention = Retention::For { millis: 5, compacted: false };
+    let spec = TopicSpec { partitions: 1, replicas: Some(3), retention };
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("t", &spec).unwrap();
+    log.append("t", &[Some(0), Some(-7), None].map(|at| record(None, at))).unwrap();
+    drop(log);
+
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("t", &PLAIN).unwrap();
+    assert_eq!(log.describe("t").unwrap(), Some(spec));
+    assert_eq!(log.describe("other").unwrap(), None);
+    let read = timestamps(&log, "t");
+    assert_eq!(read[..2], [0, -1]);
+    assert!(read[2] > 1_600_000_000_000);
+}
+
+#[test]
+fn a_deleted_topic_fails_its_readers_and_its_id_is_not_reused() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("kept", &PLAIN).unwrap();
+    log.ensure_topic("t", &PLAIN).unwrap();
+    log.append("kept", &[record(None, Some(1))]).unwrap();
+    log.append("t", &[record(None, Some(2))]).unwrap();
+    let (id, mut reader) = (log.topic_id("t").unwrap(), log.reader("t", &[(0, 1)]).unwrap());
+    let waiting = std::thread::spawn(move || reader.poll(Duration::from_secs(60)));
+    log.delete_topic("t").unwrap();
+    assert!(matches!(waiting.join().unwrap(), Err(Error::Rejected(_))));
+    drop(log);
+
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    assert_eq!(log.topics().unwrap(), ["kept"]);
+    log.ensure_topic("t", &PLAIN).unwrap();
+    assert!(log.topic_id("t").unwrap() > id);
+    assert_eq!(log.ends("t").unwrap(), [0]);
+    assert_eq!(timestamps(&log, "kept"), [1]);
+}
+
+#[test]
+fn a_transaction_appends_everything_or_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("a", &PLAIN).unwrap();
+    log.ensure_topic("b", &TopicSpec { retention: Retention::Compacted, ..PLAIN }).unwrap();
+    let (keyed, keyless) = ([record(Some("k"), Some(1))], [record(None, Some(2))]);
+
+    for culprit in ["b", "missing"] {
+        let batches = [("a", &keyed[..]), (culprit, &keyless[..])];
+        let outcome = log.transactor("sinks").unwrap().commit(&batches);
+        assert!(matches!(outcome, Err(Error::Refused { topic, .. }) if topic == culprit));
+        assert_eq!(log.ends("a").unwrap(), [0]);
+    }
+    let batches = [("a", &keyless[..]), ("b", &keyed[..]), ("a", &keyed[..])];
+    log.transactor("sinks").unwrap().commit(&batches).unwrap();
+    assert_eq!((timestamps(&log, "a"), timestamps(&log, "b")), (vec![2, 1], vec![1]));
+}
+
+#[test]
+fn a_transactor_fences_earlier_ones_with_its_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("t", &PLAIN).unwrap();
+    let [mut old, mut other, mut new] = ["a", "b", "a"].map(|id| log.transactor(id).unwrap());
+    let records = [record(None, None)];
+    let batches = [("t", &records[..])];
+    assert!(matches!(old.commit(&batches), Err(Error::Unavailable(_))));
+    other.commit(&batches).unwrap();
+    new.commit(&batches).unwrap();
+    assert_eq!(log.ends("t").unwrap(), [2]);
+}
