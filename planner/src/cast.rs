@@ -67,7 +67,7 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
     }
 }
 
-fn namesake(field: &Field, among: &[Field]) -> Option<usize> {
+pub fn namesake(field: &Field, among: &[Field]) -> Option<usize> {
     among.iter().position(|other| other.name == field.name)
 }
 
@@ -252,7 +252,7 @@ fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
     }
 }
 
-fn from_timestamp(local: i64, to: &Type, zone: Zone) -> Result<Datum> {
+pub fn from_timestamp(local: i64, to: &Type, zone: Zone) -> Result<Datum> {
     match to {
         Type::Date => check_date(local.div_euclid(MICROS_PER_DAY)).map(Datum::Int4),
         Type::Time => Ok(Datum::Int8(local.rem_euclid(MICROS_PER_DAY))),

@@ -121,7 +121,7 @@ fn concatenate(left: &[Datum], right: &[Datum]) -> Result<Datum> {
     collect_array(left.iter().chain(right).cloned()).map(Datum::Array)
 }
 
-fn array_cat(args: &Args) -> Result<Datum> {
+pub(super) fn array_cat(args: &Args) -> Result<Datum> {
     if args.values.iter().all(Datum::is_null) {
         return Ok(Datum::Null);
     }
@@ -177,7 +177,7 @@ fn array_positions(args: &Args) -> Result<Datum> {
 }
 
 /// Replaces the second argument with the third, or removes it if there is no third.
-fn replace(args: &Args) -> Result<Datum> {
+pub(super) fn replace(args: &Args) -> Result<Datum> {
     let Some(elements) = args.values[0].as_array() else { return Ok(Datum::Null) };
     let marked = elements.iter().zip(occurrences(args)?);
     let kept = marked

@@ -1,6 +1,6 @@
 //! Functions of regular expressions, which match in linear time.
 
-mod like;
+pub(super) mod like;
 mod syntax;
 
 use std::cell::RefCell;
@@ -15,7 +15,7 @@ use super::registry::{Args, Param, Registry, RowIter};
 use super::string::{append, int_arg, text_arg};
 use syntax::Compiled;
 
-const CACHED_PATTERNS: usize = 32;
+pub(super) const CACHED_PATTERNS: usize = 32;
 
 const TEXT: Param = Param::Is(Type::Text);
 const INT: Param = Param::Is(Type::Int4);
@@ -114,7 +114,11 @@ fn at_least(args: &Args, index: usize, name: &str, least: i64) -> Result<usize> 
 }
 
 /// The matches from a position on. Unlike in `captures_iter`, an empty one may touch the last.
-fn find_all<'a>(regex: &Regex, text: &'a str, start: usize) -> impl Iterator<Item = Captures<'a>> {
+pub(super) fn find_all<'a>(
+    regex: &Regex,
+    text: &'a str,
+    start: usize,
+) -> impl Iterator<Item = Captures<'a>> {
     let mut next = text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(start - 1);
     std::iter::from_fn(move || {
         let found = regex.captures_at(text, next?)?;

@@ -62,7 +62,7 @@ pub struct Function {
     pub name: &'static str,
     pub params: Vec<Param>,
     pub returns: Param,
-    /// Stands in for `params` and `returns`, which then mean nothing.
+    /// Stands in for `params`. The type that it gives is what [`Param::Element`] stands for.
     pub typing: Option<Typing>,
     /// The last parameter stands for zero or more arguments.
     pub variadic: bool,
@@ -87,6 +87,11 @@ impl Function {
 
     pub fn volatile(&mut self) -> &mut Self {
         self.volatile = true;
+        self
+    }
+
+    pub fn typed_by(&mut self, typing: Typing) -> &mut Self {
+        self.typing = Some(typing);
         self
     }
 
@@ -249,9 +254,7 @@ impl Registry {
         typing: Typing,
         body: fn(&Args) -> Result<Datum>,
     ) -> &mut Function {
-        let function = self.add(name, &[], Param::Any, Body::Row(body));
-        function.typing = Some(typing);
-        function
+        self.add(name, &[], Param::Element, Body::Row(body)).typed_by(typing)
     }
 
     /// Declares a set-returning function. A lone column named as the function is takes the

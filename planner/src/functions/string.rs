@@ -112,7 +112,7 @@ pub(super) fn append(out: &mut String, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn join(parts: &[&str]) -> Result<String> {
+pub(super) fn join(parts: &[&str]) -> Result<String> {
     check_size(parts.iter().map(|part| part.len()).sum())?;
     Ok(parts.concat())
 }

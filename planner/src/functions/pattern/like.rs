@@ -25,7 +25,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.f2::<Text, Text, Text>("similar_to_escape", similar_to_escape);
 }
 
-fn like(text: &str, pattern: &str) -> Result<bool> {
+pub fn like(text: &str, pattern: &str) -> Result<bool> {
     if pattern.bytes().any(|byte| matches!(byte, b'_' | b'\\')) {
         return like_by_character(text, pattern);
     }
@@ -81,7 +81,7 @@ fn escape_character(escape: &str) -> Result<Option<char>> {
 }
 
 /// The same pattern with a backslash for its escape character.
-fn like_escape(pattern: &str, escape: &str) -> Result<String> {
+pub fn like_escape(pattern: &str, escape: &str) -> Result<String> {
     let escape = escape_character(escape)?;
     let (mut out, mut chars) = (String::new(), pattern.chars());
     while let Some(c) = chars.next() {
