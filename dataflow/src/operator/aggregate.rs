@@ -147,16 +147,15 @@ impl Aggregate {
                 && nulls.is_none_or(|nulls| nulls.is_valid(row))
         };
         let rows = (0..changes.len()).filter(takes);
+        let read: &[ArrayRef] = if call.function == Function::Count { &[] } else { &operands };
+        let mut taken = Vec::new();
         let mut summarize = |row: usize, weight: i64| {
-            let value = if call.function == Function::Count {
-                Datum::Null
-            } else {
-                column::get(&operands[0], row)
-            };
+            taken.clear();
+            taken.extend(read.iter().map(|operand| column::get(operand, row)));
             if let Some(CallState::Summary(summary)) =
                 self.groups.change(slots[row]).as_mut().map(|group| &mut group.calls[index])
             {
-                summary.add(call, &value, weight);
+                summary.add(call, &taken, weight);
             }
         };
         match values {

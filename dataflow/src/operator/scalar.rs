@@ -1,8 +1,10 @@
 //! The operators that look at one row at a time, and keep nothing.
 
+use std::ops::Range;
+
 use weir_planner::expr::Expr;
 use weir_storage::State;
-use weir_types::{Type, column};
+use weir_types::{SqlError, Type, column};
 
 use super::{Operator, Output, Result};
 use crate::Changes;
@@ -14,10 +16,10 @@ pub struct Filter {
 
 impl Operator for Filter {
     fn apply(&mut self, _: usize, changes: Changes, _: &State, out: &mut Output) -> Result<()> {
-        let kept = out.isolate(&changes, &self.input, |changes| {
-            changes.filter(&self.predicate.test(&changes.rows)?)
+        let predicate = std::slice::from_ref(&self.predicate);
+        evaluate(predicate, &changes, &self.input, out, |predicate, changes| {
+            changes.filter(&predicate[0].test(&changes.rows)?)
         });
-        kept.into_iter().for_each(|(_, changes)| out.push(changes));
         Ok(())
     }
 }
@@ -29,11 +31,34 @@ pub struct Project {
 
 impl Operator for Project {
     fn apply(&mut self, _: usize, changes: Changes, _: &State, out: &mut Output) -> Result<()> {
-        let computed = out.isolate(&changes, &self.input, |changes| {
-            let rows = column::batch(Expr::eval_all(&self.exprs, &changes.rows)?, changes.len());
+        evaluate(&self.exprs, &changes, &self.input, out, |exprs, changes| {
+            let rows = column::batch(Expr::eval_all(exprs, &changes.rows)?, changes.len());
             Ok(Changes { rows, weights: changes.weights.clone() })
         });
-        computed.into_iter().for_each(|(_, changes)| out.push(changes));
         Ok(())
     }
+}
+
+/// Emits what `compute` makes of the rows, in their order. A row that fails is listed, and yet goes
+/// on if the expressions have NULL for what failed.
+fn evaluate(
+    exprs: &[Expr],
+    changes: &Changes,
+    input: &[Type],
+    out: &mut Output,
+    compute: impl Fn(&[Expr], &Changes) -> std::result::Result<Changes, SqlError>,
+) {
+    let strict: Vec<_> = exprs.iter().map(Expr::strict).collect();
+    let passed = out.isolate(changes, input, |rows| Ok((rows.len(), compute(&strict, rows)?)));
+    let forgive = |failed: Range<usize>, out: &mut Output| {
+        let retried = failed.filter(|_| strict != exprs).map(|row| changes.slice(row, 1));
+        retried.filter_map(|row| compute(exprs, &row).ok()).for_each(|result| out.push(result));
+    };
+    let mut next = 0;
+    for (start, (length, result)) in passed {
+        forgive(next..start, out);
+        out.push(result);
+        next = start + length;
+    }
+    forgive(next..changes.len(), out);
 }

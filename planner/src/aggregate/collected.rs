@@ -10,7 +10,7 @@ type Row = (Vec<Datum>, i64);
 pub fn finish(call: &Call, rows: &[Row]) -> Result<Datum> {
     let rows = arrange(call, rows);
     if let Some(mut summary) = Summary::new(call) {
-        rows.iter().for_each(|(operands, copies)| summary.add(call, &operands[0], *copies));
+        rows.iter().for_each(|(operands, copies)| summary.add(call, operands, *copies));
         return summary.finish(call);
     }
     if rows.is_empty() {
@@ -62,12 +62,7 @@ fn arrange<'a>(call: &Call, rows: &'a [Row]) -> Vec<(&'a [Datum], i64)> {
         rows.sort();
         rows = rows.into_iter().unique_by(key).map(|(operands, _)| (operands, 1)).collect();
     }
-    rows.sort_by(|a, b| {
-        let keys = call.order.iter().zip(call.args.len()..);
-        keys.map(|(key, at)| key.compare(&a.0[at], &b.0[at]))
-            .find(|order| order.is_ne())
-            .unwrap_or(std::cmp::Ordering::Equal)
-    });
+    rows.sort_by(|a, b| call.compare(a.0, b.0));
     rows
 }
 

@@ -1,14 +1,18 @@
 //! Aggregate functions, for views and pull queries alike.
 //!
-//! Most keep a [`Summary`] from which any row can be retracted exactly. The rest need their
-//! group's values, and are computed from all of them by an [`Accumulator`].
+//! Most keep a [`Summary`] from which any row can be retracted exactly, and some keep one while
+//! rows are only added. The rest need their group's values, and are computed from all of them by
+//! an [`Accumulator`].
 
 mod collected;
+mod ranked;
 mod spread;
 mod summary;
 mod sums;
 
 pub use summary::Summary;
+
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Result, Type};
@@ -37,6 +41,22 @@ pub enum Function {
     PercentileCont,
     PercentileDisc,
     Mode,
+    /// Of integers, in their own type.
+    WrappingSum,
+    /// An array of the first values in the call's order. Those that are `distinct` must be in the
+    /// order of their own values.
+    First {
+        most: usize,
+        distinct: bool,
+    },
+    /// An array of the last values in the call's order.
+    Last {
+        most: usize,
+    },
+    /// An array of the distinct values, each at its first place by the call's one integer sort key.
+    Set,
+    /// A map from each value to its number of copies.
+    Histogram,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,14 +89,36 @@ impl Call {
         !self.args.is_empty()
             && !matches!(
                 self.function,
-                Function::ArrayAgg | Function::JsonAgg | Function::JsonObjectAgg
+                Function::ArrayAgg
+                    | Function::JsonAgg
+                    | Function::JsonObjectAgg
+                    | Function::First { .. }
+                    | Function::Last { .. }
+                    | Function::Set
             )
+    }
+
+    /// Whether a [`Summary`] won't do, given whether rows are only ever added.
+    pub fn needs_values(&self, append_only: bool) -> bool {
+        use Function::{First, Last, Max, Min, Set};
+        match self.function {
+            Min | Max | First { .. } | Last { .. } | Set => !append_only,
+            _ => Summary::new(self).is_none(),
+        }
+    }
+
+    /// Orders two rows' operands by the call's sort keys.
+    fn compare(&self, a: &[Datum], b: &[Datum]) -> Ordering {
+        let keys = self.order.iter().zip(self.args.len()..);
+        keys.map(|(key, at)| key.compare(&a[at], &b[at]))
+            .find(|order| order.is_ne())
+            .unwrap_or(Ordering::Equal)
     }
 
     pub fn show(&self, names: &[&str]) -> String {
         let name = match self.function {
             Function::Count => "count",
-            Function::Sum => "sum",
+            Function::Sum | Function::WrappingSum => "sum",
             Function::Avg => "avg",
             Function::Spread { sample: true, root: true } => "stddev_samp",
             Function::Spread { sample: false, root: true } => "stddev_pop",
@@ -91,16 +133,25 @@ impl Call {
             Function::PercentileCont => "percentile_cont",
             Function::PercentileDisc => "percentile_disc",
             Function::Mode => "mode",
+            Function::First { .. } => "first",
+            Function::Last { .. } => "last",
+            Function::Set => "collect_set",
+            Function::Histogram => "histogram",
         };
         let mut args =
             if self.args.is_empty() { "*".to_owned() } else { Expr::show_all(&self.args, names) };
         if !self.order.is_empty() {
             args += &format!(" ORDER BY {}", SortKey::show_all(&self.order, names));
         }
+        if let Function::First { most, .. } | Function::Last { most } = self.function {
+            args += &format!(" LIMIT {most}");
+        }
+        let distinct =
+            self.distinct || matches!(self.function, Function::First { distinct: true, .. });
         let filter = self.filter.as_ref().map(|filter| format!(" FILTER ({})", filter.show(names)));
         format!(
             "{name}({}{args}){}",
-            if self.distinct { "DISTINCT " } else { "" },
+            if distinct { "DISTINCT " } else { "" },
             filter.unwrap_or_default()
         )
     }
@@ -116,8 +167,9 @@ pub enum Accumulator {
 
 impl Accumulator {
     pub fn new(call: &Call) -> Self {
+        // A query accounts for the memory of collected rows, but not for a summary that grows.
         Summary::new(call)
-            .filter(|_| !call.distinct)
+            .filter(|summary| !call.distinct && !summary.grows())
             .map_or(Self::Collected(Vec::new()), Self::Summary)
     }
 
@@ -125,9 +177,7 @@ impl Accumulator {
     pub fn add(&mut self, call: &Call, operands: &[Datum], copies: i64) {
         match self {
             _ if call.skips_nulls() && operands[0].is_null() => {}
-            Self::Summary(summary) => {
-                summary.add(call, operands.first().unwrap_or(&Datum::Null), copies)
-            }
+            Self::Summary(summary) => summary.add(call, operands, copies),
             Self::Collected(rows) => rows.push((operands.to_vec(), copies)),
         }
     }

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Interval, Numeric, Result, SqlError, Type};
 
+use super::ranked::{Leaders, Tally};
 use super::spread::{FloatSpread, NumericSpread};
 use super::sums::{FloatSum, NumericSum, integer_mean};
 use super::{Call, Function};
@@ -26,8 +27,10 @@ enum Totals {
     Interval(Box<[i128; 3]>),
     NumericSpread(Box<NumericSpread>),
     FloatSpread(Box<FloatSpread>),
-    /// The least or greatest so far. It alone can't be retracted from.
+    /// The least or greatest so far. Like the next, and a set's tally, it can't be retracted from.
     Extreme(Box<Datum>),
+    Leaders(Box<Leaders>),
+    Tally(Box<Tally>),
 }
 
 impl Summary {
@@ -44,15 +47,24 @@ impl Summary {
             (Function::Spread { .. }, Some(Type::Float8)) => Totals::FloatSpread(Box::default()),
             (Function::Spread { .. }, _) => Totals::NumericSpread(Box::default()),
             (Function::Min | Function::Max, _) => Totals::Extreme(Box::default()),
+            (Function::WrappingSum, _) => Totals::Integer(0),
+            (Function::First { .. } | Function::Last { .. }, _) => Totals::Leaders(Box::default()),
+            (Function::Set | Function::Histogram, _) => Totals::Tally(Box::default()),
             _ => return None,
         };
         Some(Self { count: 0, totals })
     }
 
-    /// Adds `weight` copies of a value that the call doesn't skip.
+    /// Whether it holds as many values as its result does.
+    pub(super) fn grows(&self) -> bool {
+        matches!(self.totals, Totals::Leaders(_) | Totals::Tally(_))
+    }
+
+    /// Adds `weight` copies of the operands of a row that the call takes. A count needs none.
     #[inline]
-    pub fn add(&mut self, call: &Call, value: &Datum, weight: i64) {
+    pub fn add(&mut self, call: &Call, operands: &[Datum], weight: i64) {
         self.count += weight;
+        let Some(value) = operands.first() else { return };
         match (&mut self.totals, value) {
             (Totals::Integer(sum), _) => {
                 *sum += i128::from(value.as_int().unwrap_or(0)) * i128::from(weight)
@@ -73,6 +85,8 @@ impl Summary {
             {
                 (**best).clone_from(value);
             }
+            (Totals::Leaders(leaders), _) => leaders.add(call, operands, weight),
+            (Totals::Tally(tally), _) => tally.add(call, operands, weight),
             _ => {}
         }
     }
@@ -86,6 +100,11 @@ impl Summary {
         Ok(match &self.totals {
             Totals::Nothing => count.into(),
             _ if count <= 0 => Datum::Null,
+            Totals::Integer(sum) if call.function == Function::WrappingSum => match call.ty {
+                Type::Int2 => Datum::Int2(*sum as i16),
+                Type::Int4 => Datum::Int4(*sum as i32),
+                _ => Datum::Int8(*sum as i64),
+            },
             Totals::Integer(sum) if mean => integer_mean(*sum, count)?.into(),
             Totals::Integer(sum) if call.ty == Type::Int8 => Datum::Int8(narrow(*sum, "bigint")?),
             Totals::Integer(sum) => Numeric::new(*sum, 0)?.into(),
@@ -110,6 +129,8 @@ impl Summary {
             Totals::NumericSpread(spread) => spread.finish(count, sample, root)?.into(),
             Totals::FloatSpread(spread) => spread.finish(count, sample, root)?.into(),
             Totals::Extreme(best) => (**best).clone(),
+            Totals::Leaders(leaders) => leaders.finish()?,
+            Totals::Tally(tally) => tally.finish(call)?,
         })
     }
 }

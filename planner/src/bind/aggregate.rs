@@ -107,11 +107,17 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
             (vec![Param::Element, fractions()], Param::Array),
         ],
         Function::Mode => vec![(vec![Param::Element], Param::Element)],
+        // These have no name in PostgreSQL.
+        Function::WrappingSum
+        | Function::First { .. }
+        | Function::Last { .. }
+        | Function::Set
+        | Function::Histogram => Vec::new(),
     }
 }
 
 /// Makes an operand be computed, and so be able to fail, only for the rows that `filter` passes.
-fn guard(operand: &mut Expr, filter: &Expr) {
+pub fn guard(operand: &mut Expr, filter: &Expr) {
     if operand.op == Op::Canonical {
         guard(&mut operand.args[0], filter);
     } else if !operand.args.is_empty() {
@@ -131,10 +137,19 @@ impl Binder<'_> {
                 format!("aggregate functions are not allowed in {clause}"),
             ));
         }
+        if self.is_ksql_aggregate(written)
+            && let Some(value) = self.ksql_aggregate(written, scope)?
+        {
+            return Ok(value);
+        }
         let mut call = self.in_clause(Clause::plain("an aggregate's argument"), |binder| {
             binder.aggregate(written, scope)
         })?;
-        let read: Vec<_> = call.exprs_mut().flat_map(|expr| expr.columns()).collect();
+        self.check_local(call.exprs_mut().flat_map(|expr| expr.columns()).collect(), scope)?;
+        Ok(self.note_aggregate(&written.name, call))
+    }
+
+    pub(super) fn check_local(&self, read: Vec<usize>, scope: &Scope) -> Result<()> {
         let is_local = |id: &usize| {
             scope.items.iter().any(|item| item.column.id == *id)
                 || self.subqueries.iter().any(|sub| sub.gives(*id))
@@ -142,18 +157,21 @@ impl Binder<'_> {
         refuse(&[(
             !read.is_empty() && !read.iter().any(is_local),
             "an aggregate of an outer query's columns alone",
-        )])?;
+        )])
+    }
 
+    /// The column that stands for a call.
+    pub(super) fn note_aggregate(&mut self, name: &str, call: Call) -> Expr {
         let known = self
             .collected
             .aggregates
             .iter()
             .find(|known| known.1 == call)
             .map(|known| known.0.expr());
-        Ok(known.unwrap_or_else(|| {
-            let column = self.ids.column(written.name.as_str(), call.ty.clone());
+        known.unwrap_or_else(|| {
+            let column = self.ids.column(name, call.ty.clone());
             self.collected.aggregates.push_mut((column, call)).0.expr()
-        }))
+        })
     }
 
     pub(super) fn aggregate(&mut self, written: &Written, scope: &Scope) -> Result<Call> {
@@ -179,7 +197,7 @@ impl Binder<'_> {
         let sorted = written.within_group.iter().map(|key| &key.expr);
         let mut args = self.exprs(sorted.chain(written.args.iter().copied()), scope)?;
         let mut ty = Type::Int8;
-        if !(written.star && function == Function::Count) {
+        if !(args.is_empty() && function == Function::Count) {
             let types = types_of(&args);
             let candidates = overloads(name, function)
                 .into_iter()
@@ -226,6 +244,7 @@ impl Binder<'_> {
             );
         let filter =
             written.filter.map(|filter| self.condition(filter, scope, "FILTER")).transpose()?;
+        let args = args.into_iter().map(|arg| self.lenient(arg)).collect();
         let mut args = self.adapt(function, args, &ty, written.distinct)?;
         if let Some(filter) = &filter {
             args.iter_mut()

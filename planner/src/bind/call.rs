@@ -103,12 +103,11 @@ impl Binder<'_> {
         if let Some(over) = &function.over {
             return self.window_call(&written, over, scope);
         }
-        if aggregate::exists(&written.name) {
+        if aggregate::exists(&written.name) || self.is_ksql_aggregate(&written) {
             return self.collect_aggregate(&written, scope);
         }
         written.check_plain()?;
-        let args = self.exprs(written.args, scope)?;
-        self.plain_call(&written.name, args)
+        self.scalar_call(&written, scope)
     }
 
     /// A function with no aggregate or window clause.
@@ -119,6 +118,8 @@ impl Binder<'_> {
         };
         let op = match (name, args.as_slice()) {
             ("coalesce", _) => variadic(Op::Coalesce)?,
+            // Being no plain column, a copy of a key column is free to go in a record's value.
+            ("ifnull", [_, _]) | ("as_value", [_]) => Op::Coalesce,
             ("greatest", _) => variadic(Op::Greatest)?,
             ("least", _) => variadic(Op::Least)?,
             ("nullif", [value, other]) => return self.nullif(value, other),
@@ -138,7 +139,7 @@ impl Binder<'_> {
                         SqlState::WRONG_OBJECT_TYPE,
                         format!("window function {name} requires an OVER clause"),
                     )),
-                    _ => self.call(name, args),
+                    _ => self.written_call(name, args),
                 };
             }
         };
@@ -158,6 +159,7 @@ impl Binder<'_> {
             (Int2 | Int4, Int4 | Int8)
             | (Float4, Float8)
             | (Date | Timestamp, Timestamp | Timestamptz) => value.clone(),
+            (own, compared) if self.is_ksql() && own.base() == *compared => value.clone(),
             _ => equal.args[0].clone(),
         };
         let ty = value.ty.clone();

@@ -49,14 +49,14 @@ pub fn or_text(ty: Type) -> Type {
 
 /// Fails for the types that can't be grouped or, if `ordered`, sorted.
 pub fn check_comparable(ty: &Type, ordered: bool) -> Result<()> {
-    match ty.element().unwrap_or(ty) {
-        Type::Json => {
+    match [Type::Json, Type::Jsonb].into_iter().find(|json| ty.any(&|ty| ty == json)) {
+        Some(Type::Json) => {
             let operator = if ordered { "ordering" } else { "equality" };
             let message = format!("could not identify an {operator} operator for type {ty}");
             Err(SqlError::new(SqlState::UNDEFINED_FUNCTION, message)
                 .with_hint("Cast it to jsonb or text."))
         }
-        Type::Jsonb if ordered => Err(SqlError::unsupported("ordering jsonb values")
+        Some(_) if ordered => Err(SqlError::unsupported("ordering jsonb values")
             .with_hint("Order by a member, as in doc ->> 'name'.")),
         _ => Ok(()),
     }
@@ -127,6 +127,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn unify(&mut self, exprs: Vec<Expr>, construct: &str) -> Result<(Vec<Expr>, Type)> {
+        if self.is_ksql() || exprs.iter().any(|expr| expr.ty.is_document()) {
+            return self.ksql_unify(exprs, construct);
+        }
         let ty = or_text(common_type(exprs.iter().map(|expr| &expr.ty), construct)?);
         Ok((exprs.into_iter().map(|expr| self.coerce(expr, &ty)).collect::<Result<_>>()?, ty))
     }

@@ -6,7 +6,7 @@ use sqlparser::ast::{
 use weir_types::{Numeric, Result, SqlError, SqlState, Type, Zone, text};
 
 use super::scope::Scope;
-use super::{Binder, blame, types};
+use super::{Binder, blame};
 use crate::cast::Context;
 use crate::expr::{Comparison, Expr, Op};
 use crate::parse::Name;
@@ -70,7 +70,7 @@ impl Binder<'_> {
             E::Value(value) => self.value(&value.value),
             E::TypedString(typed) => {
                 let value = self.value(&typed.value.value)?;
-                self.cast(value, &types::resolve(&typed.data_type)?, Context::Explicit)
+                self.cast(value, &self.data_type(&typed.data_type)?, Context::Explicit)
                     .map_err(|error| blame(error, &typed.value))
             }
             E::Cast {
@@ -80,17 +80,24 @@ impl Binder<'_> {
                 array: false,
                 format: None,
             } => {
-                let ty = types::resolve(data_type)?;
-                let value = match (unnested(expr), ty.element()) {
-                    (E::Array(array), Some(element)) => {
-                        self.array(&array.elem, Some(element), scope)?
+                let ty = self.data_type(data_type)?;
+                let value = self.towards(&ty, |binder| match (unnested(expr), ty.element()) {
+                    (E::Array(array), Some(element))
+                        if !binder.is_ksql() || array.elem.is_empty() =>
+                    {
+                        binder.array(&array.elem, Some(element), scope)
                     }
-                    _ => self.expr(expr, scope)?,
-                };
-                self.cast(value, &ty, Context::Explicit)
+                    _ => binder.expr(expr, scope),
+                })?;
+                self.written_cast(value, &ty)
             }
             E::Interval(interval) => self.interval(interval, scope),
             E::Array(array) => self.array(&array.elem, None, scope),
+            E::Struct { values, fields } if fields.is_empty() => self.make_struct(values, scope),
+            E::Map(map) => self.make_map(map, scope),
+            E::Lambda(_) => {
+                Err(SqlError::syntax("only TRANSFORM, FILTER and REDUCE take a lambda"))
+            }
             E::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), scope)
             }
@@ -156,12 +163,12 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        self.call(name, args).map(Some)
+        self.keyword_function(name, args).map(Some)
     }
 
     pub(super) fn value(&mut self, value: &Value) -> Result<Expr> {
         match value {
-            Value::Number(digits, _) => number(digits),
+            Value::Number(digits, _) => self.number(digits),
             Value::SingleQuotedString(text)
             | Value::EscapedStringLiteral(text)
             | Value::UnicodeStringLiteral(text) => Ok(unknown(text)),
@@ -236,7 +243,7 @@ impl Binder<'_> {
             }
             None => self.unify(elements, "ARRAY")?,
         };
-        Ok(Expr::new(Op::Array, elements, types::array_of(ty)?))
+        self.make_array(elements, ty)
     }
 
     fn access(&mut self, root: &ast::Expr, chain: &[AccessExpr], scope: &Scope) -> Result<Expr> {
@@ -253,6 +260,12 @@ impl Binder<'_> {
             _ => (self.expr(root, scope)?, chain),
         };
         for step in rest {
+            if let AccessExpr::Subscript(Subscript::Index { index }) = step
+                && self.has_ksql_subscript(&value.ty)
+            {
+                value = self.ksql_subscript(value, index, scope)?;
+                continue;
+            }
             let mut index = |written: Option<&ast::Expr>, default: i32| match written {
                 Some(written) => self
                     .expr(written, scope)
@@ -282,7 +295,8 @@ impl Binder<'_> {
                     ],
                 ),
                 (AccessExpr::Dot(_), _) => {
-                    return Err(SqlError::unsupported("a field of a composite value"));
+                    return Err(SqlError::unsupported("a field of a composite value")
+                        .with_hint("A struct's field is written value->field."));
                 }
                 (_, ty) => {
                     return Err(SqlError::new(
@@ -321,7 +335,11 @@ impl Binder<'_> {
             });
             results.push(self.expr(&branch.result, scope)?);
         }
+        // In ksqlDB's dialect it comes last.
+        let turn = usize::from(self.is_ksql());
+        results.rotate_left(turn);
         let (mut results, ty) = self.unify(results, "CASE")?;
+        results.rotate_right(turn);
         let default = results.remove(0);
         Ok(Expr::new(
             Op::Case,

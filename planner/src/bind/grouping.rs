@@ -147,6 +147,7 @@ impl Binder<'_> {
         mut later: Vec<&mut Expr>,
         scope: &Scope,
     ) -> Result<Plan> {
+        let present = if sets.len() == 1 { self.keys_present(&keys) } else { Vec::new() };
         // A plain column keeps its id, so that subqueries which read it need no rewriting.
         let mut named = |key: Expr| {
             let column =
@@ -186,7 +187,7 @@ impl Binder<'_> {
             .flat_map(|call| call.1.exprs_mut())
             .flat_map(|expr| expr.columns());
         let read: Vec<_> = operands.chain(keys.iter().flat_map(|key| key.1.columns())).collect();
-        let input = self.attach(plan, read)?;
+        let input = self.attach(plan, read)?.filter(present);
         let columns = keys
             .iter()
             .map(|key| &key.0)

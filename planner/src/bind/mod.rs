@@ -10,6 +10,7 @@ mod definition;
 mod expr;
 mod from;
 mod grouping;
+pub mod ksql;
 mod naming;
 mod operator;
 mod overload;
@@ -27,7 +28,7 @@ pub use write::{Write, WriteKind};
 use std::sync::Arc;
 
 use sqlparser::ast::{self, Spanned};
-use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, Zone};
+use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::query::Cte;
 use self::select::Collected;
@@ -42,6 +43,7 @@ const MAX_PLAN_NODES: usize = 5000;
 
 /// What a statement can ask of its connection.
 pub trait Session {
+    fn dialect(&self) -> Dialect;
     fn zone(&self) -> Zone;
     /// When the transaction began, in microseconds since 1970.
     fn now(&self) -> i64;
@@ -74,10 +76,13 @@ pub struct Query {
 pub struct Binder<'a> {
     catalog: &'a Catalog,
     session: &'a dyn Session,
+    dialect: Dialect,
     parameters: Parameters,
     ids: Ids,
     /// The query is a view's, so it may depend on nothing but the data.
     maintained: bool,
+    /// The value being bound is for a type that PostgreSQL lacks, so its arrays may hold arrays.
+    nests_arrays: bool,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -92,9 +97,11 @@ impl<'a> Binder<'a> {
         Self {
             catalog,
             session,
+            dialect: session.dialect(),
             parameters,
             ids,
             maintained: false,
+            nests_arrays: false,
             depth: 0,
             ctes,
             collected,

@@ -6,7 +6,7 @@ use weir_types::{Result, SqlError, SqlState, Type};
 
 use super::Binder;
 use super::coerce::{check_comparable, common_type, or_text};
-use super::expr::{negated_if, number, unnested};
+use super::expr::{negated_if, unnested};
 use super::scope::Scope;
 use super::types::array_of;
 use crate::expr::{Comparison, Expr, Op};
@@ -50,11 +50,16 @@ impl Binder<'_> {
                     operands.collect::<Result<_>>()?,
                 ))
             }
+            E::BinaryOp { left, op: BinaryOperator::Arrow, right }
+                if let E::Identifier(word) = &**right =>
+            {
+                self.arrow(left, word, scope)
+            }
             E::BinaryOp { left, op, right } => match comparison(&symbol(op)) {
                 Some(comparison) => self.compare_syntax(comparison, left, right, scope),
                 None => self
                     .exprs([&**left, right], scope)
-                    .and_then(|args| self.call(&symbol(op), args)),
+                    .and_then(|args| self.written_operator(&symbol(op), args)),
             },
             E::UnaryOp { op: UnaryOperator::Not, expr } => {
                 Ok(self.condition(expr, scope, "NOT")?.negated())
@@ -63,8 +68,10 @@ impl Binder<'_> {
                 (
                     UnaryOperator::Minus,
                     E::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }),
-                ) => number(&format!("-{digits}")),
-                _ => self.exprs([&**expr], scope).and_then(|args| self.call(&op.to_string(), args)),
+                ) => self.number(&format!("-{digits}")),
+                _ => self
+                    .exprs([&**expr], scope)
+                    .and_then(|args| self.written_operator(&op.to_string(), args)),
             },
             E::IsNull(operand) | E::IsNotNull(operand) => {
                 let test =
@@ -87,16 +94,16 @@ impl Binder<'_> {
                 Ok(self.compare_syntax(Comparison::NotDistinct, left, right, scope)?.negated())
             }
             E::Between { expr, negated, low, high } => {
-                let (value, low, high) =
-                    (self.row(expr, scope)?, self.row(low, scope)?, self.row(high, scope)?);
+                let value = self.row(expr, scope)?;
+                let (low, high) =
+                    (self.compared_row(low, expr, scope)?, self.compared_row(high, expr, scope)?);
                 let above = self.compare_rows(Comparison::GtEq, value.clone(), low)?;
-                Ok(negated_if(
-                    *negated,
-                    Expr::all(vec![above, self.compare_rows(Comparison::LtEq, value, high)?]),
-                ))
+                let below = self.compare_rows(Comparison::LtEq, value, high)?;
+                Ok(negated_if(*negated, self.two_valued(Expr::all(vec![above, below]))))
             }
             E::InList { expr, list, negated } => {
-                Ok(negated_if(*negated, self.in_list(expr, list, scope)?))
+                let found = self.in_list(expr, list, scope)?;
+                Ok(negated_if(*negated, self.two_valued(found)))
             }
             E::InSubquery { expr, subquery, negated } => {
                 Ok(negated_if(*negated, self.any_row(expr, "=", false, subquery, scope)?))
@@ -106,6 +113,9 @@ impl Binder<'_> {
             }
             E::AllOp { left, compare_op, right } => {
                 self.quantified(left, &symbol(compare_op), true, right, scope)
+            }
+            E::Like { negated, any: false, expr, pattern, escape_char } if self.is_ksql() => {
+                self.ksql_like([&**expr, &**pattern], escape_char.as_ref(), *negated, scope)
             }
             E::Like { negated, any, expr, pattern, escape_char }
             | E::ILike { negated, any, expr, pattern, escape_char } => {
@@ -173,6 +183,7 @@ impl Binder<'_> {
         left: Expr,
         right: Expr,
     ) -> Result<Expr> {
+        let (left, right) = self.comparands(left, right)?;
         let ty = Self::comparison_type(&left.ty, &right.ty).ok_or_else(|| {
             let symbol =
                 if comparison == Comparison::NotDistinct { "=" } else { comparison.symbol() };
@@ -195,8 +206,9 @@ impl Binder<'_> {
         right: &ast::Expr,
         scope: &Scope,
     ) -> Result<Expr> {
-        let (left, right) = (self.row(left, scope)?, self.row(right, scope)?);
-        self.compare_rows(comparison, left, right)
+        let (left, right) =
+            (self.compared_row(left, right, scope)?, self.compared_row(right, left, scope)?);
+        self.compare_rows(comparison, left, right).map(|test| self.two_valued(test))
     }
 
     pub(super) fn compare_rows(
@@ -232,8 +244,10 @@ impl Binder<'_> {
     }
 
     fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr], scope: &Scope) -> Result<Expr> {
-        let mut value = self.row(value, scope)?;
-        let rows: Vec<_> = list.iter().map(|item| self.row(item, scope)).try_collect()?;
+        let (syntax, mut value) = (value, self.row(value, scope)?);
+        let mut rows: Vec<_> =
+            list.iter().map(|item| self.compared_row(item, syntax, scope)).try_collect()?;
+        self.unify_in_list(&mut value, &mut rows)?;
         let all = || value.iter().chain(rows.iter().flatten());
         let constants = value.len() == 1
             && rows.len() > 1
@@ -293,8 +307,10 @@ impl Binder<'_> {
         let [.., left, right] = probe.args.as_slice() else {
             return Err(SqlError::internal("a binary operator with one operand"));
         };
-        let args =
-            vec![self.coerce(value, &left.ty)?, self.coerce(array, &array_of(right.ty.clone())?)?];
+        let args = vec![
+            self.coerce(value, &left.ty)?,
+            self.coerce(array, &Type::array(right.ty.clone()))?,
+        ];
         let test = self.binary(
             symbol,
             Expr::column(0, left.ty.clone()),

@@ -6,8 +6,7 @@ use weir_types::{Category, Result, SqlError, SqlState, Type};
 
 use super::Binder;
 use super::coerce::{common_type, converts_implicitly, is_preferred, or_text};
-use super::types::array_of;
-use crate::expr::{Expr, Op};
+use crate::expr::{Expr, Op, shown_name};
 use crate::functions::{self, FunctionRef, Param};
 
 /// An overload that can take the arguments.
@@ -39,8 +38,10 @@ impl<T> Candidate<T> {
             }
         }
         let element = or_text(common_type(elements.iter(), "").ok()?);
-        if params.contains(&Param::Array) {
-            array_of(element.clone()).ok()?;
+        // An array of arrays is taken as it is, but an untyped argument never becomes one.
+        let given = pairs().any(|(param, arg)| *param == Param::Array && *arg != Type::Unknown);
+        if params.contains(&Param::Array) && element.element().is_some() && !given {
+            return None;
         }
         let becomes = |(param, arg): (&Param, &Type)| {
             if *param == Param::Any { or_text(arg.clone()) } else { param.given(&element) }
@@ -93,22 +94,30 @@ pub fn choose<T>(
     }
     keep_best(&mut candidates, as_the_known);
 
-    let (code, problem, hint) = match candidates.len() {
-        1 => return Ok(candidates.remove(0)),
-        0 => (
-            SqlState::UNDEFINED_FUNCTION,
-            "does not exist",
-            "No overload matches the given name and argument types.",
-        ),
-        _ => (SqlState::AMBIGUOUS_FUNCTION, "is not unique", "Could not choose a best candidate."),
-    };
-    let message = match args.as_slice() {
+    match candidates.len() {
+        1 => Ok(candidates.remove(0)),
+        0 => Err(no_overload(name, &args)),
+        _ => {
+            let hint = "Could not choose a best candidate.";
+            Err(unresolved(SqlState::AMBIGUOUS_FUNCTION, name, &args, "is not unique", hint))
+        }
+    }
+}
+
+pub fn no_overload(name: &str, args: &[Type]) -> SqlError {
+    let hint = "No overload matches the given name and argument types.";
+    unresolved(SqlState::UNDEFINED_FUNCTION, name, args, "does not exist", hint)
+}
+
+fn unresolved(code: SqlState, name: &str, args: &[Type], problem: &str, hint: &str) -> SqlError {
+    let is_operator = !name.starts_with(char::is_alphabetic);
+    let message = match args {
         [left, right] if is_operator => format!("operator {problem}: {left} {name} {right}"),
         [operand] if is_operator => format!("operator {problem}: {name} {operand}"),
         _ => format!("function {name}({}) {problem}", args.iter().join(", ")),
     };
-    Err(SqlError::new(code, message)
-        .with_hint(format!("{hint} You might need to add explicit type casts.")))
+    SqlError::new(code, message)
+        .with_hint(format!("{hint} You might need to add explicit type casts."))
 }
 
 pub fn types_of(args: &[Expr]) -> Vec<Type> {
@@ -120,7 +129,8 @@ impl Binder<'_> {
         args.into_iter().zip(types).map(|(arg, ty)| self.coerce(arg, ty)).collect()
     }
 
-    /// A built-in function, its arguments made to fit, and the type of its polymorphic ones.
+    /// A built-in function, its arguments made to fit, and the type of its polymorphic ones,
+    /// or of the result if the function works out its own types.
     pub(super) fn overload(
         &mut self,
         name: &str,
@@ -135,8 +145,16 @@ impl Binder<'_> {
                 &types,
             )
         };
-        let chosen =
-            choose(name, functions::overloads(name).filter_map(candidate).collect(), &types)?;
+        let generic = functions::overloads(name).find_map(|which| {
+            let (types, element) = which.typing?(&types)?;
+            Some(Candidate { which, types, element, concrete: Vec::new() })
+        });
+        let declared = functions::overloads(name).filter(|function| function.typing.is_none());
+        let name = shown_name(name);
+        let chosen = match generic {
+            Some(chosen) => chosen,
+            None => choose(name, declared.filter_map(candidate).collect(), &types)?,
+        };
         if chosen.which.volatile && self.maintained {
             let message =
                 format!("volatile function \"{name}\" is not allowed in a materialized view");

@@ -3,6 +3,7 @@
 use weir_types::{Result, SqlError, SqlState};
 
 use super::suggest;
+use crate::expr::Expr;
 use crate::parse::Name;
 use crate::plan::Column;
 
@@ -11,6 +12,8 @@ pub struct Scope<'a> {
     pub items: Vec<Item>,
     /// For each table that has a key: that key's ids, and all its columns, which the key settles.
     pub keys: Vec<(Vec<usize>, Vec<Column>)>,
+    /// A bigint that grows as rows arrive, for the aggregates that go by that.
+    pub arrival: Option<Expr>,
     pub outer: Option<&'a Scope<'a>>,
 }
 
@@ -21,6 +24,8 @@ pub struct Item {
     pub column: Column,
     /// `USING` has merged it with another, so only its table's name reaches it.
     pub merged: bool,
+    /// A pseudo-column: `*` leaves it out, and any other column of its name comes first.
+    pub hidden: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -34,8 +39,15 @@ impl<'a> Scope<'a> {
             name: column.name.to_string(),
             column: column.clone(),
             merged: false,
+            hidden: false,
         };
         self.items.extend(columns.iter().map(item));
+    }
+
+    pub fn add_hidden(&mut self, table: Option<&str>, columns: &[Column]) {
+        let first = self.items.len();
+        self.add(table, columns);
+        self.items[first..].iter_mut().for_each(|item| item.hidden = true);
     }
 
     /// Adds the columns of the next table in `FROM`.
@@ -56,6 +68,10 @@ impl<'a> Scope<'a> {
 
     /// What `*` or `table.*` stands for.
     pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = &Item> {
+        self.reachable(table).filter(|item| !item.hidden)
+    }
+
+    fn reachable(&self, table: Option<&str>) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(move |item| {
             if table.is_some() { item.table.as_deref() == table } else { !item.merged }
         })
@@ -63,7 +79,9 @@ impl<'a> Scope<'a> {
 
     /// A column of this query alone.
     pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<&Item>> {
-        let mut found = self.visible(table).filter(|item| item.name == name);
+        let hidden = self.visible(table).all(|item| item.name != name);
+        let mut found =
+            self.reachable(table).filter(|item| item.name == name && item.hidden == hidden);
         match (found.next(), found.next()) {
             (Some(_), Some(_)) => Err(SqlError::new(
                 SqlState::AMBIGUOUS_COLUMN,

@@ -1,16 +1,17 @@
 //! Binds one `SELECT`, and stacks its clauses in the order that SQL evaluates them.
 
 use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind, Value};
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
 use super::expr::unnested;
+use super::ksql::Namer;
 use super::naming::output_name;
 use super::query::Slice;
 use super::scope::Scope;
 use super::{Binder, blame, refuse};
 use crate::aggregate;
-use crate::expr::{Expansion, Expr, SetCall, SortKey};
+use crate::expr::{Expansion, Expr, Op, SetCall, SortKey};
 use crate::parse::{Name, fold};
 use crate::plan::{Column, Plan};
 use crate::window::Window;
@@ -92,6 +93,7 @@ impl Binder<'_> {
 
         let mut outputs = self.select_list(&select.projection, &scope)?;
         let grouping = self.grouping(&select.group_by, &outputs, &scope)?;
+        outputs = outputs.into_iter().map(|(name, expr)| (name, self.lenient(expr))).collect();
         let having = Clause { aggregates: true, ..Clause::plain("HAVING") };
         let mut having = self.in_clause(having, |binder| {
             select
@@ -207,11 +209,15 @@ impl Binder<'_> {
 
     fn select_list(&mut self, items: &[SelectItem], scope: &Scope) -> Result<Vec<Output>> {
         let mut outputs = Vec::new();
-        let expand = |item: &super::scope::Item| (item.name.clone(), item.column.expr());
+        let mut namer = self.is_ksql().then(|| Namer::new(scope, self.dialect));
         for item in items {
+            let expand = |item: &super::scope::Item| {
+                let name = namer.as_ref().map_or(item.name.clone(), |namer| namer.starred(item));
+                (name, item.column.expr())
+            };
             match item {
                 SelectItem::UnnamedExpr(syntax) => {
-                    outputs.push((output_name(syntax), self.expr(syntax, scope)?));
+                    outputs.extend(self.unnamed(syntax, namer.as_mut(), scope)?);
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
                     outputs.push((fold(alias), self.expr(expr, scope)?))
@@ -235,6 +241,32 @@ impl Binder<'_> {
             }
         }
         Ok(outputs)
+    }
+
+    /// The outputs of an item with no alias, by ksqlDB's names if there is a `namer`.
+    pub(super) fn unnamed(
+        &mut self,
+        syntax: &ast::Expr,
+        namer: Option<&mut Namer>,
+        scope: &Scope,
+    ) -> Result<Vec<Output>> {
+        if let Some(mut fields) = self.all_fields(syntax, scope)? {
+            if let Some(namer) = namer {
+                fields.iter_mut().for_each(|field| field.0 = namer.field(&field.0));
+            }
+            return Ok(fields);
+        }
+        let value = self.expr(syntax, scope)?;
+        let name = match (namer, &value.op, value.args.first().map(|arg| &arg.ty)) {
+            (Some(namer), ..) => namer.expression(syntax),
+            (None, Op::Field(at), Some(Type::Struct(fields)))
+                if matches!(unnested(syntax), ast::Expr::BinaryOp { .. }) =>
+            {
+                fields[*at].name.clone()
+            }
+            _ => output_name(syntax, self.catalog),
+        };
+        Ok(vec![(name, value)])
     }
 
     /// An output, by its name or position; failing that, an expression over the input.

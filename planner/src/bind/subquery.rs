@@ -191,6 +191,7 @@ impl Binder<'_> {
 
     /// Keeps the rows that meet all the conditions.
     pub(super) fn restrict(&mut self, plan: Plan, conditions: Vec<Expr>) -> Result<Plan> {
+        let conditions = self.lenient_conditions(conditions);
         let (late, early): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|condition| self.needs_subquery(condition));
         late.into_iter().try_fold(plan.filter(early), |plan, condition| {

@@ -1,15 +1,24 @@
 //! Type names.
 
+use itertools::Itertools;
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
-use weir_types::{Result, SqlError, SqlState, Type};
+use weir_types::{Field, Result, SqlError, SqlState, Type};
 
-use crate::parse::Name;
+use crate::catalog::Catalog;
+use crate::parse::{Name, fold};
 
 const MAX_PRECISION: u64 = 38;
 const MAX_LENGTH: u64 = 10 << 20;
+/// How deep a type may nest, and of how many types it may be made.
+const MAX_NESTING: usize = 24;
+const MAX_MEMBERS: usize = 10_000;
 
-pub fn resolve(written: &DataType) -> Result<Type> {
+pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
     use DataType as T;
+    // Between ksqlDB's angle brackets, VARCHAR is its name for STRING.
+    let member = |written: &DataType| {
+        resolve(written, catalog).map(|ty| if ty == Type::Varchar(None) { Type::Text } else { ty })
+    };
     Ok(match written {
         T::Bool | T::Boolean => Type::Bool,
         T::SmallInt(None) | T::Int2(None) => Type::Int2,
@@ -47,14 +56,31 @@ pub fn resolve(written: &DataType) -> Result<Type> {
         T::Uuid => Type::Uuid,
         T::JSON => Type::Json,
         T::JSONB => Type::Jsonb,
-        T::Array(
-            ArrayElemTypeDef::SquareBracket(element, _) | ArrayElemTypeDef::AngleBracket(element),
-        ) => array_of(resolve(element)?)?,
+        T::Array(ArrayElemTypeDef::SquareBracket(element, _)) => {
+            bounded(array_of(resolve(element, catalog)?)?)?
+        }
+        T::Array(ArrayElemTypeDef::AngleBracket(element)) => {
+            bounded(Type::array(member(element)?))?
+        }
+        T::Map(key, value) => bounded(Type::map(member(key)?, member(value)?))?,
+        T::Struct(fields, _) => {
+            let unnamed = || SqlError::syntax("a struct's field needs a name");
+            let fields = fields.iter().map(|field| {
+                let name = fold(field.field_name.as_ref().ok_or_else(unnamed)?);
+                Ok(Field::new(name, member(&field.field_type)?))
+            });
+            struct_of(fields.collect::<Result<_>>()?)?
+        }
         T::Custom(name, modifiers) => {
             let name = Name::of_object(name);
             let builtin =
                 modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "pg_catalog");
-            match Type::from_short_name(name.last()).filter(|ty| builtin && *ty != Type::Unknown) {
+            let created =
+                modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "public");
+            let found = Type::from_short_name(name.last())
+                .filter(|ty| builtin && *ty != Type::Unknown)
+                .or_else(|| catalog.type_named(name.last()).filter(|_| created).cloned());
+            match found {
                 Some(ty) => ty,
                 None if name.last().ends_with("serial") => {
                     return Err(name.blame(SqlError::unsupported("a serial column")));
@@ -78,9 +104,41 @@ pub fn resolve(written: &DataType) -> Result<Type> {
 
 pub fn array_of(element: Type) -> Result<Type> {
     match element {
-        Type::Array(_) => Err(SqlError::unsupported("an array of more than one dimension")),
+        Type::Array(_) => Err(SqlError::unsupported("an array of more than one dimension")
+            .with_hint("An array of arrays has a type such as ARRAY<ARRAY<integer>>.")),
         element => Ok(Type::array(element)),
     }
+}
+
+pub fn struct_of(fields: Vec<Field>) -> Result<Type> {
+    if let Some(name) = fields.iter().map(|field| &field.name).duplicates().next() {
+        let message = format!("field \"{name}\" specified more than once");
+        return Err(SqlError::new(SqlState::DUPLICATE_COLUMN, message));
+    }
+    bounded(Type::structure(fields))
+}
+
+/// Types share their members, so each step of a statement could otherwise double one.
+pub fn bounded(ty: Type) -> Result<Type> {
+    let (mut pending, mut members) = (vec![(&ty, 0)], 0);
+    while let Some((next, depth)) = pending.pop() {
+        members += 1;
+        if depth > MAX_NESTING || members > MAX_MEMBERS {
+            let hint =
+                format!("A type may nest {MAX_NESTING} deep and have {MAX_MEMBERS} members.");
+            let error = SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "the type is too complex");
+            return Err(error.with_hint(hint));
+        }
+        match next {
+            Type::Array(element) => pending.push((&**element, depth + 1)),
+            Type::Map(key, value) => pending.extend([(&**key, depth + 1), (&**value, depth + 1)]),
+            Type::Struct(fields) => {
+                pending.extend(fields.iter().map(|field| (&field.ty, depth + 1)))
+            }
+            _ => {}
+        }
+    }
+    Ok(ty)
 }
 
 fn numeric(info: &ExactNumberInfo) -> Result<Type> {

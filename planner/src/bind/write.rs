@@ -121,7 +121,11 @@ impl Binder<'_> {
 
     pub(super) fn assign(&mut self, value: Expr, column: &Field) -> Result<Expr> {
         let found = value.ty.base();
-        self.convert(value, &column.ty, Context::Assignment)?.ok_or_else(|| {
+        let converted = match self.is_ksql() || column.ty.is_document() {
+            true => self.conform(value, &column.ty, Context::Assignment)?,
+            false => self.convert(value, &column.ty, Context::Assignment)?,
+        };
+        converted.ok_or_else(|| {
             let message = format!(
                 "column \"{}\" is of type {} but expression is of type {found}",
                 column.name,
@@ -152,7 +156,8 @@ impl Binder<'_> {
         if is_default(syntax) {
             return self.default(relation, position);
         }
-        let value = self.expr(syntax, scope)?;
+        let ty = &relation.columns[position].ty;
+        let value = self.towards(ty, |binder| binder.expr(syntax, scope))?;
         self.assign(value, &relation.columns[position]).map_err(|error| blame(error, syntax))
     }
 

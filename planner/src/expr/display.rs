@@ -1,9 +1,27 @@
 //! Expressions as `EXPLAIN` shows them.
 
 use itertools::Itertools;
-use weir_types::{Category, Datum, Zone, text};
+use weir_types::{Category, Datum, Type, Zone, text};
 
-use super::{Comparison, Expansion, Expr, Op, SortKey};
+use super::{Comparison, Expansion, Expr, Iteration, Op, SortKey};
+
+/// The functions behind the binary operators of ksqlDB's dialect, and their symbols.
+pub const KSQL_OPERATORS: [(&str, &str); 5] = [
+    ("ksql.add", "+"),
+    ("ksql.subtract", "-"),
+    ("ksql.multiply", "*"),
+    ("ksql.divide", "/"),
+    ("ksql.modulo", "%"),
+];
+
+/// A registered function's name as users know it.
+pub fn shown_name(name: &str) -> &str {
+    match KSQL_OPERATORS.iter().find(|operator| operator.0 == name) {
+        Some(operator) => operator.1,
+        None if name == "ksql.negate" => "-",
+        None => name.strip_prefix("ksql.").unwrap_or(name),
+    }
+}
 
 impl Comparison {
     pub fn symbol(self) -> &'static str {
@@ -33,8 +51,11 @@ impl Expr {
                 other => format!("'{}'", other.replace('\'', "''")),
             },
             Op::Parameter(index) => format!("${}", index + 1),
+            Op::Call(function) if function.name == "ksql.cast" => {
+                format!("CAST({} AS {})", args[0], self.ty)
+            }
             Op::Call(function) => {
-                match (function.name, &args[usize::from(function.is_zoned())..]) {
+                match (shown_name(function.name), &args[usize::from(function.is_zoned())..]) {
                     (name, args) if name.starts_with(char::is_alphabetic) => {
                         format!("{name}({})", args.join(", "))
                     }
@@ -43,7 +64,7 @@ impl Expr {
                 }
             }
             Op::Cast { explicit: true, .. } => format!("{}::{}", args[0], self.ty),
-            Op::Cast { .. } | Op::Canonical => args[0].clone(),
+            Op::Cast { .. } | Op::Canonical | Op::OrNull => args[0].clone(),
             Op::OnlyRow => args[1].clone(),
             Op::Compare(comparison) => format!("({} {} {})", args[0], comparison.symbol(), args[1]),
             Op::IsNull => format!("({} IS NULL)", args[0]),
@@ -61,14 +82,39 @@ impl Expr {
             Op::Greatest => call("greatest"),
             Op::Least => call("least"),
             Op::Array => format!("ARRAY[{}]", args.join(", ")),
+            Op::Struct => {
+                let members = args
+                    .iter()
+                    .enumerate()
+                    .map(|(at, arg)| format!("{} := {arg}", field(self, at)));
+                format!("STRUCT({})", members.format(", "))
+            }
+            Op::Field(at) => format!("{}->{}", args[0], field(&self.args[0], *at)),
+            Op::Lambda(iteration, bodies) => self.show_lambdas(*iteration, bodies, &args),
             Op::Quantified { all, test } => test
                 .show(&[&args[0], &format!("{} ({})", if *all { "ALL" } else { "ANY" }, args[1])]),
         }
     }
 
+    /// Parameters are named after their positions, and apart from any that are captured.
+    fn show_lambdas(&self, iteration: Iteration, bodies: &[Expr], args: &[String]) -> String {
+        let (operands, captured) = args.split_at(iteration.operands());
+        let free = (1..).map(|number| format!("x{number}")).filter(|name| !captured.contains(name));
+        let parameters: Vec<_> = free.take(iteration.parameters(&self.args).len()).collect();
+        let names: Vec<_> = parameters.iter().chain(captured).map(String::as_str).collect();
+        let lambdas = bodies
+            .iter()
+            .map(|body| format!("({}) => {}", parameters.join(", "), body.show(&names)));
+        format!("{}({})", iteration.name(), operands.iter().cloned().chain(lambdas).join(", "))
+    }
+
     pub fn show_all(exprs: &[Expr], names: &[&str]) -> String {
         exprs.iter().map(|expr| expr.show(names)).join(", ")
     }
+}
+
+fn field(of: &Expr, at: usize) -> &str {
+    if let Type::Struct(fields) = &of.ty { &fields[at].name } else { "?" }
 }
 
 impl SortKey {
@@ -90,7 +136,9 @@ impl Expansion {
     pub fn show(&self, names: &[&str]) -> String {
         let calls = self.calls.iter();
         calls
-            .map(|call| format!("{}({})", call.function.name, Expr::show_all(&call.args, names)))
+            .map(|call| {
+                format!("{}({})", shown_name(call.function.name), Expr::show_all(&call.args, names))
+            })
             .join(", ")
     }
 }

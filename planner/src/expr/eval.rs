@@ -10,7 +10,9 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{and_kleene, filter_record_batch, is_null, not, or_kleene, take};
+use arrow::compute::{
+    and_kleene, concat, filter_record_batch, is_null, not, nullif, or_kleene, take,
+};
 use weir_types::{Datum, Result, SqlError, SqlState, column};
 
 use super::{Expr, Op, compare};
@@ -54,10 +56,14 @@ impl Expr {
         Ok(take(&values, &sources, None)?)
     }
 
-    fn cannot_fail(&self) -> bool {
+    pub(crate) fn cannot_fail(&self) -> bool {
         use Op::{And, Column, Compare, IsNull, Literal, Not, Or};
-        !self.any(&mut |expr| {
-            !matches!(expr.op, Column(_) | Literal(_) | Compare(_) | IsNull | Not | And | Or)
+        !self.any(&mut |expr| match &expr.op {
+            Column(_) | Literal(_) | Compare(_) | IsNull | Not | And | Or => false,
+            Op::Parameter(_) | Op::Coalesce | Op::Array | Op::Struct | Op::Field(_) => false,
+            Op::Cast { .. } => std::ptr::eq(expr.uncast(), expr),
+            Op::Quantified { test, .. } => !test.cannot_fail(),
+            _ => true,
         })
     }
 
@@ -94,6 +100,13 @@ impl Expr {
             Op::Quantified { all, test } => {
                 Arc::new(compare::quantified(*all, test, &self.args[0].eval(batch)?, &arg(1)?)?)
             }
+            Op::Struct => column::structs(Self::eval_all(&self.args, batch)?, None, rows),
+            Op::Field(index) => {
+                let structs = arg(0)?;
+                nullif(structs.as_struct().column(*index), &is_null(&structs)?)?
+            }
+            Op::Lambda(iteration, bodies) => iteration.eval(bodies, &self.args, &self.ty, batch)?,
+            Op::OrNull => self.args[0].or_null(batch)?,
             Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
                 let (args, mut out) = (args()?, column::Builder::new(&self.ty));
                 for row in 0..rows {
@@ -102,6 +115,21 @@ impl Expr {
                 out.finish()
             }
         })
+    }
+
+    /// A batch that fails is halved until the rows to blame stand alone.
+    fn or_null(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+        match self.eval(batch) {
+            Err(error) if error.code == SqlState::INTERNAL_ERROR => Err(error),
+            Err(_) if rows == 1 => Ok(new_null_array(&self.ty.arrow(), 1)),
+            Err(_) => {
+                let first = self.or_null(&batch.slice(0, half))?;
+                let second = self.or_null(&batch.slice(half, rows - half))?;
+                Ok(concat(&[first.as_ref(), second.as_ref()])?)
+            }
+            values => values,
+        }
     }
 
     fn combine(&self, mut values: impl Iterator<Item = Datum>) -> Result<Datum> {

@@ -4,8 +4,11 @@ mod compare;
 mod display;
 mod eval;
 mod expand;
+mod lambda;
 
+pub(crate) use display::{KSQL_OPERATORS, shown_name};
 pub use expand::{Expander, Expansion, SetCall};
+pub use lambda::Iteration;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Result, Type, column};
@@ -55,6 +58,25 @@ pub enum Op {
     Canonical,
     /// The second argument, which comes from a scalar subquery with as many rows as the first.
     OnlyRow,
+    /// Of its fields' values.
+    Struct,
+    /// A struct's field, by position.
+    Field(usize),
+    /// With the lambdas' bodies. Their columns are their [parameters](Iteration::parameters), and
+    /// then the arguments after the [operands](Iteration::operands): the values that they capture.
+    Lambda(Iteration, Vec<Expr>),
+    /// Its argument's value, or NULL for a row for which that fails.
+    OrNull,
+}
+
+impl Op {
+    fn is_volatile(&self) -> bool {
+        match self {
+            Op::Call(function) => function.volatile,
+            Op::Lambda(_, bodies) => bodies.iter().any(Expr::is_volatile),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,8 +145,13 @@ impl Expr {
         }
     }
 
-    pub fn conjuncts(self) -> Vec<Expr> {
+    /// The conditions that a filter's rows must all meet.
+    pub fn conjuncts(mut self) -> Vec<Expr> {
         match self.op {
+            // To a filter, NULL is false already.
+            Op::Coalesce if self.args[1..] == [Self::literal(false, Type::Bool)] => {
+                self.args.remove(0).conjuncts()
+            }
             Op::And => self.args.into_iter().flat_map(Expr::conjuncts).collect(),
             Op::Literal(Datum::Bool(true)) => Vec::new(),
             _ => vec![self],
@@ -182,7 +209,18 @@ impl Expr {
     }
 
     pub fn is_volatile(&self) -> bool {
-        self.any(&mut |expr| matches!(expr.op, Op::Call(function) if function.volatile))
+        self.any(&mut |expr| expr.op.is_volatile())
+    }
+
+    /// The same expression, but failing wherever a part of it would be NULL for having failed.
+    pub fn strict(&self) -> Expr {
+        let all = |exprs: &[Expr]| exprs.iter().map(Expr::strict).collect();
+        let op = match &self.op {
+            Op::OrNull => return self.args[0].strict(),
+            Op::Lambda(iteration, bodies) => Op::Lambda(*iteration, all(bodies)),
+            other => other.clone(),
+        };
+        Self::new(op, all(&self.args), self.ty.clone())
     }
 
     /// Replaces the outermost subexpressions for which `replacement` has one.
@@ -211,10 +249,13 @@ impl Expr {
     /// Computes the constant parts. One that fails is left, to fail only if it is ever reached.
     pub fn fold(&mut self) {
         self.args.iter_mut().for_each(Expr::fold);
+        if self.op == Op::OrNull && self.args[0].cannot_fail() {
+            *self = self.args.remove(0);
+            return;
+        }
         let foldable = match self.op {
             Op::Column(_) | Op::Literal(_) | Op::Parameter(_) => false,
-            Op::Call(function) => !function.volatile,
-            _ => true,
+            _ => !self.op.is_volatile(),
         };
         if foldable
             && self.args.iter().all(|arg| arg.as_literal().is_some())

@@ -4,7 +4,7 @@
 use weir_types::{Result, SqlError, SqlState};
 
 use super::{Aggregate, JoinSide, Method, Node, Operator, storage_key};
-use crate::aggregate::{Call, Function, Summary};
+use crate::aggregate::{Call, Function};
 use crate::catalog::{Kind, StateTable};
 use crate::expr::Expr;
 use crate::plan::{Join, JoinKind, Op, Plan};
@@ -167,7 +167,7 @@ impl Lowering {
             Function::Count if call.args.is_empty() && call.filter.is_none() => Method::Rows,
             Function::Min | Function::Max if append_only => Method::Summary,
             Function::Min | Function::Max => Method::Extreme(self.table()),
-            _ if Summary::new(call).is_none() || call.distinct && !exact() => {
+            _ if call.needs_values(append_only) || call.distinct && !exact() => {
                 Method::Recompute(self.table())
             }
             _ if call.distinct => Method::Distinct(self.table()),
