@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use sqlparser::tokenizer::Token;
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Dialect, Result, SqlError, SqlState};
 
 use super::words::{Options, Setting, Words};
 use super::{Rows, Statement};
@@ -41,7 +41,8 @@ impl Words<'_> {
             columns.iter().map(|column| quote(&super::fold(column))).join(", ")
         };
         let select = format!("SELECT {list} FROM {}", name.parts.iter().map(quote).join("."));
-        let rows = Rows::Query(Words::new(&select)?.with(sqlparser::parser::Parser::parse_query)?);
+        let mut words = Words::new(&select, Dialect::Postgres)?;
+        let rows = Rows::Query(words.with(sqlparser::parser::Parser::parse_query)?);
         Ok(Statement::CopyTo { rows, options: self.copy_options("stdout")? })
     }
 

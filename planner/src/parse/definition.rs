@@ -9,11 +9,13 @@ use super::{CreateTable, CreateView, Drop, Noun, Statement};
 
 impl Words<'_> {
     fn noun(&mut self, verb: &str) -> Result<Noun> {
-        let nouns: [(&[&str], _); 4] = [
+        let nouns: [(&[&str], _); 6] = [
             (&["materialized", "view"], Noun::MaterializedView),
             (&["table"], Noun::Table),
             (&["stream"], Noun::Stream),
             (&["source"], Noun::Source),
+            (&["sink"], Noun::Sink),
+            (&["type"], Noun::Type),
         ];
         let noun = nouns.into_iter().find(|(words, _)| self.words(words)).map(|entry| entry.1);
         noun.ok_or_else(|| match self.peek_word() {
@@ -32,30 +34,42 @@ impl Words<'_> {
         if noun == Noun::MaterializedView {
             return self.view(start).map(Statement::CreateView);
         }
+        self.table(start, noun, false, false)
+    }
+
+    pub(super) fn table(
+        &mut self,
+        start: Location,
+        noun: Noun,
+        or_replace: bool,
+        read_only: bool,
+    ) -> Result<Statement> {
         let (if_not_exists, name) = (self.words(&["if", "not", "exists"]), self.name()?);
         let (mut columns, mut constraints) = (Vec::new(), Vec::new());
         self.bracketed(|words| {
-            match words.with(Parser::parse_optional_table_constraint)? {
+            match words.table_constraint()? {
                 Some(constraint) => constraints.push(constraint),
-                None => columns.push(words.with(Parser::parse_column_def)?),
+                None => columns.push(words.column()?),
             }
             Ok(())
         })?;
         let options = self.with_options()?;
-        if self.peek_word().as_deref() == Some("as") {
-            let what = format!("CREATE {} ... AS", noun.keyword());
-            return Err(self.unsupported(&what).with_hint("Use CREATE MATERIALIZED VIEW."));
-        }
         let sql = self.text_since(start);
-        Ok(Statement::CreateTable(CreateTable {
+        let create = CreateTable {
             noun,
+            or_replace,
+            read_only,
             if_not_exists,
             name,
             columns,
             constraints,
             options,
             sql,
-        }))
+        };
+        if self.is(0, &["as"]) {
+            return self.create_as(create, start).map(Statement::Ksql);
+        }
+        Ok(Statement::CreateTable(create))
     }
 
     pub(super) fn view(&mut self, start: Location) -> Result<CreateView> {
@@ -75,11 +89,8 @@ impl Words<'_> {
         let noun = self.noun("DROP")?;
         let (if_exists, names) = (self.words(&["if", "exists"]), self.list(Self::name)?);
         let cascade = !self.word("restrict") && self.word("cascade");
-        if self.peek_word().as_deref() == Some("delete") {
-            return Err(self
-                .unsupported("DELETE TOPIC")
-                .with_hint("Delete the topic with Kafka's own tools."));
-        }
-        Ok(Statement::Drop(Drop { noun, if_exists, names, cascade }))
+        let delete_topic = matches!(noun, Noun::Table | Noun::Stream | Noun::Source | Noun::Sink)
+            && self.words(&["delete", "topic"]);
+        Ok(Statement::Drop(Drop { noun, if_exists, names, cascade, delete_topic }))
     }
 }

@@ -11,6 +11,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::ksql;
+
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
 
 /// Words that mean something in other databases' queries, and are ordinary names in PostgreSQL's.
@@ -37,9 +39,7 @@ pub fn demote_keywords(tokens: &mut [TokenWithSpan]) {
             };
             word.keyword = if is_keyword { word.keyword } else { Keyword::NoKeyword };
         }
-        if !matches!(token, Token::Whitespace(_)) {
-            next = token;
-        }
+        next = token;
     }
 }
 
@@ -62,12 +62,9 @@ impl Dialect for Postgres {
     inherit! {
         dialect() -> TypeId;
         identifier_quote_style(identifier: &str) -> Option<char>;
-        is_delimited_identifier_start(ch: char) -> bool;
         is_identifier_start(ch: char) -> bool;
         is_identifier_part(ch: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
-        is_custom_operator_part(ch: char) -> bool;
-        prec_value(precedence: Precedence) -> u8;
         allow_extract_custom() -> bool;
         allow_extract_single_quotes() -> bool;
         supports_array_typedef_with_brackets() -> bool;
@@ -85,6 +82,34 @@ impl Dialect for Postgres {
         supports_unicode_string_literal() -> bool;
     }
 
+    fn is_delimited_identifier_start(&self, ch: char) -> bool {
+        ch == '"' || ch == '`'
+    }
+
+    fn is_custom_operator_part(&self, ch: char) -> bool {
+        ch != '`' && BASE.is_custom_operator_part(ch)
+    }
+
+    fn supports_map_literal_with_angle_brackets(&self) -> bool {
+        true
+    }
+
+    fn supports_struct_literal(&self) -> bool {
+        true
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        true
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match precedence {
+            // A subscript is read at this level, and may be any expression.
+            Precedence::Colon => self.prec_unknown(),
+            other => BASE.prec_value(other),
+        }
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         match &parser.peek_token_ref().token {
             Token::Tilde
@@ -98,6 +123,10 @@ impl Dialect for Postgres {
             | Token::Ampersand
             | Token::Pipe => Some(Ok(self.prec_value(Precedence::PgOther))),
             token if is_isnull(token) => Some(Ok(self.prec_value(Precedence::Is))),
+            token if ksql::is_field_arrow(token) => {
+                Some(Ok(self.prec_value(Precedence::DoubleColon)))
+            }
+            Token::Assignment => Some(Ok(self.prec_unknown())),
             _ => BASE.get_next_precedence(parser),
         }
     }
@@ -110,7 +139,7 @@ impl Dialect for Postgres {
             Token::AtSign => (UnaryOperator::PGAbs, Precedence::PgOther),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
-            _ => return None,
+            _ => return ksql::prefix(parser),
         };
         parser.advance_token();
         let operand = parser.parse_subexpr(self.prec_value(precedence));
@@ -137,7 +166,7 @@ impl Dialect for Postgres {
         ]) {
             Expr::IsNotDistinctFrom
         } else {
-            return None;
+            return ksql::infix(parser, left);
         };
         Some(
             parser

@@ -19,7 +19,6 @@ pub fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     for token in tokens {
         let floor = enclosing.last().copied().unwrap_or(0);
         match &token.token {
-            Token::Whitespace(_) => continue,
             Token::LParen | Token::LBracket => enclosing.push(item),
             Token::RParen | Token::RBracket => item = enclosing.pop().unwrap_or(item) + 1,
             Token::Comma => item = floor,

@@ -7,54 +7,81 @@
 mod copy;
 mod definition;
 mod dialect;
+mod ksql;
 mod limits;
 mod session;
 mod statement;
 mod words;
 
 pub use copy::{CopyFormat, CopyOptions};
+pub use ksql::{
+    Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
+    Window, Within, column_name, duration,
+};
 pub use sqlparser::ast as syntax;
 pub use statement::*;
+pub use words::Options;
 
+use itertools::Itertools;
 use sqlparser::ast;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Location, Token, Tokenizer};
-use weir_types::{Result, SqlError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use weir_types::{Dialect, Result, SqlError};
 
 use self::dialect::Postgres;
+use self::ksql::{Script, Substitution};
 use self::words::Words;
 
 /// The statements in `sql`, or the first syntax error.
-pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    let mut words = Words::new(sql)?;
+pub fn parse(sql: &str, context: &Context) -> Result<Vec<Statement>> {
+    let (mut tokens, mut script) = (tokenize(sql)?.into_iter(), Script::new(context));
     let mut statements = Vec::new();
-    loop {
-        while words.token(&Token::SemiColon) {}
-        if words.peek() == &Token::EOF {
-            return Ok(statements);
+    while !tokens.as_slice().is_empty() {
+        let own = tokens.by_ref().take_while_inclusive(|next| next.token != Token::SemiColon);
+        let (own, substitutions) = script.substitute(own.collect())?;
+        let mut words = Words::of(sql, own, script.dialect, substitutions)?;
+        if words.at_end() {
+            continue;
         }
-        statements.push(words.statement()?);
+        let statement = words.statement()?;
         if !words.at_end() {
             return Err(words.unexpected("the end of the statement"));
         }
+        script.follow(&statement);
+        statements.push(statement);
     }
+    Ok(statements)
 }
 
-pub(crate) fn parse_expr(sql: &str) -> Result<ast::Expr> {
-    Words::new(sql)?.with(Parser::parse_expr)
+pub(crate) fn parse_expr(sql: &str, dialect: Dialect) -> Result<ast::Expr> {
+    Words::new(sql, dialect)?.with(Parser::parse_expr)
+}
+
+/// The tokens, less whitespace and comments.
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {
+        let Location { line, column } = error.location;
+        SqlError::syntax(format!("syntax error: {}", error.message)).at(line, column)
+    })?;
+    tokens.retain(|next| !matches!(next.token, Token::Whitespace(_)));
+    Ok(tokens)
 }
 
 impl<'a> Words<'a> {
-    fn new(sql: &'a str) -> Result<Self> {
-        let mut tokens =
-            Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {
-                let Location { line, column } = error.location;
-                SqlError::syntax(format!("syntax error: {}", error.message)).at(line, column)
-            })?;
-        limits::check(&tokens)?;
+    fn new(sql: &'a str, dialect: Dialect) -> Result<Self> {
+        Self::of(sql, tokenize(sql)?, dialect, Vec::new())
+    }
+
+    fn of(
+        sql: &'a str,
+        tokens: Vec<TokenWithSpan>,
+        dialect: Dialect,
+        substitutions: Vec<Substitution>,
+    ) -> Result<Self> {
+        let mut tokens = ksql::adapt(tokens, dialect)?;
         dialect::demote_keywords(&mut tokens);
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
-        Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql })
+        Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql, dialect, substitutions })
     }
 
     fn statement(&mut self) -> Result<Statement> {
@@ -63,6 +90,9 @@ impl<'a> Words<'a> {
             Token::LParen => "select".to_owned(),
             _ => self.peek_word().ok_or_else(|| self.unexpected("a statement"))?,
         };
+        if let Some(statement) = self.ksql_statement(&verb)? {
+            return Ok(statement);
+        }
         match verb.as_str() {
             "select" | "with" | "values" | "subscribe" => return self.rows().map(Statement::Rows),
             "insert" | "update" | "delete" => {
@@ -90,6 +120,9 @@ impl<'a> Words<'a> {
     }
 
     fn rows(&mut self) -> Result<Rows> {
+        if let Some(rows) = self.ksql_rows()? {
+            return Ok(rows);
+        }
         if !self.word("subscribe") {
             return Ok(Rows::Query(self.with(Parser::parse_query)?));
         }

@@ -26,6 +26,7 @@ impl Words<'_> {
             }
             "rollback" | "abort" => Session::Rollback,
             "set" => self.set()?,
+            "unset" => Session::Set { name: self.setting_name()?, value: None, local: false },
             "reset" => {
                 Session::Reset((!self.word("all")).then(|| self.setting_name()).transpose()?)
             }

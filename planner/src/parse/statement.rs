@@ -6,8 +6,8 @@ use sqlparser::ast;
 use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
-use super::CopyOptions;
 use super::words::Options;
+use super::{Column, CopyOptions, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -28,6 +28,7 @@ pub enum Statement {
     },
     Explain(Explained),
     Flush,
+    Ksql(Ksql),
     Session(Session),
 }
 
@@ -35,6 +36,15 @@ pub enum Statement {
 pub enum Rows {
     Query(Box<ast::Query>),
     Subscribe(Subscribe),
+    /// A `SELECT` with `EMIT`.
+    Push(Box<Query>),
+    Print {
+        topic: String,
+        from_beginning: bool,
+        /// Every so many records, at least 1.
+        interval: Option<u64>,
+        limit: Option<u64>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +60,9 @@ pub enum Explained {
     Query(Box<ast::Query>),
     NewView(CreateView),
     View(Name),
+    /// A `CreateAs` or an `InsertInto`.
+    Ksql(Box<Ksql>),
+    Push(Box<Query>),
 }
 
 /// The word after `CREATE` or `DROP`.
@@ -59,6 +72,8 @@ pub enum Noun {
     Stream,
     /// A stream or, with a primary key, a table on a topic.
     Source,
+    Sink,
+    Type,
     MaterializedView,
 }
 
@@ -68,6 +83,8 @@ impl Noun {
             Noun::Table => "TABLE",
             Noun::Stream => "STREAM",
             Noun::Source => "SOURCE",
+            Noun::Sink => "SINK",
+            Noun::Type => "TYPE",
             Noun::MaterializedView => "MATERIALIZED VIEW",
         }
     }
@@ -76,9 +93,12 @@ impl Noun {
 #[derive(Clone, Debug)]
 pub struct CreateTable {
     pub noun: Noun,
+    pub or_replace: bool,
+    /// `CREATE SOURCE STREAM` or `CREATE SOURCE TABLE`.
+    pub read_only: bool,
     pub if_not_exists: bool,
     pub name: Name,
-    pub columns: Vec<ast::ColumnDef>,
+    pub columns: Vec<Column>,
     pub constraints: Vec<ast::TableConstraint>,
     pub(crate) options: Options,
     pub sql: String,
@@ -99,6 +119,7 @@ pub struct Drop {
     pub if_exists: bool,
     pub names: Vec<Name>,
     pub cascade: bool,
+    pub delete_topic: bool,
 }
 
 /// A statement about the connection, which reads and writes no data of its own.

@@ -3,13 +3,16 @@
 use sqlparser::ast;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
-use weir_types::{Datum, Result, SqlError, SqlState, Type, Zone, text};
+use weir_types::{Datum, Dialect, Result, SqlError, SqlState, Type, Zone, text};
 
+use super::ksql::{Substitution, is_word};
 use super::{Name, fold, limits};
 
 pub struct Words<'a> {
     pub parser: Parser<'a>,
     pub sql: &'a str,
+    pub dialect: Dialect,
+    pub substitutions: Vec<Substitution>,
 }
 
 impl<'a> Words<'a> {
@@ -67,6 +70,26 @@ impl<'a> Words<'a> {
         &self.parser.peek_token_ref().token
     }
 
+    /// The token that is `by` past the next.
+    pub fn ahead(&self, by: usize) -> &Token {
+        &self.parser.token_at(self.parser.index() + by).token
+    }
+
+    /// Whether the token that is `by` past the next is one of these words.
+    pub fn is(&self, by: usize, words: &[&str]) -> bool {
+        words.iter().any(|word| is_word(self.ahead(by), word))
+    }
+
+    /// Goes back, or on, to an earlier `parser.index()`.
+    pub fn seek(&mut self, index: usize) {
+        while self.parser.index() > index {
+            self.parser.prev_token();
+        }
+        while self.parser.index() < index {
+            self.parser.advance_token();
+        }
+    }
+
     pub fn location(&self) -> Location {
         self.parser.peek_token_ref().span.start
     }
@@ -114,8 +137,11 @@ impl<'a> Words<'a> {
         if self.word(word) { Ok(()) } else { Err(self.unexpected(&word.to_uppercase())) }
     }
 
+    /// A name that is no relation's or column's, and so has one spelling in both dialects.
     pub fn identifier(&mut self) -> Result<String> {
-        self.with(Parser::parse_identifier).map(|ident| fold(&ident))
+        let ident = self.with(Parser::parse_identifier)?;
+        let respelled = matches!(ident.quote_style, Some('"' | '`'));
+        Ok(if respelled { self.dialect.spell(&ident.value) } else { fold(&ident) })
     }
 
     pub fn name(&mut self) -> Result<Name> {
@@ -185,20 +211,40 @@ impl<'a> Words<'a> {
 
     /// The text from `start` to the last token taken.
     pub fn text_since(&self, start: Location) -> String {
-        let end =
-            if self.peek() == &Token::EOF { self.sql.len() } else { self.offset(self.location()) };
-        self.sql[self.offset(start)..end].trim_end().to_owned()
+        self.text_between(start, self.location())
     }
 
-    fn offset(&self, place: Location) -> usize {
-        let line: usize =
-            self.sql.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
-        let column = self.sql[line..].char_indices().nth(place.column as usize - 1);
-        column.map_or(self.sql.len(), |(at, _)| line + at)
+    /// The text with its variables replaced. The end of input has no place, and so is on line 0.
+    pub fn text_between(&self, start: Location, end: Location) -> String {
+        let (_, mut rest) = split(self.sql, Location::new(1, 1), start);
+        let (mut text, mut place) = (String::new(), start);
+        for Substitution { span, text: value } in &self.substitutions {
+            if span.start >= start && (span.start < end || end.line == 0) {
+                let (before, variable) = split(rest, place, span.start);
+                text.extend([before, value.as_str()]);
+                (rest, place) = (split(variable, span.start, span.end).1, span.end);
+            }
+        }
+        text.push_str(split(rest, place, end).0);
+        text.trim().to_owned()
     }
 }
 
-fn at(error: SqlError, place: Location) -> SqlError {
+/// Splits at `to` a text that begins at `place`.
+fn split(text: &str, mut place: Location, to: Location) -> (&str, &str) {
+    for (offset, ch) in text.char_indices() {
+        if place == to {
+            return text.split_at(offset);
+        }
+        place = match ch {
+            '\n' => Location::new(place.line + 1, 1),
+            _ => Location::new(place.line, place.column + 1),
+        };
+    }
+    (text, "")
+}
+
+pub fn at(error: SqlError, place: Location) -> SqlError {
     error.at(place.line, place.column)
 }
 
