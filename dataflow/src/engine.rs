@@ -8,7 +8,7 @@ use std::time::Duration;
 use crossbeam_channel::{Sender, unbounded};
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::log::Offset;
-use weir_storage::{Error, Journal, Log, Snapshot, Store, journal};
+use weir_storage::{Epoch, Error, Journal, Log, Snapshot, Store, journal};
 use weir_types::{Result, SqlError, SqlState};
 
 use crate::committer::Committer;
@@ -40,13 +40,19 @@ pub trait Observer: Send + Sync {
     fn starting(&self, status: String);
     /// The first call gives the recovered state; each later one, an epoch and its changes.
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>);
+    /// Every sink's output up to this epoch is in its topic, but for those that are stuck.
+    fn published(&self, epoch: Epoch, stuck: BTreeMap<RelationId, String>);
+
     /// Nothing more will commit. Without a reason, that was asked for.
     fn halted(&self, reason: Option<SqlError>);
 }
 
 pub enum Request {
-    Create {
-        relation: Box<Relation>,
+    Create { relation: Box<Relation>,
+/// Made in the same epoch. It refers to the other as [`RelationId::NEW`].
+query: Option<Box<Relation>>,
+/// Its plan reads streams from where their shared feeds are.
+from_end: bool,
         /// Of its own topic.
         topic_id: Option<u128>,
         /// The bounds of its own topic, or of the topic of each stream that it reads, by name.
@@ -56,8 +62,11 @@ pub enum Request {
         ids: Vec<RelationId>,
         cascade: bool,
     },
-    /// Gives a plain view another definition.
-    Replace(Box<Relation>),
+    /// Gives relations new definitions, each with its old one, whose id and state it takes over.
+    /// This is also how a plan is paused and resumed.
+    Replace(Vec<(Arc<Relation>, Relation)>),
+    /// Changes nothing, but takes every partition that is caught up to be silent.
+    Flush,
     /// Changes to plain tables, which commit together.
     Write {
         changes: Vec<(RelationId, Changes)>,
@@ -175,7 +184,7 @@ pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
-        Error::Rejected(_) | Error::Overtaken { .. } | Error::Recreated(_) | Error::Mismatch(_) => {
+        Error::Rejected(_) | Error::Refused { .. } | Error::Overtaken { .. } | Error::Recreated(_) | Error::Mismatch(_) => {
             SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
         }
         Error::Corrupt(_) => SqlState("XX001"),

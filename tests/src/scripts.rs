@@ -100,7 +100,7 @@ fn on_postgresql() {
 
 #[test]
 fn on_embedded_topics() {
-    run_folders(&[&SHARED_WITH_POSTGRESQL[..], &["weir"]].concat(), |_| Some(Weir::embedded()));
+    run_folders(&[&SHARED_WITH_POSTGRESQL[..], &["weir", "ksqldb"]].concat(), |_| Some(Weir::embedded()));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Binds `CREATE` to the relation that it defines, and `DROP` to those that it removes.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use sqlparser::ast::{self, ColumnOption, TableConstraint};
 use weir_types::record::Format;
@@ -20,17 +22,30 @@ const MAX_PARTITIONS: u32 = 10_000;
 
 pub struct Definition {
     pub relation: Relation,
-    /// How many partitions its topic has, or is to be made with.
-    pub partitions: Option<u32>,
-    /// It takes the place of the relation that has its id.
-    pub replaces: bool,
+    /// The query that is made with it, and refers to it as [`RelationId::NEW`].
+    pub query: Option<Relation>,
+    /// The topic that it reads or writes.
+    pub topic: Option<WantedTopic>,
+    /// Empty, or the relation and then the query whose places they take.
+    pub replaces: Vec<Arc<Relation>>,
+    /// Its plan reads streams from their present ends, rather than from their starts.
+    pub from_end: bool,
 }
 
-impl From<Relation> for Definition {
-    fn from(relation: Relation) -> Self {
-        Self { relation, partitions: None, replaces: false }
-    }
+/// A topic to be found or made. Whatever is given must agree with one that exists.
+pub struct WantedTopic {
+    pub name: String,
+    pub partitions: Option<u32>,
+    pub replicas: Option<u16>,
+    pub retention_ms: Option<i64>,
+    pub compacted: bool,
+    /// It is a sink's, and is made like this topic in whatever isn't given.
+    pub like: Option<String>,
+    /// It is a sink's, so it is made even if nothing says with how many partitions.
+    pub is_output: bool,
 }
+
+impl From<Relation> for Definition { fn from(relation: Relation) -> Self { Self { relation, query: None, topic: None, replaces: Vec::new(), from_end: false } } }
 
 fn invalid_definition(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)

@@ -44,7 +44,7 @@ impl Binder<'_> {
             Kind::View(create.query_sql.clone()),
             create.sql.clone(),
         );
-        view.needs = self.named.iter().copied().collect();
+        (view.needs, view.dialect) = (self.named.iter().copied().collect(), self.dialect);
         let Some(old) = self.catalog.named(&view.name).filter(|_| create.or_replace) else {
             return Ok(view.into());
         };
@@ -56,7 +56,7 @@ impl Binder<'_> {
                 "a replacement can add columns to a view, but not drop, rename or retype any";
             return Err(SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message));
         }
-        Ok(Definition { replaces: true, ..Relation { id: old.id, ..view }.into() })
+        Ok(Definition { replaces: vec![old.clone()], ..view.into() })
     }
 
     /// What `SUBSCRIBE` follows: a relation that exists, or a temporary one that is yet to be made.
@@ -101,10 +101,7 @@ impl Binder<'_> {
         let key = node.key.clone().map(|key| key.into_iter().unique().collect());
         let read = node.scans().into_iter().map(|scan| scan.0);
         let needs = self.named.iter().copied().chain(read).unique().collect();
-        Ok(Relation {
-            key,
-            tables,
-            needs,
+        Ok(Relation { key, tables, needs, dialect: self.dialect,
             ..Relation::new(name, columns, kind(node), sql.to_owned())
         })
     }
@@ -119,9 +116,9 @@ impl Binder<'_> {
             Kind::Index(_) => return Err(wrong_kind(name, format!("\"{name}\" is an index"))),
             _ => return Ok(self.scan(relation)),
         };
-        let outside = (std::mem::take(&mut self.ctes), self.named.clone());
-        let plan = parse_query(sql).and_then(|query| self.typed_query(&query, None));
-        (self.ctes, self.named) = outside;
+        let outside = (std::mem::take(&mut self.ctes), self.named.clone(), std::mem::replace(&mut self.dialect, relation.dialect));
+        let plan = parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
+        (self.ctes, self.named, self.dialect) = outside;
         let plan = plan.map_err(|error| name.blame(error.without_location()))?;
         let output = |(field, column): (&Field, &Column)| {
             (self.ids.column(field.name.as_str(), column.ty.clone()), column.expr())

@@ -2,14 +2,16 @@
 
 mod relation;
 mod system;
+mod topic;
 
 pub use relation::*;
 pub use system::SystemView;
+pub use topic::*;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Result, SqlError, SqlState, Type};
 
 /// A relation is made after all that it reads, so the order of ids is an order of dependency.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +33,20 @@ impl Catalog {
         self.get(*self.names.get(name)?)
     }
 
+    /// What `CREATE TYPE` made, in a namespace of its own.
+    pub fn alias(&self, name: &str) -> Option<&Arc<Relation>> { self.iter().find(|alias| matches!(alias.kind, Kind::Type) && alias.name == name) }
+
+    pub fn type_named(&self, name: &str) -> Option<&Type> { Some(&self.alias(name)?.columns[0].ty) }
+
+    /// Whether a new relation's name is free.
+    pub fn admit(&self, new: &Relation) -> Result<()> {
+        match new.kind {
+            Kind::Type if self.alias(&new.name).is_some() => Err(SqlError::new(SqlState("42710"), format!("type \"{}\" already exists", new.name))),
+            _ if new.is_named() => self.check_name_is_free(&new.name),
+            _ => Ok(()),
+        }
+    }
+
     pub fn check_name_is_free(&self, name: &str) -> Result<()> {
         match self.named(name) {
             Some(_) => Err(SqlError::new(
@@ -42,14 +58,14 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, relation: Arc<Relation>) {
-        if !relation.temporary {
+        if relation.is_named() {
             self.names.insert(relation.name.clone(), relation.id);
         }
         self.relations.insert(relation.id, relation);
     }
 
     pub fn remove(&mut self, id: RelationId) {
-        if let Some(relation) = self.relations.remove(&id).filter(|relation| !relation.temporary) {
+        if let Some(relation) = self.relations.remove(&id).filter(|relation| relation.is_named()) {
             self.names.remove(&relation.name);
         }
     }
@@ -108,9 +124,10 @@ impl Catalog {
         let mut reasons = self.dependents(ids);
         let is_doomed = |id| ids.contains(&id) || reasons.iter().any(|reason| reason.0.id == id);
         let doomed = self.iter().rev().filter(|relation| is_doomed(relation.id)).cloned().collect();
-        reasons.retain(|reason| !reason.0.is_incidental());
+        let goes_with_its_target = |query: &Query| matches!(query.purpose, Purpose::Makes(target) if ids.contains(&target));
+    reasons.retain(|reason| !reason.0.is_incidental() && !reason.0.query().is_some_and(goes_with_its_target));
         if let Some((_, first)) = reasons.first().filter(|_| !cascade) {
-            let name = |relation: &Relation| format!("{} {}", relation.noun(), relation.name);
+            let name = |relation: &Relation| format!("{} {}", relation.noun(), relation.label());
             let reasons: Vec<_> = reasons
                 .iter()
                 .map(|(a, b)| format!("{} depends on {}", name(a), name(b)))

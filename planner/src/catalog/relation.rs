@@ -1,10 +1,10 @@
 //! A table, stream, view or index, as it is stored.
 
 use serde::{Deserialize, Serialize};
-use weir_types::record::{Format, RecordSchema};
-use weir_types::{Field, Type};
 
-use super::SystemView;
+use weir_types::{Dialect, Field, Type};
+
+use super::{Derived, Pseudo, Purpose, Query, Sink, SystemView, Topic};
 use crate::stream::Node;
 
 /// Also the first of the state tables that the relation owns, which are numbered from it.
@@ -12,6 +12,11 @@ use crate::stream::Node;
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct RelationId(pub u32);
+
+impl RelationId {
+    /// What a relation has until it is made, and by which one that is made with it refers to it.
+    pub const NEW: RelationId = RelationId(0);
+}
 
 /// A state table, numbered within its relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +55,12 @@ pub struct Relation {
     pub history: Option<i64>,
     /// It serves one statement, has no name of its own, and doesn't outlive the server.
     pub temporary: bool,
+    /// Its plan takes no input for now.
+    pub paused: bool,
+    /// In milliseconds. It overrides those of the streams that its plan reads.
+    pub idle_timeout: Option<i64>,
+    /// In which its definition was written.
+    pub dialect: Dialect,
     /// For display only: what runs is the stored plan.
     pub sql: String,
 }
@@ -64,8 +75,9 @@ pub enum Kind {
     MaterializedView(Node),
     /// The text of a query, which is planned into each query that reads it.
     View(String),
-    Index(Index),
-    System(SystemView),
+    Index(Index), Derived(Derived), Query(Query),
+/// A name for a type, which is that of its one column.
+Type, System(SystemView),
 }
 
 /// A copy of a relation's rows, stored by other columns. Its own columns are the canonical values
@@ -78,20 +90,11 @@ pub struct Index {
     pub plan: Node,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Topic {
-    pub name: String,
-    pub key_format: Format,
-    pub value_format: Format,
-    /// The column that holds the event time.
-    pub timestamp: Option<usize>,
-}
-
 impl Relation {
     /// A relation with no key or constraint, whose id is yet to be assigned.
     pub(crate) fn new(name: String, columns: Vec<Field>, kind: Kind, sql: String) -> Self {
         let (id, key, not_null, defaults, needs, created, history, temporary) = Default::default();
-        let tables = StateTable::RESERVED;
+        let (tables, (paused, idle_timeout, dialect)) = (StateTable::RESERVED, Default::default());
         Self {
             id,
             name,
@@ -104,35 +107,67 @@ impl Relation {
             needs,
             created,
             history,
-            temporary,
-            sql,
-        }
+            temporary, paused, idle_timeout, dialect, sql }
     }
 
     pub fn types(&self) -> Vec<Type> {
         self.columns.iter().map(|column| column.ty.clone()).collect()
     }
 
-    pub fn topic(&self) -> Option<&Topic> {
+        /// The topic that it is read from.
+pub fn topic(&self) -> Option<&Topic> {
         match &self.kind {
             Kind::Stream(topic) | Kind::TopicTable(topic) => Some(topic),
             _ => None,
         }
     }
 
-    pub fn record_schema(&self) -> Option<RecordSchema> {
-        self.topic().map(|topic| RecordSchema {
-            columns: self.columns.clone(),
-            key: self.key.clone().unwrap_or_default(),
-            required: self.not_null.clone(),
-            key_format: topic.key_format,
-            value_format: topic.value_format,
-        })
+pub fn query(&self) -> Option<&Query> { match &self.kind { Kind::Query(query) => Some(query), _ => None } }
+
+pub fn sink(&self) -> Option<&Sink> { self.query()?.sink.as_ref() }
+
+/// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
+pub fn label(&self) -> String {
+    match self.query().map(|query| query.purpose) {
+        Some(Purpose::Makes(_) | Purpose::Inserts(_)) => format!("{}_{}", self.name, self.id.0),
+        _ => self.name.clone(),
     }
+}
+
+/// Whether statements can refer to it by its name as a relation.
+pub fn is_named(&self) -> bool {
+    !self.temporary && !matches!(self.kind, Kind::Type) && self.query().is_none_or(|query| query.purpose == Purpose::Sink)
+}
+
+/// The columns that `*` stands for.
+pub fn visible(&self) -> &[Field] {
+    &self.columns[..self.columns.len() - match self.kind { Kind::Derived(_) => 1, Kind::Query(_) => 2, _ => 0 }]
+}
+
+/// Whether a scan of these positions reads its topic's records, rather than its rows.
+pub fn gives_records(&self, positions: &[usize]) -> bool {
+    matches!(self.kind, Kind::Stream(_)) || positions.contains(&Pseudo::Deleted.position())
+}
+
+/// Whether its plan has a watermark of its own.
+pub fn keeps_time(&self) -> bool {
+    self.plan().iter().flat_map(|plan| plan.scans()).any(|scan| scan.1.contains(&Pseudo::Clock.position()))
+}
+
+/// Gives the relation that it was made with its real id.
+pub fn refer_to(&mut self, made: RelationId) {
+    let resolve = |id: &mut RelationId| if *id == RelationId::NEW { *id = made };
+    self.needs.iter_mut().for_each(resolve);
+    if let Kind::Query(query) = &mut self.kind {
+        query.plan.for_each_scan(&resolve);
+        if let Purpose::Makes(id) = &mut query.purpose { resolve(id); }
+    }
+}
+
 
     pub fn plan(&self) -> Option<&Node> {
         match &self.kind {
-            Kind::MaterializedView(plan) | Kind::Index(Index { plan, .. }) => Some(plan),
+            Kind::MaterializedView(plan) | Kind::Index(Index { plan, .. }) | Kind::Query(Query { plan, .. }) => Some(plan), Kind::Derived(derived) => derived.plan.as_ref(),
             _ => None,
         }
     }
@@ -166,7 +201,7 @@ impl Relation {
     /// What SQL calls it.
     pub fn noun(&self) -> &'static str {
         match self.kind {
-            Kind::Table | Kind::TopicTable(_) => "table",
+            Kind::Table | Kind::TopicTable(_) | Kind::Derived(_) => "table", Kind::Query(Query { purpose: Purpose::Sink, .. }) => "sink", Kind::Query(_) => "query", Kind::Type => "type",
             Kind::Stream(_) => "stream",
             Kind::MaterializedView(_) => "materialized view",
             Kind::View(_) => "view",

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use sqlparser::tokenizer::Token;
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Dialect, Result, SqlError, SqlState};
 
 use super::words::{Options, Setting, Words};
 use super::{Rows, Statement};
@@ -41,7 +41,7 @@ impl Words<'_> {
             columns.iter().map(|column| quote(&super::fold(column))).join(", ")
         };
         let select = format!("SELECT {list} FROM {}", name.parts.iter().map(quote).join("."));
-        let rows = Rows::Query(super::parse_query(&select)?);
+        let rows = Rows::Query(super::parse_query(&select, Dialect::Postgres)?);
         Ok(Statement::CopyTo { rows, options: self.copy_options("stdout")? })
     }
 

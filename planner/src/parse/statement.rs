@@ -6,8 +6,8 @@ use sqlparser::ast;
 use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
-use super::CopyOptions;
 use super::words::Options;
+use super::{Column, CopyOptions, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -31,6 +31,7 @@ pub enum Statement {
     },
     Explain(Explained),
     Flush,
+    Ksql(Ksql),
     Session(Session),
 }
 
@@ -38,6 +39,15 @@ pub enum Statement {
 pub enum Rows {
     Query(Box<ast::Query>),
     Subscribe(Subscribe),
+    /// A `SELECT` with `EMIT`.
+    Push(Box<Query>),
+    Print {
+        topic: String,
+        from_beginning: bool,
+        /// Every so many records, at least 1.
+        interval: Option<u64>,
+        limit: Option<u64>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +71,9 @@ pub enum Explained {
     Query(Box<ast::Query>),
     NewView(CreateView),
     View(Name),
+    /// A `CreateAs` or an `InsertInto`.
+    Ksql(Box<Ksql>),
+    Push(Box<Query>),
 }
 
 /// The word after `CREATE` or `DROP`.
@@ -70,6 +83,8 @@ pub enum Noun {
     Stream,
     /// A stream or, with a primary key, a table on a topic.
     Source,
+    Sink,
+    Type,
     MaterializedView,
     View,
     Index,
@@ -81,6 +96,8 @@ impl Noun {
             Noun::Table => "TABLE",
             Noun::Stream => "STREAM",
             Noun::Source => "SOURCE",
+            Noun::Sink => "SINK",
+            Noun::Type => "TYPE",
             Noun::MaterializedView => "MATERIALIZED VIEW",
             Noun::View => "VIEW",
             Noun::Index => "INDEX",
@@ -91,9 +108,12 @@ impl Noun {
 #[derive(Clone, Debug)]
 pub struct CreateTable {
     pub noun: Noun,
+    pub or_replace: bool,
+    /// `CREATE SOURCE STREAM` or `CREATE SOURCE TABLE`.
+    pub read_only: bool,
     pub if_not_exists: bool,
     pub name: Name,
-    pub columns: Vec<ast::ColumnDef>,
+    pub columns: Vec<Column>,
     pub constraints: Vec<ast::TableConstraint>,
     pub(crate) options: Options,
     pub sql: String,
@@ -129,6 +149,7 @@ pub struct Drop {
     pub if_exists: bool,
     pub names: Vec<Name>,
     pub cascade: bool,
+    pub delete_topic: bool,
 }
 
 /// A statement about the connection, which reads and writes no data of its own.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_types::{Datum, Type};
 
-use super::{Column, Join, JoinKind, Op, Plan};
+use super::{Column, Join, JoinKind, Lifetime, Op, Plan};
 use crate::aggregate::{Call, Function};
 use crate::expr::{self, Expansion, Expr};
 use crate::window::Window;
@@ -135,7 +135,7 @@ impl Plan {
         let (mut columns, keys): (Vec<_>, _) = keys.into_iter().unzip();
         let (results, calls): (Vec<_>, _) = calls.into_iter().unzip();
         columns.extend(results);
-        Plan { op: Op::Aggregate { keys, calls }, inputs: vec![input], columns }
+        Plan { op: Op::Aggregate { keys, calls, lifetime: Lifetime::default() }, inputs: vec![input], columns }
     }
 
     pub(crate) fn distinct(self, ids: &mut Ids) -> Plan {

@@ -46,7 +46,7 @@ impl Plan {
 
     /// An inner `apply`, through which any step that works row by row can be lifted.
     fn lateral(self, mut right: Plan, outer: &Outer, ids: &mut Ids) -> Result<Plan> {
-        if let Op::Aggregate { keys, calls } = &right.op
+        if let Op::Aggregate { keys, calls, .. } = &right.op
             && keys.is_empty()
             && let Some((grouped, on)) = group_by_correlation(right.clone(), outer, ids)
         {
@@ -162,7 +162,7 @@ fn for_each_of(domain: Plan, mut plan: Plan, ids: &mut Ids) -> Result<Plan> {
             Ok(for_each_of(domain, inputs.remove(0), ids)?
                 .adding(Op::Window(window), added.unwrap_or_default()))
         }
-        Op::Aggregate { keys, calls } => {
+        Op::Aggregate { keys, calls, .. } => {
             let input = for_each_of(domain.clone(), inputs.remove(0), ids)?;
             let results = columns[keys.len()..].iter().cloned().zip(calls.clone()).collect();
             if !keys.is_empty() {
@@ -266,7 +266,7 @@ fn equality(condition: &Expr, outer: &Outer) -> Option<(Expr, Expr)> {
 /// Hoists equalities out of an aggregate's input, by grouping on their inner sides too.
 fn group_by_correlation(mut plan: Plan, outer: &Outer, ids: &mut Ids) -> Option<(Plan, Vec<Expr>)> {
     let reads_outer = !plan.op.reads().is_disjoint(outer);
-    let Op::Aggregate { keys, calls } = plan.op else { return None };
+    let Op::Aggregate { keys, calls, .. } = plan.op else { return None };
     let (input, conditions) = hoist(plan.inputs.remove(0), outer, ids).filter(|_| !reads_outer)?;
     let results = plan.columns.split_off(keys.len()).into_iter().zip(calls).collect();
     let (mut keys, mut on): (Vec<_>, _) =

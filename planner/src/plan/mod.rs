@@ -9,6 +9,7 @@
 mod access;
 mod build;
 mod decorrelate;
+mod events;
 pub(crate) mod explain;
 mod index;
 mod join_order;
@@ -17,6 +18,7 @@ mod pushdown;
 
 pub use access::KeySpan;
 pub(crate) use build::{Ids, passed};
+pub use events::{Events, Lifetime, Stamp};
 pub use index::Direction;
 
 use std::collections::BTreeSet;
@@ -72,8 +74,8 @@ pub enum Op {
     /// Gives the keys, then the calls. With no keys there is always one row.
     Aggregate {
         keys: Vec<Expr>,
-        calls: Vec<aggregate::Call>,
-    },
+        calls: Vec<aggregate::Call>, lifetime: Lifetime, },
+Events(Events),
     /// Of inputs whose columns line up by position.
     Union,
     /// Gives the input's columns, then the calls'.
@@ -141,7 +143,8 @@ impl Op {
                 .flat_map(|key| [&mut key.left, &mut key.right])
                 .chain(residual)
                 .collect(),
-            Op::Aggregate { keys, calls } => keys
+            Op::Events(events) => events.exprs_mut(),
+Op::Aggregate { keys, calls, .. } => keys
                 .iter_mut()
                 .chain(calls.iter_mut().flat_map(aggregate::Call::exprs_mut))
                 .collect(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Column, Op, Plan};
+use super::{Column, Events, Op, Plan};
 use crate::expr::Expr;
 
 type Needed = BTreeSet<usize>;
@@ -21,12 +21,12 @@ fn narrow(Plan { mut op, mut inputs, mut columns }: Plan, needed: &Needed) -> Pl
         Op::Scan { positions, .. } => retain(positions, &keep),
         Op::Values(rows) => rows.iter_mut().for_each(|row| retain(row, &keep)),
         Op::Project(exprs) => retain(exprs, &keep),
-        Op::Aggregate { keys, calls } => {
+        Op::Aggregate { keys, calls, .. } => {
             keep[..keys.len()].fill(true);
             retain(calls, &keep[keys.len()..]);
         }
         Op::Window(window) => retain(&mut window.calls, &keep[inputs[0].columns.len()..]),
-        Op::Union | Op::Filter(_) | Op::Join(_) => {}
+        Op::Union | Op::Filter(_) | Op::Join(_) | Op::Events(_) => {}
         Op::Expand(_) | Op::Recursive { .. } | Op::Previous { .. } => keep.fill(true),
     }
     let reads = op.reads();
@@ -40,7 +40,14 @@ fn narrow(Plan { mut op, mut inputs, mut columns }: Plan, needed: &Needed) -> Pl
             let trim = if matches!(op, Op::Filter(_)) { narrow } else { prune };
             trim(inputs.remove(0), &with_reads()).adding(op, added)
         }
-        Op::Join(join) => {
+        Op::Events(events) => {
+        let added = columns.split_off(inputs.iter().map(|input| input.columns.len()).sum());
+        // Whether a row has changed depends on all of it.
+        let whole = matches!(events, Events::Changelog { .. });
+        let trim = |input: Plan| { let kept = if whole { input.columns.iter().map(|column| column.id).collect() } else { with_reads() }; prune(input, &kept) };
+        Plan::over(inputs.into_iter().map(trim).collect(), events, added)
+    }
+    Op::Join(join) => {
             let mut side = || prune(inputs.remove(0), &with_reads());
             side().joined(side(), join)
         }

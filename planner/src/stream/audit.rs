@@ -8,7 +8,7 @@ use super::{Node, Operator};
 use crate::aggregate::{Call, Function};
 use crate::catalog::{Catalog, Relation};
 use crate::expr::{Comparison, Expr, SortKey};
-use crate::plan::{Column, Op, Plan};
+use crate::plan::{Column, Lifetime, Op, Plan};
 
 /// A node of a finished plan, in which a column's id is its position.
 fn step(op: Op, inputs: Vec<Plan>, fields: &[Field]) -> Plan {
@@ -44,7 +44,7 @@ impl Relation {
         let calls =
             vec![Call::new(Function::Sum, vec![Expr::column(width, Type::Int4)], Type::Int8)];
         let net = step(
-            Op::Aggregate { keys: columns(fields).collect(), calls },
+            Op::Aggregate { keys: columns(fields).collect(), calls, lifetime: Lifetime::default() },
             vec![both],
             &counted(Type::Int8),
         );
@@ -86,8 +86,8 @@ impl Node {
             Operator::Project(exprs) => Op::Project(exprs.clone()),
             Operator::Aggregate(aggregate) => Op::Aggregate {
                 keys: aggregate.keys.clone(),
-                calls: aggregate.calls.iter().map(|call| in_stored_order(&call.0)).collect(),
-            },
+                calls: aggregate.calls.iter().map(|call| in_stored_order(&call.0)).collect(), lifetime: aggregate.lifetime },
+Operator::Events(events, _) => Op::Events(events.clone()),
             Operator::Join(join, _) => Op::Join(join.clone()),
             Operator::Union => Op::Union,
             Operator::Window(window, _) => Op::Window(window.clone()),

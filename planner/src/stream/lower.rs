@@ -5,10 +5,10 @@ use itertools::Itertools;
 use weir_types::{Result, SqlError, SqlState};
 
 use super::{Aggregate, JoinSide, Method, Node, Operator, Sliding, misplaced_clock, storage_key};
-use crate::aggregate::{Call, Function, Summary};
+use crate::aggregate::{Call, Function};
 use crate::catalog::{Kind, StateTable};
 use crate::expr::Expr;
-use crate::plan::{Join, JoinKind, Op, Plan};
+use crate::plan::{Join, JoinKind, Lifetime, Op, Plan};
 
 /// A view's operators, and how many state tables the view then has. Its rows are stored by `key`
 /// or else by whichever key the operators give them.
@@ -21,17 +21,15 @@ pub fn lower(plan: Plan, key: Option<Vec<usize>>) -> Result<(Node, u32)> {
 }
 
 /// A node, and the columns by whose shard its rows are spread over the workers.
-struct Placed {
-    node: Node,
-    by: Option<Vec<usize>>,
+pub(super) struct Placed { pub node: Node, pub by: Option<Vec<usize>>,
 }
 
-fn plain_columns(exprs: &[Expr]) -> Option<Vec<usize>> {
+pub(super) fn plain_columns(exprs: &[Expr]) -> Option<Vec<usize>> {
     exprs.iter().map(Expr::as_column).collect()
 }
 
 impl Placed {
-    fn exchanged(self, keys: Vec<Expr>) -> Placed {
+    pub(super) fn exchanged(self, keys: Vec<Expr>) -> Placed {
         let by = plain_columns(&keys);
         if by.is_some() && by == self.by {
             return self;
@@ -105,23 +103,25 @@ impl Lowering {
         let mut inputs: Vec<_> =
             plan.inputs.into_iter().map(|input| self.lower(input)).collect::<Result<_>>()?;
         let mut append_only = inputs.iter().all(|input| input.node.append_only);
-        let inherited = |input: &Placed| (input.node.key.clone(), input.by.clone());
+        if !append_only && plan.op.exprs_mut().iter().any(|expr| expr.is_volatile()) {
+        return Err(SqlError::unsupported("a volatile function of rows that can change").with_hint("Call it on the stream, before any aggregate."));
+    }
+    let inherited = |input: &Placed| (input.node.key.clone(), input.by.clone());
 
         let (operator, (key, by)) = match plan.op {
             Op::Scan { relation, positions, .. } => {
                 if let Kind::System(_) = relation.kind {
                     return Err(unmaintainable(format!("system view weir.{}", relation.name)));
                 }
-                append_only = matches!(relation.kind, Kind::Stream(_))
-                    || relation.plan().is_some_and(|plan| plan.append_only);
+                let records = relation.gives_records(&positions);
+    append_only = records || relation.plan().is_some_and(|plan| plan.append_only);
+    let key = relation.key.clone().filter(|_| !records);
                 let sources: Vec<_> = positions.iter().copied().map(Some).collect();
-                let stored_by = relation
-                    .key
-                    .as_ref()
+                let stored_by = key.as_ref()
                     .and_then(|key| plain_columns(&storage_key(&relation.types(), Some(key))));
                 (
                     Operator::Scan { relation: relation.id, positions },
-                    (follow(&relation.key, &sources), follow(&stored_by, &sources)),
+                    (follow(&key, &sources), follow(&stored_by, &sources)),
                 )
             }
             Op::Values(rows) => {
@@ -142,16 +142,25 @@ impl Lowering {
             }
             Op::Union => (Operator::Union, (None, None)),
             Op::Expand(expansion) => (Operator::Expand(expansion), (None, inputs[0].by.clone())),
-            Op::Aggregate { keys, calls } => {
+            Op::Events(mut events) => {
+        events.separate(inputs[0].node.columns.len());
+        inputs = events.place(inputs);
+        let (key, by, appends) = events.properties(&inputs[0]);
+        let first = StateTable(self.tables);
+        (append_only, self.tables) = (appends, self.tables + events.tables());
+        (Operator::Events(events, first), (key, by))
+    }
+    Op::Aggregate { keys, calls, lifetime } => {
+    let expiries = matches!(lifetime, Lifetime::Until { .. }).then(|| self.table());
                 let calls: Vec<_> = calls
                     .iter()
                     .map(|call| (call.clone(), self.method(call, append_only)))
                     .collect();
-                append_only &= calls.is_empty();
+                append_only &= calls.is_empty() && expiries.is_none();
                 inputs = vec![inputs.remove(0).exchanged(keys.clone())];
                 let key: Vec<_> = (0..keys.len()).collect();
                 (
-                    Operator::Aggregate(Aggregate { keys, calls, groups: self.table() }),
+                    Operator::Aggregate(Aggregate { keys, calls, groups: self.table(), lifetime, expiries }),
                     (Some(key.clone()), Some(key)),
                 )
             }
@@ -200,7 +209,7 @@ impl Lowering {
             Function::Count if call.args.is_empty() && call.filter.is_none() => Method::Rows,
             Function::Min | Function::Max if append_only => Method::Summary,
             Function::Min | Function::Max => Method::Extreme(self.table()),
-            _ if Summary::new(call).is_none() || call.distinct && !exact() => {
+            _ if call.needs_values(append_only) || call.distinct && !exact() => {
                 Method::Recompute(self.table())
             }
             _ if call.distinct => Method::Distinct(self.table()),

@@ -4,6 +4,7 @@
 //! plan is what runs ever after, so no change to the planner can part a view from its state.
 
 mod audit;
+mod events;
 mod explain;
 mod lower;
 mod sliding;
@@ -18,7 +19,7 @@ use weir_types::{Datum, Field, Type};
 use crate::aggregate::Call;
 use crate::catalog::{RelationId, StateTable};
 use crate::expr::{Expansion, Expr};
-use crate::plan::Join;
+use crate::plan::{Events, Join, Lifetime};
 use crate::window::Window;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,15 +62,17 @@ pub enum Operator {
     /// With the table of each partition's rows, in order.
     Window(Window, StateTable),
     Expand(Expansion),
-}
+/// With the first of the state tables that it has, if it has any.
+Events(Events, StateTable), }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Aggregate {
     pub keys: Vec<Expr>,
     pub calls: Vec<(Call, Method)>,
     /// Each group's row count and the state of its calls.
-    pub groups: StateTable,
-}
+    pub groups: StateTable, pub lifetime: Lifetime,
+/// The groups in the order that they expire, if they do.
+pub expiries: Option<StateTable>, }
 
 /// How one aggregate call is kept up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,9 +102,14 @@ impl Node {
         self.columns.iter().map(|column| column.ty.clone()).collect()
     }
 
-    pub fn slides(&self) -> bool {
-        matches!(self.operator, Operator::Sliding { .. }) || self.inputs.iter().any(Node::slides)
-    }
+    pub fn any(&self, test: &impl Fn(&Operator) -> bool) -> bool { test(&self.operator) || self.inputs.iter().any(|input| input.any(test)) }
+
+pub fn slides(&self) -> bool { self.any(&|operator| matches!(operator, Operator::Sliding { .. })) }
+
+pub(crate) fn for_each_scan(&mut self, visit: &impl Fn(&mut RelationId)) {
+    if let Operator::Scan { relation, .. } = &mut self.operator { visit(relation); }
+    self.inputs.iter_mut().for_each(|input| input.for_each_scan(visit));
+}
 
     /// What it reads, depth first: the order in which a dataflow numbers its inputs.
     pub fn scans(&self) -> Vec<(RelationId, &[usize])> {

@@ -12,8 +12,9 @@ pub struct Sliding {
     pub condition: Expr,
     /// In its canonical spelling.
     pub value: Expr,
-    /// Over no row. With `lag`, it is held as an integer, and that is taken from it.
-    bound: Expr,
+    /// Over no row; `None` for the watermark. With `lag`, it is held as an integer, and that is
+    /// taken from it.
+    bound: Option<Expr>,
     lag: Option<i64>,
     /// A row enters when the bound passes its value, rather than leaves.
     pub enters: bool,
@@ -48,7 +49,7 @@ impl Sliding {
         let side = |&(enters, inclusive)| Sliding {
             condition: condition.clone(),
             value: keyed(value),
-            bound: keyed(bound),
+            bound: Some(keyed(bound)),
             lag,
             enters,
             inclusive,
@@ -56,12 +57,20 @@ impl Sliding {
         Ok(sides.iter().map(side).collect())
     }
 
+    /// Lets a row in when the watermark reaches its value.
+    pub fn by_watermark(value: &Expr) -> Self {
+        Self { condition: value.clone(), value: value.clone(), bound: None, lag: None, enters: true, inclusive: true }
+    }
+
+    pub fn follows_watermark(&self) -> bool { self.bound.is_none() }
+
     /// The bound at a time, with a type that encodes as the value's does.
-    pub fn bound(&self, now: i64) -> Result<(Datum, Type)> {
-        let bound = self.bound.at(now).constant()?;
+    pub fn bound(&self, now: i64, watermark: i64) -> Result<(Datum, Type)> {
+        let Some(expr) = &self.bound else { return Ok((watermark.into(), Type::Int8)) };
+        let bound = expr.at(now).constant()?;
         Ok(match bound.as_int().zip(self.lag) {
             Some((bound, lag)) => (Datum::Int8(bound.saturating_sub(lag)), Type::Int8),
-            None => (bound, self.bound.ty.clone()),
+            None => (bound, expr.ty.clone()),
         })
     }
 }

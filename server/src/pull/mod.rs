@@ -147,7 +147,8 @@ impl Reading {
             .flatten()
             .boxed(),
             Op::Join(join) => join::run(self, join, inputs.remove(0), inputs.remove(0))?,
-            Op::Aggregate { keys, calls } => {
+            Op::Events(_) => return Err(SqlError::internal("a step of a persistent query in a pull query")),
+Op::Aggregate { keys, calls, .. } => {
                 aggregate::run(self, keys, calls, self.run(inputs.remove(0))?)
             }
             Op::Window(window) => window::run(self, window, inputs.remove(0))?,
