@@ -4,21 +4,15 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::{self, ColumnOption, TableConstraint};
-use weir_types::record::Format;
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
-
 use super::scope::Scope;
 use super::select::Clause;
 use super::write::positions;
-use super::{Binder, blame, refuse, schema_of, types};
-use crate::catalog::{Kind, Relation, RelationId, Topic};
-use crate::parse::{CreateTable, Drop, Name, Noun, fold};
-
-const TOPIC_OPTIONS: [&str; 6] =
-    ["kafka_topic", "value_format", "key_format", "format", "timestamp", "partitions"];
-const MAX_PARTITIONS: u32 = 10_000;
+use super::{Binder, blame, refuse, schema_of};
+use crate::catalog::{Kind, Relation, RelationId};
+use crate::parse::{Column, CreateTable, Drop, Ksql, Name, Noun, Role, fold};
 
 pub struct Definition {
     pub relation: Relation,
@@ -45,9 +39,13 @@ pub struct WantedTopic {
     pub is_output: bool,
 }
 
-impl From<Relation> for Definition { fn from(relation: Relation) -> Self { Self { relation, query: None, topic: None, replaces: Vec::new(), from_end: false } } }
+impl From<Relation> for Definition {
+    fn from(relation: Relation) -> Self {
+        Self { relation, query: None, topic: None, replaces: Vec::new(), from_end: false }
+    }
+}
 
-fn invalid_definition(message: impl Into<String>) -> SqlError {
+pub(super) fn invalid_definition(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
 }
 
@@ -76,14 +74,39 @@ pub(super) fn check_names(columns: &[Field]) -> Result<()> {
 }
 
 impl Binder<'_> {
+    /// Binds those of ksqlDB's statements that make or change something.
+    pub fn define(&mut self, statement: &Ksql) -> Result<Definition> {
+        match statement {
+            Ksql::CreateAs { .. } => self.create_as(statement),
+            Ksql::InsertInto { .. } => self.insert_into(statement),
+            Ksql::CreateSink { .. } => self.create_sink(statement),
+            Ksql::CreateType { name, ty, sql, .. } => self.create_type(name, ty, sql),
+            Ksql::AddColumns { noun, name, columns, sql } => {
+                self.add_columns(*noun, name, columns, sql)
+            }
+            _ => Err(SqlError::internal("this statement defines nothing")),
+        }
+    }
+
+    fn create_type(&self, name: &Name, ty: &ast::DataType, sql: &str) -> Result<Definition> {
+        if Type::from_short_name(name.last()).is_some() {
+            let message = format!("type \"{name}\" is built in");
+            return Err(name.blame(SqlError::new(SqlState("42710"), message)));
+        }
+        let columns = vec![Field::new(name.last(), self.data_type(ty)?)];
+        let alias = Relation::new(new_name(name)?, columns, Kind::Type, sql.to_owned());
+        Ok(Relation { dialect: self.dialect, ..alias }.into())
+    }
+
+    pub(super) fn declared(&self, column: &ast::ColumnDef) -> Result<Field> {
+        let ty = self.data_type(&column.data_type).map_err(|error| blame(error, column))?;
+        Ok(Field::new(fold(&column.name), ty))
+    }
+
     pub fn create_table(&mut self, create: &CreateTable) -> Result<Definition> {
-        let field = |column: &ast::ColumnDef| {
-            Ok(Field::new(
-                fold(&column.name),
-                types::resolve(&column.data_type).map_err(|error| blame(error, column))?,
-            ))
-        };
-        let columns: Vec<_> = create.columns.iter().map(field).collect::<Result<_>>()?;
+        let on_topic = create.noun != Noun::Table || create.read_only || !create.options.is_empty();
+        let columns: Vec<_> =
+            create.columns.iter().map(|column| self.declared(&column.definition)).try_collect()?;
         check_names(&columns)?;
         if columns.is_empty() {
             return Err(invalid_definition(format!(
@@ -93,11 +116,10 @@ impl Binder<'_> {
         }
         let mut relation =
             Relation::new(new_name(&create.name)?, columns, Kind::Table, create.sql.clone());
+        relation.dialect = self.dialect;
         for (position, column) in create.columns.iter().enumerate() {
-            for option in &column.options {
-                self.column_option(&mut relation, position, &option.option)
-                    .map_err(|error| blame(error, column))?;
-            }
+            self.column_options(&mut relation, position, column, on_topic)
+                .map_err(|error| blame(error, &column.definition))?;
         }
         for constraint in &create.constraints {
             let TableConstraint::PrimaryKey(key) = constraint else {
@@ -113,33 +135,49 @@ impl Binder<'_> {
                 positions(&relation, key.columns.iter().map(name).collect::<Result<Vec<_>>>()?)?;
             set_key(&mut relation, key, columns)?;
         }
-        let partitions = match create.noun == Noun::Table && create.options.is_empty() {
-            true => None,
-            false => put_on_topic(&mut relation, create)?,
-        };
-        Ok(Definition { partitions, ..relation.into() })
+        if on_topic {
+            return self.put_on_topic(relation, create);
+        }
+        if create.or_replace {
+            return Err(SqlError::unsupported("OR REPLACE for a table that is not on a topic")
+                .with_hint("Drop it and create it again."));
+        }
+        relation.not_null.extend(relation.key.iter().flatten());
+        Ok(relation.into())
     }
 
-    fn column_option(
+    fn column_options(
         &mut self,
         relation: &mut Relation,
         position: usize,
-        option: &ColumnOption,
+        column: &Column,
+        on_topic: bool,
     ) -> Result<()> {
-        match option {
-            ColumnOption::Null => {}
-            ColumnOption::NotNull => relation.not_null.push(position),
-            ColumnOption::PrimaryKey(key) => set_key(relation, key, vec![position])?,
-            ColumnOption::Default(syntax) => {
-                let value = self.in_clause(Clause::plain("DEFAULT"), |binder| {
-                    binder.expr(syntax, &Scope::default())
-                })?;
-                refuse(&[(self.needs_subquery(&value), "a subquery in DEFAULT")])?;
-                self.assign(value, &relation.columns[position])?;
-                relation.defaults.push((position, syntax.to_string()));
-            }
-            other => return Err(unenforced(other)),
+        if column.role != Role::Value && !on_topic {
+            return Err(invalid_definition("KEY and header columns need a topic")
+                .with_hint("Add WITH (kafka_topic = 'name', value_format = 'json')."));
         }
+        for option in &column.definition.options {
+            match &option.option {
+                ColumnOption::Null => {}
+                ColumnOption::NotNull => relation.not_null.push(position),
+                ColumnOption::PrimaryKey(key) => {
+                    // On a topic, each column of a composite key may say PRIMARY KEY.
+                    let earlier = relation.key.take_if(|key| on_topic && !key.contains(&position));
+                    set_key(relation, key, [earlier.unwrap_or_default(), vec![position]].concat())?;
+                }
+                ColumnOption::Default(syntax) => {
+                    let field = &relation.columns[position];
+                    let value = self.in_clause(Clause::plain("DEFAULT"), |binder| {
+                        binder.towards(&field.ty, |binder| binder.expr(syntax, &Scope::default()))
+                    })?;
+                    refuse(&[(self.needs_subquery(&value), "a subquery in DEFAULT")])?;
+                    self.assign(value, field)?;
+                }
+                other => return Err(unenforced(other)),
+            }
+        }
+        relation.defaults.extend(column.default.clone().map(|sql| (position, sql)));
         Ok(())
     }
 
@@ -147,38 +185,58 @@ impl Binder<'_> {
     pub fn drop<'d>(&self, drop: &'d Drop) -> Result<(Vec<RelationId>, Vec<&'d Name>)> {
         let (mut ids, mut missing) = (Vec::new(), Vec::new());
         for name in &drop.names {
-            if drop.if_exists && self.find_relation(name)?.is_none() {
-                missing.push(name);
-                continue;
-            }
-            let relation = self.relation(name)?;
-            let noun = match relation.kind {
-                Kind::Stream(_) | Kind::TopicTable(_) if drop.noun == Noun::Source => Noun::Source,
-                Kind::Table | Kind::TopicTable(_) => Noun::Table,
-                Kind::Stream(_) => Noun::Stream,
-                Kind::MaterializedView(_) => Noun::MaterializedView,
-                Kind::View(_) => Noun::View,
-                Kind::Index(_) => Noun::Index,
-                Kind::System(_) => {
-                    return Err(SqlError::new(
-                        SqlState::INSUFFICIENT_PRIVILEGE,
-                        format!("\"{name}\" is a system view"),
-                    ));
-                }
+            let found = match drop.noun {
+                Noun::Type if schema_of(name)? != "public" => None,
+                Noun::Type => self.catalog.alias(name.last()).cloned(),
+                _ => self.find_relation(name)?,
             };
-            if noun != drop.noun {
-                let message = format!(
-                    "\"{name}\" is not {} {}",
-                    if drop.noun == Noun::Index { "an" } else { "a" },
-                    drop.noun.keyword().to_lowercase()
-                );
-                return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message)
-                    .with_hint(format!("Use DROP {}.", noun.keyword())));
-            }
+            let relation = match found {
+                Some(relation) => relation,
+                None if drop.if_exists => {
+                    missing.push(name);
+                    continue;
+                }
+                None if drop.noun == Noun::Type => {
+                    let message = format!("type \"{name}\" does not exist");
+                    return Err(name.blame(SqlError::new(SqlState::UNDEFINED_OBJECT, message)));
+                }
+                None => self.relation(name)?,
+            };
+            check_drop(&relation, name, drop)?;
             ids.push(relation.id);
         }
         Ok((ids, missing))
     }
+}
+
+fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {
+    let noun = match relation.kind {
+        Kind::Stream(_) | Kind::TopicTable(_) if drop.noun == Noun::Source => Noun::Source,
+        Kind::Table | Kind::TopicTable(_) | Kind::Derived(_) => Noun::Table,
+        Kind::Stream(_) => Noun::Stream,
+        Kind::MaterializedView(_) => Noun::MaterializedView,
+        Kind::View(_) => Noun::View,
+        Kind::Index(_) => Noun::Index,
+        Kind::Query(_) => Noun::Sink,
+        Kind::Type => Noun::Type,
+        Kind::System(_) => {
+            let message = format!("\"{name}\" is a system view");
+            return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+        }
+    };
+    let keep = || "Leave DELETE TOPIC out.".to_owned();
+    let (problem, hint) = if noun != drop.noun {
+        let article = if drop.noun == Noun::Index { "an" } else { "a" };
+        let problem = format!("is not {article} {}", drop.noun.keyword().to_lowercase());
+        (problem, format!("Use DROP {}.", noun.keyword()))
+    } else if drop.delete_topic && matches!(relation.kind, Kind::Table) {
+        ("has no topic".to_owned(), keep())
+    } else if drop.delete_topic && relation.topic().is_some_and(|topic| topic.read_only) {
+        ("is read-only, so its topic can't be deleted".to_owned(), keep())
+    } else {
+        return Ok(());
+    };
+    Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" {problem}")).with_hint(hint))
 }
 
 fn unenforced(constraint: &impl std::fmt::Display) -> SqlError {
@@ -196,7 +254,6 @@ fn set_key(
         "this form of PRIMARY KEY",
     )])?;
     columns.iter().try_for_each(|&at| check_comparable(&relation.columns[at].ty, false))?;
-    relation.not_null.extend(&columns);
     match relation.key.replace(columns) {
         Some(_) => Err(invalid_definition(format!(
             "multiple primary keys for table \"{}\" are not allowed",
@@ -204,105 +261,4 @@ fn set_key(
         ))),
         None => Ok(()),
     }
-}
-
-fn format(name: &str) -> Result<Format> {
-    match name.to_ascii_lowercase().as_str() {
-        "json" => Ok(Format::Json),
-        "kafka" => Ok(Format::Kafka),
-        _ => Err(SqlError::unsupported(format!("format \"{name}\""))
-            .with_hint("The formats are 'json' and 'kafka'.")),
-    }
-}
-
-fn topic_name(name: &str) -> Result<String> {
-    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if !legal || !(1..250).contains(&name.len()) || matches!(name, "." | "..") {
-        let error = SqlError::invalid_parameter(format!("\"{name}\" is not a valid topic name"));
-        return Err(error.with_hint(
-            "A topic's name has up to 249 letters, digits, dots, dashes and underscores.",
-        ));
-    }
-    if name.starts_with("_weir-") {
-        return Err(SqlError::new(
-            SqlState::INSUFFICIENT_PRIVILEGE,
-            format!("topic \"{name}\" is internal to Weir"),
-        ));
-    }
-    Ok(name.to_owned())
-}
-
-/// Applies the `WITH` options, and returns the number of partitions that they ask for.
-fn put_on_topic(relation: &mut Relation, create: &CreateTable) -> Result<Option<u32>> {
-    let mut options = create.options.clone();
-    let (name, both) = (options.take("kafka_topic", topic_name)?, options.take("format", format)?);
-    let (key_format, value_format) =
-        (options.take("key_format", format)?, options.take("value_format", format)?);
-    let partitions = options.take("partitions", |count| {
-        let invalid = || {
-            SqlError::invalid_parameter(format!("partitions must be from 1 to {MAX_PARTITIONS}"))
-        };
-        count
-            .parse::<u32>()
-            .ok()
-            .filter(|count| (1..=MAX_PARTITIONS).contains(count))
-            .ok_or_else(invalid)
-    })?;
-    let timestamp = options.take("timestamp", |name| {
-        let named = |exact: bool| {
-            relation.columns.iter().position(|column| {
-                column.name == name || !exact && column.name.eq_ignore_ascii_case(name)
-            })
-        };
-        let timed = |&at: &usize| {
-            matches!(relation.columns[at].ty, Type::Timestamp | Type::Timestamptz | Type::Int8)
-        };
-        let invalid = || {
-            SqlError::invalid_parameter(format!("\"{name}\" is not a timestamp or bigint column"))
-        };
-        named(true).or(named(false)).filter(timed).ok_or_else(invalid)
-    })?;
-    options.finish(&TOPIC_OPTIONS)?;
-
-    if both.is_some() && key_format.or(value_format).is_some() {
-        return Err(SqlError::invalid_parameter(
-            "format sets both key_format and value_format, so it excludes them",
-        ));
-    }
-    let (Some(name), Some(value_format)) = (name, value_format.or(both)) else {
-        let error = invalid_definition("a relation on a topic needs kafka_topic and value_format");
-        return Err(error.with_hint("Add WITH (kafka_topic = 'name', value_format = 'json')."));
-    };
-    let topic = Topic {
-        name,
-        key_format: key_format.or(both).unwrap_or(Format::Kafka),
-        value_format,
-        timestamp,
-    };
-    relation.not_null.extend(timestamp);
-    relation.kind = match (create.noun, &relation.key) {
-        (Noun::Stream, Some(_)) => {
-            return Err(invalid_definition("a stream has no primary key")
-                .with_hint("Use CREATE TABLE for the latest value of each key."));
-        }
-        (Noun::Table, None) => {
-            return Err(invalid_definition("a table on a topic needs a primary key")
-                .with_hint("It is read from each record's key."));
-        }
-        (_, Some(_)) => Kind::TopicTable(topic),
-        (_, None) => Kind::Stream(topic),
-    };
-    let schema = relation.record_schema().expect("it is on a topic");
-    for (option, format, columns) in [
-        ("key_format", schema.key_format, schema.key.clone()),
-        ("value_format", schema.value_format, schema.value()),
-    ] {
-        if !format.can_hold(&columns.iter().map(|&at| &schema.columns[at].ty).collect::<Vec<_>>()) {
-            let error = invalid_definition(format!(
-                "{option} 'kafka' holds one boolean, integer, float, text, uuid or bytea column"
-            ));
-            return Err(error.with_hint(format!("Use {option} = 'json'.")));
-        }
-    }
-    Ok(partitions)
 }

@@ -6,10 +6,11 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 use weir_types::{Result, SqlError, SqlState, Type};
 
 use super::call::{function_name, positional};
+use super::records::has_no_versions;
 use super::scope::{Item, Scope};
 use super::select::Clause;
 use super::{Binder, blame, refuse, within_limits};
-use crate::catalog::Relation;
+use crate::catalog::{Kind, Relation};
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall};
 use crate::functions;
 use crate::parse::{Name, fold};
@@ -20,7 +21,13 @@ type Source = (Plan, Scope<'static>);
 
 /// `scope` as what a lateral subquery, or a join's condition, sees.
 fn inside<'a>(scope: &Scope, outer: Option<&'a Scope<'a>>) -> Scope<'a> {
-    Scope { items: scope.items.clone(), keys: scope.keys.clone(), outer }
+    Scope { items: scope.items.clone(), keys: scope.keys.clone(), arrival: None, outer }
+}
+
+/// Adds the next table's columns. Rows arrive in the order of the leftmost stream's.
+fn append(scope: &mut Scope, mut next: Scope) -> Result<()> {
+    scope.arrival = scope.arrival.take().or(next.arrival.take());
+    scope.append(next)
 }
 
 /// Gives a plan's first columns the names in an alias.
@@ -52,7 +59,7 @@ impl Binder<'_> {
         let (mut plan, mut scope) = (None::<Plan>, Scope::within(outer));
         for item in from {
             let (next, names) = self.joined(item, Some(&scope), outer)?;
-            scope.append(names).map_err(|error| blame(error, item))?;
+            append(&mut scope, names).map_err(|error| blame(error, item))?;
             plan = Some(match plan {
                 Some(plan) => {
                     within_limits(plan.apply(JoinKind::Inner, next, Vec::new(), &mut self.ids)?)?
@@ -123,7 +130,7 @@ impl Binder<'_> {
             };
             merged.push((name, value));
         }
-        scope.append(right_scope)?;
+        append(&mut scope, right_scope)?;
         if let JoinConstraint::On(condition) = constraint {
             let visible = inside(&scope, outer);
             on = self
@@ -161,7 +168,7 @@ impl Binder<'_> {
                     .0
                     .clone()
             });
-            items.push(Item { table: None, name, column, merged: false });
+            items.push(Item { table: None, name, column, merged: false, hidden: false });
         }
         scope.items.splice(..0, items);
         Ok((within_limits(plan.extend(computed))?, scope))
@@ -200,23 +207,33 @@ impl Binder<'_> {
         lateral: Option<&Scope>,
         outer: Option<&Scope>,
     ) -> Result<Source> {
-        let mut key = None;
+        // The relation whose present rows it gives, and how many of its last columns are hidden.
+        let (mut present, mut hidden) = (None, 0);
         let (plan, name, alias) = match factor {
-            TableFactor::Table { name, alias, args: None, with_hints, sample, .. } => {
+            TableFactor::Table { name, alias, args: None, with_hints, sample, version, .. } => {
                 refuse(&[
                     (sample.is_some(), "TABLESAMPLE"),
                     (!with_hints.is_empty(), "a table hint"),
                 ])?;
                 let name = Name::of_object(name);
                 let plan = match self.cte(&name)? {
+                    Some(_) if version.is_some() => return Err(has_no_versions(&name)),
                     Some(plan) => plan,
                     None => {
                         let relation = self.relation(&name)?;
-                        key.clone_from(&relation.key);
-                        self.read(relation, &name)?
+                        let plan = match version {
+                            Some(version) => self.as_of(&relation, &name, version, lateral)?,
+                            None => self.with_pseudo_columns(&relation, &name)?,
+                        };
+                        hidden = plan.columns.len() - relation.visible().len();
+                        present = version.is_none().then_some(relation);
+                        plan
                     }
                 };
                 (plan, name.last().to_owned(), alias)
+            }
+            TableFactor::Table { name, version: Some(_), .. } => {
+                return Err(has_no_versions(&Name::of_object(name)));
             }
             TableFactor::Table {
                 name,
@@ -282,16 +299,27 @@ impl Binder<'_> {
         };
 
         let (mut plan, table) = (plan, alias.as_ref().map_or(name, |alias| fold(&alias.name)));
+        let width = plan.columns.len() - hidden;
         if let Some(alias) = alias.as_ref().filter(|alias| !alias.columns.is_empty()) {
             plan = plan.renamed(&mut self.ids);
+            let pseudo = plan.columns.split_off(width);
             rename(&mut plan, &table, &alias_columns(alias)?)?;
+            plan.columns.extend(pseudo);
         }
-        let mut scope = Scope::default();
-        scope.add(Some(table.as_str()).filter(|table| !table.is_empty()), &plan.columns);
-        let key = key
-            .filter(|key| !key.is_empty())
-            .map(|key| key.iter().map(|&at| plan.columns[at].id).collect());
-        scope.keys.extend(key.map(|key| (key, plan.columns.clone())));
+        let (mut scope, mut columns) = (Scope::default(), plan.columns.clone());
+        if let Some(relation) = present {
+            match relation.kind {
+                Kind::Stream(_) => scope.arrival = Some(self.order_of_offsets(&columns[width..])?),
+                Kind::TopicTable(_) => columns.extend(self.last_record(&relation, &plan.columns)),
+                _ => {}
+            }
+            if let Some(key) = relation.key.as_ref().filter(|key| !key.is_empty()) {
+                scope.keys.push((key.iter().map(|&at| columns[at].id).collect(), columns.clone()));
+            }
+        }
+        let table = Some(table.as_str()).filter(|table| !table.is_empty());
+        scope.add(table, &columns[..width]);
+        scope.add_hidden(table, &columns[width..]);
         Ok((plan, scope))
     }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-
 use weir_types::{Field, Result, SqlError, SqlState};
 
 use super::coerce::check_comparable;
@@ -71,8 +70,10 @@ impl Binder<'_> {
                         return Err(SqlError::unsupported("SUBSCRIBE to a system view")
                             .with_hint("Poll it with SELECT."));
                     }
-                    Kind::View(_) | Kind::Index(_) => {
-                        (self.read(relation.clone(), name)?, relation.sql.clone())
+                    Kind::View(_) | Kind::Index(_) | Kind::Query(_) | Kind::Derived(_) => {
+                        let rows = self.read(relation.clone(), name)?;
+                        let visible = rows.columns[..relation.visible().len()].to_vec();
+                        (rows.select(visible), relation.sql.clone())
                     }
                     _ => return Ok(relation),
                 }
@@ -101,7 +102,11 @@ impl Binder<'_> {
         let key = node.key.clone().map(|key| key.into_iter().unique().collect());
         let read = node.scans().into_iter().map(|scan| scan.0);
         let needs = self.named.iter().copied().chain(read).unique().collect();
-        Ok(Relation { key, tables, needs, dialect: self.dialect,
+        Ok(Relation {
+            key,
+            tables,
+            needs,
+            dialect: self.dialect,
             ..Relation::new(name, columns, kind(node), sql.to_owned())
         })
     }
@@ -114,10 +119,19 @@ impl Binder<'_> {
         let sql = match &relation.kind {
             Kind::View(sql) => sql,
             Kind::Index(_) => return Err(wrong_kind(name, format!("\"{name}\" is an index"))),
+            Kind::Query(_) | Kind::Type => {
+                let message = format!("\"{name}\" is a {}, which has no rows", relation.noun());
+                return Err(wrong_kind(name, message));
+            }
             _ => return Ok(self.scan(relation)),
         };
-        let outside = (std::mem::take(&mut self.ctes), self.named.clone(), std::mem::replace(&mut self.dialect, relation.dialect));
-        let plan = parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
+        let outside = (
+            std::mem::take(&mut self.ctes),
+            self.named.clone(),
+            std::mem::replace(&mut self.dialect, relation.dialect),
+        );
+        let plan =
+            parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
         (self.ctes, self.named, self.dialect) = outside;
         let plan = plan.map_err(|error| name.blame(error.without_location()))?;
         let output = |(field, column): (&Field, &Column)| {
@@ -131,8 +145,9 @@ impl Binder<'_> {
         let on = self.relation(&create.on)?;
         match on.kind {
             Kind::Table => {}
-            Kind::TopicTable(_) | Kind::MaterializedView(_) if !create.unique => {}
-            Kind::TopicTable(_) | Kind::MaterializedView(_) => {
+            Kind::TopicTable(_) | Kind::MaterializedView(_) | Kind::Derived(_)
+                if !create.unique => {}
+            Kind::TopicTable(_) | Kind::MaterializedView(_) | Kind::Derived(_) => {
                 let what = format!(
                     "a unique index on {} \"{}\", which can't refuse a row,",
                     on.noun(),

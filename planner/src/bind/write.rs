@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::{self, AssignmentTarget, FromTable, SetExpr, TableFactor, TableObject};
-use weir_types::{Field, Result, SqlError, SqlState};
+use weir_types::record::Origin;
+use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::scope::Scope;
 use super::select::Clause;
 use super::{Binder, blame, refuse, suggest};
 use crate::cast::Context;
-use crate::catalog::{Kind, Relation};
-use crate::expr::Expr;
+use crate::catalog::{Kind, Pseudo, Relation};
+use crate::expr::{Comparison, Expr, Op};
 use crate::parse::{Name, parse_expr};
 use crate::plan::{Column, Plan, passed};
 
@@ -24,7 +25,7 @@ pub struct Write {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteKind {
-    /// The plan gives the new rows.
+    /// The plan gives the new rows; on a topic, each with its `rowtime` last, or NULL for now.
     Insert,
     /// The plan gives each old row's columns, then its new ones.
     Update,
@@ -65,6 +66,30 @@ pub(super) fn positions(
     Ok(if positions.is_empty() { (0..relation.columns.len()).collect() } else { positions })
 }
 
+/// A relation as new rows have it, and which of those columns they give. On a topic, that is with
+/// `rowtime` after its own.
+fn inserted(relation: &Arc<Relation>, names: Vec<Name>) -> Result<(Arc<Relation>, Vec<usize>)> {
+    let Some(topic) = relation.topic() else {
+        return Ok((relation.clone(), positions(relation, names)?));
+    };
+    let mut timed = Relation::clone(relation);
+    timed.columns.push(Pseudo::Time.field());
+    let origin = |at: usize| topic.schema.origins.get(at);
+    let is_written = |at: usize| matches!(origin(at), Some(Origin::Key | Origin::Value));
+    let mut given = positions(&timed, names.clone())?;
+    if names.is_empty() {
+        given.retain(|&at| is_written(at));
+    }
+    match names.iter().zip(&given).find(|&(_, &at)| origin(at).is_some() && !is_written(at)) {
+        Some((name, _)) => {
+            let message = format!("cannot insert into column \"{name}\"");
+            let error = SqlError::new(SqlState("428C9"), message);
+            Err(name.blame(error.with_hint("Headers are read, and never written.")))
+        }
+        None => Ok((Arc::new(timed), given)),
+    }
+}
+
 impl Binder<'_> {
     pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
         let (relation, kind, plan) =
@@ -89,8 +114,9 @@ impl Binder<'_> {
         name: &Name,
         columns: &[ast::Ident],
     ) -> Result<(Arc<Relation>, Vec<Field>, Vec<Expr>)> {
-        let relation = self.target(name, "insert into")?;
-        let given = positions(&relation, columns.iter().map(|column| Name::of([column])))?;
+        let target = self.target(name, "insert into")?;
+        let (relation, given) =
+            inserted(&target, columns.iter().map(|column| Name::of([column])).collect())?;
         let fields: Vec<_> = given.iter().map(|&at| relation.columns[at].clone()).collect();
         let values = fields
             .iter()
@@ -98,13 +124,19 @@ impl Binder<'_> {
             .map(|(index, field)| Expr::column(index, field.ty.clone()))
             .collect();
         let row = self.whole_row(&relation, &given, values)?;
-        Ok((relation, fields, row))
+        Ok((target, fields, row))
     }
 
     fn target(&self, name: &Name, action: &str) -> Result<Arc<Relation>> {
         let relation = self.relation(name)?;
-        let hint = match relation.kind {
+        let hint = match &relation.kind {
             Kind::Table => return Ok(relation),
+            Kind::Stream(topic) | Kind::TopicTable(topic) if topic.read_only => {
+                "It was created with SOURCE, which makes it read-only."
+            }
+            Kind::Stream(topic) | Kind::TopicTable(topic) if topic.schema.windowed.is_some() => {
+                "Its keys are windowed, and only a windowed query writes those."
+            }
             Kind::Stream(_) | Kind::TopicTable(_) if action == "insert into" => {
                 return Ok(relation);
             }
@@ -115,7 +147,8 @@ impl Binder<'_> {
             Kind::MaterializedView(_) | Kind::View(_) | Kind::Index(_) => {
                 "Change the tables that it reads."
             }
-            Kind::System(_) => "It is read-only.",
+            Kind::Derived(_) => "A query makes its rows. Write to what that reads.",
+            Kind::Query(_) | Kind::Type | Kind::System(_) => "It is read-only.",
         };
         let message = format!("cannot {action} {} \"{}\"", relation.noun(), relation.name);
         Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message).with_hint(hint)))
@@ -140,12 +173,16 @@ impl Binder<'_> {
 
     fn default(&mut self, relation: &Relation, position: usize) -> Result<Expr> {
         let column = &relation.columns[position];
-        match relation.defaults.iter().find(|default| default.0 == position) {
-            Some((_, sql)) => self
-                .expr(&parse_expr(sql)?, &Scope::default())
-                .and_then(|value| self.assign(value, column)),
-            None => Ok(Expr::null(column.ty.clone())),
-        }
+        let Some((_, sql)) = relation.defaults.iter().find(|default| default.0 == position) else {
+            return Ok(Expr::null(column.ty.clone()));
+        };
+        let syntax = parse_expr(sql, relation.dialect)?;
+        let dialect = std::mem::replace(&mut self.dialect, relation.dialect);
+        let value = self
+            .towards(&column.ty, |binder| binder.expr(&syntax, &Scope::default()))
+            .and_then(|value| self.assign(value, column));
+        self.dialect = dialect;
+        value
     }
 
     fn new_value(
@@ -172,10 +209,22 @@ impl Binder<'_> {
     ) -> Result<Vec<Expr>> {
         let mut row = vec![None; relation.columns.len()];
         given.iter().zip(values).for_each(|(&at, value)| row[at] = Some(value));
+        if let Some(Some(time)) = row.last_mut().filter(|_| relation.topic().is_some()) {
+            *time = self.record_time(time.clone())?;
+        }
         row.into_iter()
             .enumerate()
             .map(|(at, value)| value.map_or_else(|| self.default(relation, at), Ok))
             .collect()
+    }
+
+    /// A `rowtime` that fails if no record can have it.
+    fn record_time(&mut self, time: Expr) -> Result<Expr> {
+        let valid = time.clone().compare(Comparison::GtEq, Expr::literal(0_i64, Type::Int8));
+        let valid = Expr::boolean(Op::Or, vec![time.clone().is_null(), valid]);
+        let message = Expr::literal("a record's rowtime can't be before 1970", Type::Text);
+        let checked = self.call("ksql.require", vec![valid, message])?;
+        Ok(Expr::new(Op::Case, vec![checked, time, Expr::null(Type::Int8)], Type::Int8))
     }
 
     fn new_columns(&mut self, relation: &Relation) -> Vec<Column> {
@@ -198,8 +247,9 @@ impl Binder<'_> {
         let TableObject::TableName(name) = &insert.table else {
             return Err(SqlError::unsupported("this form of INSERT"));
         };
-        let relation = self.target(&Name::of_object(name), "insert into")?;
-        let given = positions(&relation, insert.columns.iter().map(Name::of_object))?;
+        let target = self.target(&Name::of_object(name), "insert into")?;
+        let (relation, given) =
+            inserted(&target, insert.columns.iter().map(Name::of_object).collect())?;
         let check_width = |width: usize| match width.cmp(&given.len()) {
             std::cmp::Ordering::Greater => {
                 Err(SqlError::syntax("INSERT has more expressions than target columns"))
@@ -252,7 +302,7 @@ impl Binder<'_> {
                 plan.project(columns.into_iter().zip(row))
             }
         };
-        Ok((relation, plan))
+        Ok((target, plan))
     }
 
     /// The rows of the one table in `from` that meet a condition.

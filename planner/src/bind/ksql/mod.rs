@@ -7,12 +7,14 @@ mod aggregate;
 mod call;
 mod coerce;
 mod lambda;
+mod listing;
 mod naming;
 mod nested;
 mod predicate;
 
 pub use aggregate::AGGREGATES;
 pub use call::SPECIAL_FUNCTIONS;
+pub use listing::functions;
 pub use naming::Namer;
 
 use weir_types::Dialect;

@@ -1,0 +1,281 @@
+//! The `WITH` options of whatever reads or writes a topic.
+
+use weir_types::record::{Format, Origin, RecordSchema, TimeColumn, Windowed};
+use weir_types::{Dialect, Field, Result, SqlError, SqlState};
+
+use super::definition::{WantedTopic, invalid_definition};
+use crate::catalog::Topic;
+use crate::parse::{Options, column_name, duration};
+
+const KNOWN: [&str; 15] = [
+    "kafka_topic",
+    "value_format",
+    "key_format",
+    "format",
+    "value_delimiter",
+    "key_delimiter",
+    "wrap_single_value",
+    "partitions",
+    "replicas",
+    "retention_ms",
+    "timestamp",
+    "timestamp_format",
+    "idle_timeout",
+    "window_type",
+    "window_size",
+];
+const OF_A_REGISTRY: [&str; 5] = [
+    "key_schema_id",
+    "value_schema_id",
+    "key_schema_full_name",
+    "value_schema_full_name",
+    "value_avro_schema_full_name",
+];
+const MAX_PARTITIONS: u32 = 10_000;
+
+pub struct TopicOptions {
+    name: Option<String>,
+    key: Encoding,
+    value: Encoding,
+    wrap_single_value: Option<bool>,
+    partitions: Option<u32>,
+    replicas: Option<u16>,
+    retention_ms: Option<i64>,
+    timestamp: Option<String>,
+    timestamp_format: Option<String>,
+    /// In milliseconds.
+    pub idle_timeout: Option<i64>,
+    /// What a source says of its keys.
+    pub windowed: Option<Windowed>,
+}
+
+/// What is said of a record's key, or of its value.
+struct Encoding {
+    format: Option<Format>,
+    delimiter: Option<char>,
+}
+
+/// What the records hold.
+pub struct Layout {
+    pub columns: Vec<Field>,
+    pub origins: Vec<Origin>,
+    /// They are a table's.
+    pub keyed: bool,
+    pub windowed: Option<Windowed>,
+}
+
+/// What a topic that a query writes takes its defaults from.
+pub struct Output<'a> {
+    /// As Weir stores it.
+    pub default_name: String,
+    /// The topic of the query's leftmost source.
+    pub like: Option<&'a Topic>,
+}
+
+impl TopicOptions {
+    /// Takes all the options, and refuses any that isn't a topic's.
+    pub fn take(options: &mut Options) -> Result<Self> {
+        for name in OF_A_REGISTRY {
+            options.take(name, |_| {
+                Err::<(), _>(
+                    SqlError::unsupported(format!("the schema-registry option {name}")).with_hint(
+                        "Declare the columns, and use the 'json' or 'delimited' format.",
+                    ),
+                )
+            })?;
+        }
+        let both = options.take("format", Format::named)?;
+        let mut encoding = |part: &str| -> Result<Encoding> {
+            let format = options.take(&format!("{part}_format"), |name| match both {
+                Some(_) => Err(SqlError::invalid_parameter(
+                    "format sets both key_format and value_format, so it excludes them",
+                )),
+                None => Format::named(name),
+            })?;
+            let delimiter = options.take(&format!("{part}_delimiter"), delimiter)?;
+            Ok(Encoding { format: format.or(both), delimiter })
+        };
+        let (key, value) = (encoding("key")?, encoding("value")?);
+        let taken = Self {
+            name: options.take("kafka_topic", topic_name)?,
+            key,
+            value,
+            wrap_single_value: options.flag("wrap_single_value")?,
+            partitions: number(options, "partitions", 1, MAX_PARTITIONS)?,
+            replicas: number(options, "replicas", 1, i16::MAX.unsigned_abs())?,
+            retention_ms: number(options, "retention_ms", -1, i64::MAX)?,
+            timestamp: options.text("timestamp")?,
+            timestamp_format: options.text("timestamp_format")?,
+            idle_timeout: options.take("idle_timeout", |text| match duration(text)? {
+                0 => Err(SqlError::invalid_parameter("idle_timeout must be above zero")),
+                millis => Ok(millis),
+            })?,
+            windowed: windowed(options)?,
+        };
+        std::mem::take(options).finish(&KNOWN).map(|()| taken)
+    }
+
+    /// With no `output`, the topic is a source's.
+    pub fn finish(
+        self,
+        layout: Layout,
+        output: Option<Output>,
+        dialect: Dialect,
+    ) -> Result<(Topic, WantedTopic)> {
+        let like = output.as_ref().and_then(|output| output.like);
+        let has_key = layout.origins.contains(&Origin::Key);
+        let (name, key_format, value_format) = match (&output, &self.name, self.value.format) {
+            (Some(_), ..) if self.windowed.is_some() => {
+                return Err(SqlError::invalid_parameter("window_type is only for a source")
+                    .with_hint("A query's keys are windowed if it has a WINDOW clause."));
+            }
+            (Some(output), name, _) => (
+                name.clone().map_or_else(|| default_name(&output.default_name, dialect), Ok)?,
+                like.map_or(Format::Json, |like| match like.schema.key_format {
+                    Format::None if has_key => Format::Kafka,
+                    format => format,
+                }),
+                like.map_or(Format::Json, |like| like.schema.value_format),
+            ),
+            (None, Some(name), Some(format)) => (name.clone(), Format::Kafka, format),
+            (None, ..) => {
+                let message = "a relation on a topic needs kafka_topic and value_format";
+                return Err(invalid_definition(message)
+                    .with_hint("Add WITH (kafka_topic = 'name', value_format = 'json')."));
+            }
+        };
+        let schema = RecordSchema {
+            time: self.time(&layout.columns, dialect)?,
+            columns: layout.columns,
+            origins: layout.origins,
+            required: Vec::new(),
+            keyed: layout.keyed,
+            key_format: self.key.or(key_format, "key")?,
+            value_format: self.value.or(value_format, "value")?,
+            wrap_single_value: self.wrap_single_value.unwrap_or(true),
+            windowed: layout.windowed,
+            dialect,
+        };
+        if self.wrap_single_value == Some(true) && schema.value_format != Format::Json {
+            return Err(SqlError::invalid_parameter("only the 'json' format can wrap a value")
+                .with_hint("Leave wrap_single_value out."));
+        }
+        schema.check()?;
+        let wanted = WantedTopic {
+            name: name.clone(),
+            partitions: self.partitions,
+            replicas: self.replicas,
+            retention_ms: self.retention_ms,
+            compacted: schema.keyed,
+            like: like.map(|like| like.name.clone()),
+            is_output: output.is_some(),
+        };
+        Ok((Topic { name, schema, read_only: false, idle_timeout: self.idle_timeout }, wanted))
+    }
+
+    fn time(&self, columns: &[Field], dialect: Dialect) -> Result<Option<TimeColumn>> {
+        let pattern = self.timestamp_format.clone();
+        let Some(written) = &self.timestamp else {
+            return match pattern {
+                Some(_) => Err(SqlError::invalid_parameter("timestamp_format needs a timestamp")
+                    .with_hint("Name the text column that it reads, as in timestamp = 'at'.")),
+                None => Ok(None),
+            };
+        };
+        let (name, names) = (column_name(written, dialect), || columns.iter().map(|at| &at.name));
+        let found = names()
+            .position(|column| dialect == Dialect::Postgres && column == written)
+            .or_else(|| names().position(|column| *column == name))
+            .or_else(|| names().position(|column| column.eq_ignore_ascii_case(written)));
+        match found {
+            Some(column) => Ok(Some(TimeColumn { column, pattern })),
+            None if name == "rowtime" && pattern.is_none() => Ok(None),
+            None => {
+                let message = format!("timestamp column \"{name}\" does not exist");
+                let known = names().map(String::as_str);
+                Err(super::suggest(SqlError::invalid_parameter(message), "column", &name, known))
+            }
+        }
+    }
+}
+
+impl Encoding {
+    fn or(&self, default: Format, part: &str) -> Result<Format> {
+        match (self.format.unwrap_or(default), self.delimiter, default) {
+            (Format::Delimited(_), Some(delimiter), _)
+            | (Format::Delimited(_), None, Format::Delimited(delimiter)) => {
+                Ok(Format::Delimited(delimiter))
+            }
+            (format, None, _) => Ok(format),
+            (format, Some(_), _) => {
+                let message = format!("the {format} format has no {part}_delimiter");
+                Err(SqlError::invalid_parameter(message)
+                    .with_hint(format!("Use {part}_format = 'delimited'.")))
+            }
+        }
+    }
+}
+
+fn number<T>(options: &mut Options, name: &str, least: T, most: T) -> Result<Option<T>>
+where
+    T: Copy + PartialOrd + std::fmt::Display + std::str::FromStr,
+{
+    let invalid = || SqlError::invalid_parameter(format!("{name} must be from {least} to {most}"));
+    options.take(name, |text| {
+        text.parse::<T>().ok().filter(|value| (least..=most).contains(value)).ok_or_else(invalid)
+    })
+}
+
+fn delimiter(text: &str) -> Result<char> {
+    match text.to_ascii_lowercase().as_str() {
+        "tab" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => text.parse().map_err(|_| {
+            SqlError::invalid_parameter(format!("\"{text}\" is not a delimiter"))
+                .with_hint("Give one character, 'TAB' or 'SPACE'.")
+        }),
+    }
+}
+
+fn windowed(options: &mut Options) -> Result<Option<Windowed>> {
+    let size = options.take("window_size", duration)?;
+    let invalid = |message: &str| {
+        SqlError::invalid_parameter(message).with_hint(
+            "window_type is 'tumbling' or 'hopping' with a window_size, or 'session' with none.",
+        )
+    };
+    let windowed =
+        options.take("window_type", |kind| match (kind.to_ascii_lowercase().as_str(), size) {
+            ("tumbling" | "hopping", Some(size)) => Ok(Windowed::Fixed { size }),
+            ("tumbling" | "hopping", None) => Err(invalid("this window_type needs a window_size")),
+            ("session", None) => Ok(Windowed::Session),
+            ("session", Some(_)) => Err(invalid("a session window has no window_size")),
+            _ => Err(invalid(&format!("\"{kind}\" is not a window_type"))),
+        })?;
+    match (windowed, size) {
+        (None, Some(_)) => Err(invalid("window_size needs a window_type")),
+        _ => Ok(windowed),
+    }
+}
+
+fn default_name(name: &str, dialect: Dialect) -> Result<String> {
+    topic_name(&dialect.spell(name))
+        .map_err(|error| error.with_hint("Name the topic, with WITH (kafka_topic = 'name')."))
+}
+
+fn topic_name(name: &str) -> Result<String> {
+    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if !legal || !(1..250).contains(&name.len()) || matches!(name, "." | "..") {
+        let error = SqlError::invalid_parameter(format!("\"{name}\" is not a valid topic name"));
+        return Err(error.with_hint(
+            "A topic's name has up to 249 letters, digits, dots, dashes and underscores.",
+        ));
+    }
+    if name.starts_with("_weir-") {
+        return Err(SqlError::new(
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            format!("topic \"{name}\" is internal to Weir"),
+        ));
+    }
+    Ok(name.to_owned())
+}
