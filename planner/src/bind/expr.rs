@@ -255,7 +255,7 @@ impl Binder<'_> {
                 let name = Name::of([first].into_iter().chain(dotted));
                 (scope.resolve(&name)?.expr(), &chain[name.parts.len() - 1..])
             }
-            _ => (self.expr(root, scope)?, chain),
+            _ => (self.tight_operand(root, scope)?, chain),
         };
         for step in rest {
             if let AccessExpr::Subscript(Subscript::Index { index }) = step

@@ -4,11 +4,11 @@ use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value};
 use weir_types::{Result, SqlError, SqlState, Type};
 
-use super::Binder;
 use super::coerce::{check_comparable, common_type, or_text};
 use super::expr::{negated_if, unnested};
 use super::scope::Scope;
 use super::types::array_of;
+use super::{Binder, blame};
 use crate::expr::{Comparison, Expr, Op};
 
 pub fn symbol(operator: &BinaryOperator) -> String {
@@ -57,9 +57,14 @@ impl Binder<'_> {
             }
             E::BinaryOp { left, op, right } => match comparison(&symbol(op)) {
                 Some(comparison) => self.compare_syntax(comparison, left, right, scope),
-                None => self
-                    .exprs([&**left, right], scope)
-                    .and_then(|args| self.written_operator(&symbol(op), args)),
+                None => {
+                    let left = match symbol(op).as_str() {
+                        "+" | "-" | "*" | "/" | "%" | "^" => self.tight_operand(left, scope)?,
+                        _ => self.expr(left, scope)?,
+                    };
+                    let args = vec![left, self.tight_operand(right, scope)?];
+                    self.written_operator(&symbol(op), args)
+                }
             },
             E::UnaryOp { op: UnaryOperator::Not, expr } => {
                 Ok(self.condition(expr, scope, "NOT")?.negated())
@@ -145,6 +150,22 @@ impl Binder<'_> {
             }
             E::Tuple(_) => Err(SqlError::unsupported("a row as a value")),
             other => Err(SqlError::unsupported(format!("the expression {other}"))),
+        }
+    }
+
+    /// Binds an operand in a place where `x->word` is one only because a struct's arrow binds
+    /// tightest. On JSON, PostgreSQL would group the same text otherwise, so that is refused.
+    pub(super) fn tight_operand(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Expr> {
+        const HINT: &str = "Add parentheses, as in j->(n - 1), (j->k) - 1 or j->(keys[1]).";
+        let is_arrow = matches!(syntax, ast::Expr::BinaryOp { op: BinaryOperator::Arrow, .. });
+        match self.expr(syntax, scope) {
+            value if !is_arrow || self.is_ksql() => value,
+            Ok(value) if !matches!(value.op, Op::Field(_)) => {
+                let error = SqlError::syntax("it is ambiguous what -> applies to here");
+                Err(blame(error.with_hint(HINT), syntax))
+            }
+            Err(error) if error.code == SqlState::UNDEFINED_FUNCTION => Err(error.with_hint(HINT)),
+            value => value,
         }
     }
 

@@ -109,5 +109,6 @@ fn field(parser: &mut Parser, left: &Expr) -> Result<Expr, ParserError> {
     if access_chain.is_empty() {
         return Ok(path);
     }
-    Ok(Expr::CompoundFieldAccess { root: Box::new(Expr::Nested(Box::new(path))), access_chain })
+    // With no `Nested` around the path, the binder can tell this from `(s->f)[1]`.
+    Ok(Expr::CompoundFieldAccess { root: Box::new(path), access_chain })
 }
