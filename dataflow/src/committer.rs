@@ -3,15 +3,17 @@
 //! While the log is down it keeps trying. Reads go on from the last commit, and the coordinator
 //! stops taking input once one more epoch is full.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use weir_planner::catalog::Catalog;
+use weir_planner::catalog::{Catalog, RelationId};
 use weir_storage::journal::{NewBases, Upkeep};
 use weir_storage::{Error, Journal, Result};
 
+use crate::publisher::Output;
 use crate::worker::Closed;
 use crate::{Committed, Observer, Progress};
 
@@ -20,7 +22,7 @@ const TICK: Duration = Duration::from_millis(100);
 const UPKEEP_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Commit {
-    pub closed: Closed,
+    pub closed: Closed, pub touched: BTreeSet<RelationId>,
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
     pub acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
@@ -35,14 +37,12 @@ pub enum Event {
 pub struct Committer {
     journal: Journal,
     observer: Arc<dyn Observer>,
-    events: Sender<Event>,
-    upkeep: Option<JoinHandle<(Upkeep, Result<NewBases>)>>,
+    events: Sender<Event>, publisher: Sender<Output>, upkeep: Option<JoinHandle<(Upkeep, Result<NewBases>)>>,
     next_upkeep: Instant,
 }
 
 impl Committer {
-    pub fn new(journal: Journal, observer: Arc<dyn Observer>, events: Sender<Event>) -> Self {
-        Self { journal, observer, events, upkeep: None, next_upkeep: Instant::now() }
+    pub fn new(journal: Journal, observer: Arc<dyn Observer>, events: Sender<Event>, publisher: Sender<Output>) -> Self { Self { journal, observer, events, publisher, upkeep: None, next_upkeep: Instant::now() }
     }
 
     pub fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
@@ -62,18 +62,19 @@ impl Committer {
 
     fn commit(
         &mut self,
-        Commit { closed, catalog, progress, acknowledgements }: Commit,
+        Commit { closed, touched, catalog, progress, acknowledgements }: Commit,
     ) -> Result<()> {
         while let Err(error) = self.journal.commit(&closed.writes) {
             let Error::Unavailable(why) = error else { return Err(error) };
             tracing::warn!(why, "cannot commit; retrying");
             std::thread::sleep(TICK);
         }
-        self.observer.committed(
+        let output = Output { snapshot: self.journal.snapshot().clone(), catalog: catalog.clone(), touched };
+self.observer.committed(
             Committed { snapshot: self.journal.snapshot().clone(), catalog, progress },
             closed.deltas,
         );
-        let _ = self.events.send(Event::Committed);
+        let _ = self.publisher.send(output); let _ = self.events.send(Event::Committed);
         acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
         Ok(())
     }

@@ -13,6 +13,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use crate::committer::Committer;
 use crate::coordinator::{Coordinator, Letter, Registry};
+use crate::publisher::{Output, Published, Publisher};
 use crate::worker::Workers;
 use crate::{Changes, Delta, Progress};
 
@@ -110,8 +111,7 @@ impl Engine {
             config.workers.min(snapshot.shards.count()),
             store,
             snapshot.shards,
-            config.cache_bytes,
-        )
+            config.cache_bytes, log.record_limit())
         .map_err(SqlError::internal)?;
         let recovered = Committed {
             snapshot,
@@ -121,29 +121,24 @@ impl Engine {
 
         let ((requests, inbox), (commits, outbox), (notify, events)) =
             (unbounded(), unbounded(), unbounded());
-        let coordinator =
-            Coordinator::new(registry, log, workers, inbox, commits.clone(), config.epoch_bytes)
+        let (published, (outputs, epochs)) = (Published::default(), unbounded());
+    let (snapshot, catalog) = (recovered.snapshot.clone(), recovered.catalog.clone());
+    let _ = outputs.send(Output { snapshot, touched: catalog.iter().map(|relation| relation.id).collect(), catalog });
+    let publisher = Publisher::new(log.clone(), &config.journal, observer.clone(), published.clone());
+    let coordinator = Coordinator::new(registry, log, workers, inbox, commits.clone(), published, config.epoch_bytes)
                 .map_err(SqlError::internal)?;
-        let committer = Committer::new(journal, observer.clone(), notify);
+        let committer = Committer::new(journal, observer.clone(), notify, outputs.clone());
         observer.committed(recovered, Vec::new());
-        let halt = observer.clone();
-        spawn(
-            "committer",
-            move || committer.run(&outbox).map_err(storage_error),
-            move |outcome| halt.halted(outcome.err()),
-        )?;
-        // The committer ends when the last sender goes, and must not get in before a failure.
-        spawn(
+        // An orderly stop passes from each thread to the next as its sender goes, and only the last
+    // reports it, so that it can't get in before a failure.
+    let halt = observer.clone();
+    spawn("publisher", move || publisher.run(&epochs).map_err(storage_error), move |outcome| halt.halted(outcome.err()))?;
+    spawn("committer", move || committer.run(&outbox).map_err(storage_error), passing_on(outputs, observer.clone()))?;
+    spawn(
             "coordinator",
             move || coordinator.run(&events).map_err(SqlError::internal),
-            move |outcome| {
-                if let Err(error) = outcome {
-                    observer.halted(Some(error));
-                }
-                drop(commits);
-            },
-        )?;
-        Ok(Self { requests })
+            passing_on(commits, observer))?;
+Ok(Self { requests })
     }
 
     /// Calls `reply` once the request has committed and been observed, with the relations that it
@@ -159,6 +154,14 @@ impl Engine {
     /// Commits what has been taken in, and halts.
     pub fn stop(&self) {
         let _ = self.requests.send(None);
+    }
+}
+
+/// Reports a thread's failure, and then lets the next thread end.
+fn passing_on<T>(next: Sender<T>, observer: Arc<dyn Observer>) -> impl FnOnce(Result<()>) {
+    move |outcome| {
+        if let Err(error) = outcome { observer.halted(Some(error)); }
+        drop(next);
     }
 }
 

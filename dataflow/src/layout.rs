@@ -19,7 +19,7 @@ use weir_storage::state::Stored;
 use weir_storage::{KeyRange, Result, Shard, TableId};
 use weir_types::{Datum, Type, column};
 
-use crate::retained::CHUNK_BYTES;
+use crate::retained::{Bytes, pack, unpack};
 use crate::{BATCH_BYTES, BATCH_ROWS, Changes};
 
 pub fn state_table(relation: RelationId, table: StateTable) -> TableId {
@@ -151,7 +151,7 @@ impl RowDecoder {
         self.weights.push(weight);
         self.bytes += key.len() + value.len();
         self.parts[0].push(key)?;
-        self.parts[1].push(value)
+        self.parts[1].push_padded(value)
     }
 
     pub fn is_full(&self) -> bool {
@@ -209,22 +209,12 @@ impl Delta {
 
     /// As history keeps it: each change's shard, key, value and weight, one after another.
     pub(crate) fn chunks(&self) -> Result<Vec<Vec<u8>>> {
-        let mut chunks = Vec::<Vec<u8>>::new();
-        for index in 0..self.len() {
-            let chunk = chunks.pop_if(|last| last.len() < CHUNK_BYTES).unwrap_or_default();
-            chunks.push(postcard::to_extend(&self.get(index), chunk)?);
-        }
-        Ok(chunks)
+        pack((0..self.len()).map(|index| self.get(index)).map(|(shard, key, value, weight)| (shard, Bytes(key), Bytes(value), weight)))
     }
 
-    pub fn from_chunk(mut chunk: &[u8]) -> Result<Self> {
+    pub fn from_chunk(chunk: &[u8]) -> Result<Self> {
         let mut delta = Self::default();
-        while !chunk.is_empty() {
-            let ((shard, key, value, weight), rest) = postcard::take_from_bytes(chunk)?;
-            delta.push(shard, key, value, weight);
-            chunk = rest;
-        }
-        Ok(delta)
+        unpack(chunk, |(shard, key, value, weight)| delta.push(shard, key, value, weight)).map(|()| delta)
     }
 
     /// A batch of the changes from number `next` on whose keys `wanted` accepts.

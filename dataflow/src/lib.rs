@@ -3,6 +3,7 @@
 //! ```text
 //! feeds, writes, DDL ─▶ coordinator ─▶ workers ─▶ committer ─▶ observer
 //!                       cuts epochs    compute    journals      readers and subscribers
+//!                                                   └─▶ publisher ─▶ sink topics
 //! ```
 //!
 //! One epoch is computed while the one before it commits. Nothing leaves through the
@@ -16,6 +17,7 @@ mod halt;
 mod layout;
 mod operator;
 mod progress;
+mod publisher;
 mod retained;
 mod worker;
 
@@ -30,3 +32,6 @@ pub const BATCH_ROWS: usize = 4096;
 
 /// How many bytes go into one, where rows are wide. An Arrow array can't exceed 2 GiB.
 const BATCH_BYTES: usize = 8 << 20;
+
+/// In microseconds since 1970.
+fn clock() -> i64 { std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64) }

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_planner::catalog::RelationId;
+use weir_planner::catalog::{Catalog, RelationId};
+use weir_planner::stream::Node;
 use weir_storage::log::Offset;
+use weir_types::time::check_timestamp;
+use weir_types::{Type, Zone, text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -13,6 +16,24 @@ pub struct Progress {
     pub backfills: BTreeMap<RelationId, Backfill>,
     /// What `now()` is in every view, in microseconds since 1970; 0 until an epoch has set it.
     pub now: i64,
+    /// Of the plans that keep event time.
+    pub times: BTreeMap<RelationId, EventTime>, }
+
+/// A source, and one of its partitions.
+pub type Partition = (RelationId, u32);
+
+/// How far one plan has come, in milliseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventTime {
+    /// The greatest event time that it has had from each partition.
+    pub clocks: BTreeMap<Partition, i64>,
+    pub watermark: i64,
+    /// Some of its state waits for a later watermark, and this partition has the next word.
+    pub waits_for: Option<Partition>,
+}
+
+impl Default for EventTime {
+    fn default() -> Self { Self { clocks: BTreeMap::new(), watermark: i64::MIN, waits_for: None } }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,7 +52,7 @@ pub struct Source {
 pub struct Backfill {
     /// For each stream and partition that the view has yet to catch up with, its own next offset.
     /// Once that meets the source's, the view shares the source's feed.
-    pub cursors: BTreeMap<(RelationId, u32), Offset>,
+    pub cursors: BTreeMap<Partition, Offset>,
     /// Why it can't go on.
     pub stopped: Option<String>,
 }
@@ -43,6 +64,18 @@ impl Source {
 }
 
 impl Progress {
+    /// What holds a plan's event time back, if it has output that waits for that.
+    pub fn holdup(&self, view: RelationId, catalog: &Catalog) -> Option<String> {
+        let (time, relation) = (self.times.get(&view)?, catalog.get(view)?);
+        let (source, partition) = time.waits_for.filter(|_| relation.plan().is_some_and(Node::awaits_watermark))?;
+        let topic = catalog.get(source)?.topic()?;
+        let at = time.watermark.checked_mul(1000).and_then(|micros| check_timestamp(micros).ok());
+        let at = at.map_or(String::new(), |at| format!(" at {}", text::to_string(&at.into(), &Type::Timestamp, Zone::default())));
+        let idle = if relation.idle_timeout.or(topic.idle_timeout).is_some() { "or for idle_timeout" } else { "as there is no idle_timeout" };
+        Some(format!("the watermark waits{at} for a later record in partition {partition} of topic \"{}\", {idle}", topic.name))
+    }
+
+
     /// About how many records a view has yet to catch up on.
     pub fn records_behind(&self, view: RelationId) -> i64 {
         let cursors = self.backfills.get(&view).into_iter().flat_map(|backfill| &backfill.cursors);

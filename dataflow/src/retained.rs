@@ -13,11 +13,41 @@ use weir_planner::catalog::{RelationId, StateTable};
 use weir_storage::state::{Cached, Change, Stored, Table};
 use weir_storage::{Epoch, Error, KeyRange, Result, Shard, Snapshot, State, TableId};
 
-use crate::operator::Time;
+
 use crate::state_table;
 
-pub const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 const HORIZON: u8 = 0xFF;
+
+/// Serializes in one piece, where a slice would byte by byte. It reads back as `&[u8]`.
+pub struct Bytes<'a>(pub &'a [u8]);
+
+impl serde::Serialize for Bytes<'_> {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> { to.serialize_bytes(self.0) }
+}
+
+/// Entries one after another, in chunks.
+pub fn pack(entries: impl Iterator<Item = impl serde::Serialize>) -> Result<Vec<Vec<u8>>> {
+    let mut chunks = Vec::<Vec<u8>>::new();
+    for entry in entries {
+        let chunk = chunks.pop_if(|last| last.len() < CHUNK_BYTES).unwrap_or_default();
+        chunks.push(postcard::to_extend(&entry, chunk)?);
+    }
+    Ok(chunks)
+}
+
+pub fn unpack<'a, T: serde::Deserialize<'a>>(mut chunk: &'a [u8], mut visit: impl FnMut(T)) -> Result<()> {
+    while !chunk.is_empty() {
+        let (entry, rest) = postcard::take_from_bytes(chunk)?;
+        visit(entry);
+        chunk = rest;
+    }
+    Ok(())
+}
+
+/// An epoch, and its clock.
+#[derive(Clone, Copy)]
+pub struct Kept { pub epoch: Epoch, pub now: i64 }
 
 fn leading_number(bytes: &[u8]) -> Result<u64> {
     let short = || Error::Corrupt("a retained entry is cut short".to_owned());
@@ -38,7 +68,7 @@ pub struct Retained {
     table: TableId,
     horizons: Table<i64>,
     /// Each owned shard's first epoch and its clock, once they have been looked for.
-    oldest: Option<Vec<(Shard, Option<Time>)>>,
+    oldest: Option<Vec<(Shard, Option<Kept>)>>,
 }
 
 impl Retained {
@@ -52,10 +82,10 @@ impl Retained {
     pub fn turn(
         &mut self,
         state: &mut State,
-        time: Time,
+        time: Kept,
         chunks: Vec<Vec<u8>>,
-        expired: impl Fn(Time) -> bool,
-    ) -> Result<Option<Time>> {
+        expired: impl Fn(Kept) -> bool,
+    ) -> Result<Option<Kept>> {
         let unknown = self.oldest.is_none();
         let mut oldest = self
             .oldest
@@ -91,11 +121,11 @@ impl Retained {
         state: &mut State,
         shard: Shard,
         start: Epoch,
-        expired: impl Fn(Time) -> bool,
-    ) -> Result<Option<Time>> {
+        expired: impl Fn(Kept) -> bool,
+    ) -> Result<Option<Kept>> {
         let (mut doomed, mut kept) = (Vec::new(), None);
         let _ = state.scan(shard, self.table, &from(start), |key, value| {
-            let time = Time { epoch: leading_number(key)?, now: leading_number(value)? as i64 };
+            let time = Kept { epoch: leading_number(key)?, now: leading_number(value)? as i64 };
             if !expired(time) {
                 kept = Some(time);
                 return Ok(ControlFlow::Break(()));
@@ -129,16 +159,19 @@ pub struct Replay {
 impl Replay {
     /// `None` if one of those epochs has been let go.
     pub fn after(epoch: Epoch, relation: RelationId, snapshot: &Snapshot) -> Result<Option<Self>> {
-        let table = state_table(relation, StateTable::RETAINED);
-        let mut replay = Self { snapshot: snapshot.clone(), table, heads: Vec::new() };
+        let replay = Self::of_what_is_left(epoch, relation, snapshot)?;
         for shard in snapshot.shards.all() {
-            let horizon = snapshot.get(shard, table, &horizon_key(shard))?;
-            if horizon.map_or(Ok(0), |horizon| i64::decode(&horizon))? as Epoch > epoch {
-                return Ok(None);
-            }
-            replay.read(shard, epoch, &mut Vec::new(), false)?;
+            let horizon = snapshot.get(shard, replay.table, &horizon_key(shard))?;
+            if horizon.map_or(Ok(0), |horizon| i64::decode(&horizon))? as Epoch > epoch { return Ok(None); }
         }
         Ok(Some(replay))
+    }
+
+    pub(crate) fn of_what_is_left(after: Epoch, relation: RelationId, snapshot: &Snapshot) -> Result<Self> {
+        let table = state_table(relation, StateTable::RETAINED);
+        let mut replay = Self { snapshot: snapshot.clone(), table, heads: Vec::new() };
+        snapshot.shards.all().try_for_each(|shard| replay.read(shard, after, &mut Vec::new(), false))?;
+        Ok(replay)
     }
 
     /// Takes a shard's chunks of an epoch if they are `wanted`, and notes which epoch follows.

@@ -1,14 +1,14 @@
 //! Closes an epoch: the workers settle it, the registry records its outcome, and they seal it.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use weir_planner::catalog::{Kind, RelationId};
 
 use super::Coordinator;
 use super::pace::Pace;
-use crate::Request;
+use crate::{Request, clock};
 use crate::committer::Commit;
 use crate::operator::{Result, Time};
 use crate::worker::Closed;
@@ -21,9 +21,6 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: i64 = 100_000;
 const LONGEST_WAIT: i64 = 600_000_000;
 
-fn clock() -> i64 {
-    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
-}
 
 impl Coordinator {
     pub(super) fn close(&mut self) -> Result<()> {
@@ -31,26 +28,25 @@ impl Coordinator {
         self.registry.progress.now = now;
         self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
         let touched = self.take_touched();
-        let mut closed = self.settle(&touched, Time { epoch: self.registry.epoch, now })?;
-        self.registry.epoch += 1;
+        let times = self.times(&touched, now)?; let mut closed = self.settle(times)?; (self.registry.epoch, self.arrivals) = (self.registry.epoch + 1, 0);
         self.wakes.retain(|id, _| !touched.contains(id));
-        self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
+        let dues = closed.dues.drain(..).into_grouping_map().min();
+    for &id in &touched { closed.wakes.extend(self.wake_for_event_time(id, dues.get(&id).copied(), now).map(|wake| (id, wake))); }
+    self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
         self.scanning.retain(|view| closed.backfilling.contains(view));
-        for id in touched {
-            self.stop_if_halted(id);
-        }
+        touched.iter().for_each(|&id| self.stop_if_halted(id));
         self.end_backfills();
         closed.writes = self.workers.seal(self.registry.take_writes()?)?;
 
         let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
         let acknowledgements = std::mem::take(&mut self.acknowledgements);
         // If the committer has ended, `run` is about to learn of it.
-        let _ = self.commits.send(Commit { closed, catalog, progress, acknowledgements });
+        let _ = self.commits.send(Commit { closed, touched, catalog, progress, acknowledgements });
         (self.committing, self.pace) = (true, Pace::default());
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());
         }
-        self.created.take().map_or(Ok(()), |relation| self.install(&relation))
+        std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
     }
 
     /// When the clock alone calls for an epoch.
@@ -79,15 +75,15 @@ impl Coordinator {
     }
 
     /// A view can have all but endless work in one epoch, and then dropping it is the way out.
-    fn settle(&mut self, touched: &BTreeSet<RelationId>, time: Time) -> Result<Closed> {
+    fn settle(&mut self, times: BTreeMap<RelationId, Time>) -> Result<Closed> {
         let Self { workers, inbox, deferred, registry, halts, .. } = self;
-        workers.settle(touched, time, PATIENCE, || {
+        workers.settle(times, PATIENCE, || {
             deferred.extend(inbox.try_iter());
             // Behind a CREATE, it isn't yet known whether a DROP will be allowed.
             for (request, _) in deferred
                 .iter()
                 .flatten()
-                .take_while(|next| !matches!(next.0, Request::Create { .. }))
+                .take_while(|next| !matches!(next.0, Request::Create { .. } | Request::Replace(_)))
             {
                 let Request::Drop { ids, cascade } = request else { continue };
                 let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();
@@ -127,8 +123,10 @@ impl Coordinator {
             let backfills = &self.registry.progress.backfills;
             let running = self.halts.get(&id).is_some_and(|halt| !halt.is_set());
             let inputs = self.registry.catalog.get(id).map_or(Vec::new(), |view| view.inputs());
-            let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
-            if running && has_read_all && inputs.iter().all(|input| !backfills.contains_key(input))
+            // A paused table is what it is, and its readers follow it from there.
+let is_ready = |input: &RelationId| !backfills.contains_key(input) || self.is_paused(*input);
+let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
+            if running && has_read_all && inputs.iter().all(is_ready)
             {
                 self.registry.end_backfill(id);
             }

@@ -5,6 +5,7 @@
 //! 1 | relation id  ->  its definition and plan, as JSON
 //! 2 | relation id  ->  a source's positions
 //! 3 | relation id  ->  a new view's cursors, until it has caught up; or why a view stopped
+//! 4 | relation id  ->  a plan's event time
 //! ```
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use serde::Deserialize;
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::{Epoch, Error, FORMAT_VERSION, KeyRange, Result, Snapshot};
 
+use crate::progress::EventTime;
 use crate::worker::{REGISTRY, RegistryWrite};
 use crate::{Backfill, Progress, Source};
 
@@ -22,6 +24,7 @@ const NEXT_ID: u8 = 0;
 const RELATION: u8 = 1;
 const SOURCE: u8 = 2;
 const BACKFILL: u8 = 3;
+const EVENT_TIME: u8 = 4;
 
 /// The state tables below this number are Weir's own.
 const FIRST_ID: u32 = 16;
@@ -49,7 +52,8 @@ impl Registry {
                 NEXT_ID => next_id = postcard::from_bytes(value)?,
                 RELATION => catalog.insert(Arc::new(decode_relation(value)?)),
                 SOURCE => drop(progress.sources.insert(id, postcard::from_bytes(value)?)),
-                _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
+                EVENT_TIME => drop(progress.times.insert(id, postcard::from_bytes(value)?)),
+_ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
             }
             Ok(ControlFlow::Continue(()))
         })?;
@@ -83,7 +87,7 @@ impl Registry {
     pub fn remove(&mut self, id: RelationId) {
         Arc::make_mut(&mut self.catalog).remove(id);
         self.progress.sources.remove(&id);
-        self.changed.extend([(RELATION, id), (SOURCE, id)]);
+        self.progress.times.remove(&id); self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
         self.end_backfill(id);
     }
 
@@ -98,6 +102,9 @@ impl Registry {
         self.changed.insert((BACKFILL, id));
         self.progress.backfills.entry(id).or_default()
     }
+
+    /// A plan's event time, to be changed.
+    pub fn time(&mut self, id: RelationId) -> &mut EventTime { self.changed.insert((EVENT_TIME, id)); self.progress.times.entry(id).or_default() }
 
     pub fn end_backfill(&mut self, id: RelationId) {
         self.progress.backfills.remove(&id);
@@ -116,7 +123,8 @@ impl Registry {
                 NEXT_ID => Some(postcard::to_stdvec(&self.next_id)?),
                 RELATION => self.catalog.get(id).map(serde_json::to_vec).transpose()?,
                 SOURCE => self.progress.sources.get(&id).map(postcard::to_stdvec).transpose()?,
-                _ => self.progress.backfills.get(&id).map(postcard::to_stdvec).transpose()?,
+                EVENT_TIME => self.progress.times.get(&id).map(postcard::to_stdvec).transpose()?,
+_ => self.progress.backfills.get(&id).map(postcard::to_stdvec).transpose()?,
             };
             let key = [&[kind][..], &id.0.to_be_bytes()].concat();
             writes.push((key, value.map(|value| [vec![FORMAT_VERSION], value].concat())));

@@ -2,7 +2,7 @@
 //!
 //! A source has one feed, shared by all its views. A new view reads a stream through a feed of
 //! its own until, partition by partition, it has reached the shared one; it takes none of the
-//! shared feed's records before that, and all of them after.
+//! shared feed's records before that, and all of them after. A paused plan just falls behind again.
 
 use std::time::Instant;
 
@@ -13,13 +13,20 @@ use weir_storage::log::Fetched;
 
 use super::Coordinator;
 use super::pace::Lag;
+use crate::clock;
 use crate::operator::Result;
-use crate::worker::Command;
+use crate::worker::{Command, Records};
+
+/// An arrival is its epoch, and then this many bits that count the epoch's records.
+const ARRIVAL_BITS: u32 = 27;
 
 /// A source, and the view that is catching up on it unless this is the shared feed.
 pub type FeedId = (RelationId, Option<RelationId>);
 
-pub type Delivery = (FeedId, weir_storage::Result<Fetched>);
+/// With the feed's number, as one that has been dropped may deliver once more.
+pub type Delivery = (FeedId, usize, weir_storage::Result<Fetched>);
+
+pub struct Following { _feed: Feed, number: usize, lag: Lag }
 
 impl Coordinator {
     /// Starts the feeds that a source or a new view needs.
@@ -27,7 +34,7 @@ impl Coordinator {
         let progress = &self.registry.progress;
         let shared =
             progress.sources.get(&id).filter(|source| source.stopped.is_none()).map(|_| (id, None));
-        let cursors = progress.backfills.get(&id).map(|backfill| &backfill.cursors);
+        let cursors = progress.backfills.get(&id).filter(|_| !self.is_paused(id)).map(|backfill| &backfill.cursors);
         let own = cursors
             .into_iter()
             .flat_map(|cursors| cursors.keys())
@@ -45,23 +52,22 @@ impl Coordinator {
             };
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
-            let deliveries = self.deliveries.0.clone();
+            self.turn += 1; let (deliveries, number) = (self.deliveries.0.clone(), self.turn);
             let feed = Feed::start(
                 self.log.clone(),
                 topic.name.clone(),
                 progress.sources[&source].topic_id,
                 positions,
-                move |fetched| deliveries.send((feed_id, fetched)).is_ok(),
+                move |fetched| deliveries.send((feed_id, number, fetched)).is_ok(),
             )?;
-            self.feeds.insert(feed_id, (feed, Lag::default()));
+            self.feeds.insert(feed_id, Following { _feed: feed, number, lag: Lag::default() });
         }
         Ok(())
     }
 
-    pub(super) fn deliver(&mut self, (feed_id @ (source, view), fetched): Delivery) -> Result<()> {
-        // A feed may deliver once more after it has been dropped.
-        let Some((_, lag)) = self.feeds.get_mut(&feed_id) else { return Ok(()) };
-        let mut records = match fetched {
+    pub(super) fn deliver(&mut self, (feed_id @ (source, view), number, fetched): Delivery) -> Result<()> {
+        let Some(Following { lag, .. }) = self.feeds.get_mut(&feed_id).filter(|feed| feed.number == number) else { return Ok(()) };
+let mut records = match fetched {
             Ok(records) => records,
             Err(error) => {
                 self.stop_feed(feed_id, &error);
@@ -76,37 +82,42 @@ impl Coordinator {
         };
         let Some(views) = views else { return Ok(()) };
         self.pace.add_records(records.size(), behind, now);
-        if records.is_empty() {
-            return Ok(());
+        let mut timed = false;
+    for id in &views {
+        let Some(listening) = self.listening.get_mut(id) else { continue };
+        // Even a step past a transaction's marker can let time go on.
+        timed = true;
+        self.touched.insert(*id);
+        if !records.is_empty() {
+            let watermark = self.registry.progress.times.get(id).map_or(i64::MIN, |time| time.watermark);
+            listening.hear((source, records.partition), clock(), watermark);
         }
-        self.touched.extend(views.iter().chain([&source]));
-        // A table's records must stay in order. A stream's may go to any worker.
-        self.turn += 1;
-        let is_stream = self
-            .registry
-            .catalog
-            .get(source)
-            .is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
-        let lane = if is_stream { self.turn } else { records.partition as usize };
-        self.workers.send(lane, Command::Records { source, records, views })
+    }
+    if records.is_empty() { return Ok(()); }
+    self.touched.extend(views.iter().chain([&source]));
+    // A table's records must stay in order, and a partition's clock on one worker.
+    self.turn += 1;
+    let is_stream = self.registry.catalog.get(source).is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
+    let lane = if is_stream && !timed { self.turn } else { records.partition as usize };
+    let arrival = ((self.registry.epoch as i64) << ARRIVAL_BITS) + self.arrivals;
+    self.arrivals += records.len() as i64;
+    self.workers.send(lane, Command::Records(Records { source, fetched: records, arrival, views, shared: view.is_none() }))
     }
 
     /// Moves a shared feed on. Returns the views that take its records; `None` if nothing is new.
     fn advance(&mut self, source: RelationId, records: &Fetched) -> Option<Vec<RelationId>> {
         let partition = records.partition;
-        if records.next <= self.registry.progress.sources[&source].position(partition) {
-            return None;
-        }
-        let positions = &mut self.registry.source(source).positions;
-        positions.resize(positions.len().max(partition as usize + 1), 0);
-        positions[partition as usize] = records.next;
-        let backfills = &self.registry.progress.backfills;
-        let has_joined = |view: &&RelationId| {
-            backfills
-                .get(view)
-                .is_none_or(|backfill| !backfill.cursors.contains_key(&(source, partition)))
-        };
-        Some(self.readers.get(&source).into_iter().flatten().filter(has_joined).copied().collect())
+        let (place, position) = ((source, partition), self.registry.progress.sources[&source].position(partition));
+    if records.next <= position { return None; }
+    let positions = &mut self.registry.source(source).positions;
+    positions.resize(positions.len().max(partition as usize + 1), 0);
+    positions[partition as usize] = records.next;
+    let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
+    views.retain(|&view| {
+        if self.is_paused(view) { self.registry.backfill(view).cursors.entry(place).or_insert(position); }
+        self.registry.progress.backfills.get(&view).is_none_or(|backfill| !backfill.cursors.contains_key(&place))
+    });
+    Some(views)
     }
 
     /// Moves a view's own feed on, but not past the shared one.

@@ -3,6 +3,7 @@
 //! ```text
 //! group key          ->  row count, and a summary or the last result of each call
 //! group key | value  ->  copies        (one table for each call that needs its values)
+//! a timeline of:  when it expires | group key      (for windows)
 //! ```
 //!
 //! A group goes when its count reaches zero, but a global aggregate always has its row. Nothing is
@@ -18,12 +19,14 @@ use serde::{Deserialize, Serialize};
 use weir_planner::aggregate::{Accumulator, Call, Function, Summary};
 use weir_planner::catalog::StateTable;
 use weir_planner::expr::Expr;
+use weir_planner::plan::Lifetime;
 use weir_planner::stream::{self, Method};
 use weir_storage::row::{Encoder, Rows};
 use weir_storage::state::{Bag, Cached, Slot, Stored, Table};
-use weir_storage::{State, TableId};
+use weir_storage::{KeyRange, State, TableId};
 use weir_types::{Datum, Type, column};
 
+use super::timeline::{Timeline, instant, read_instant};
 use super::{Operator, Output, Result, Time, beside, decoder, owns_empty_key};
 use crate::changes::take_rows;
 use crate::{BATCH_ROWS, Changes};
@@ -63,9 +66,33 @@ impl Stored for Group {
 /// What a call keeps outside its group.
 enum Values {
     Nothing,
-    Distinct(Table<i64>),
+    Distinct(Table<i64>, TableId),
     Extreme(Bag),
     All(Bag),
+}
+
+impl Values {
+    /// Of a group that this epoch hasn't otherwise changed.
+    fn forget(&mut self, group: &[u8], state: &State) -> Result<()> {
+        let (shard, mut found) = (state.shards().of(group), Vec::new());
+        let mut note = |item: &[u8], copies| {
+            found.push((item.to_vec(), copies));
+            Ok(ControlFlow::Continue(()))
+        };
+        match self {
+            Values::Nothing => {}
+            Values::Distinct(table, id) => {
+                let _ = state.scan(shard, *id, &KeyRange::prefix(group), |key, _| note(key, 0))?;
+                let slots = table.load(state, found.iter().map(|entry| &entry.0[..]), |_, _| shard)?;
+                slots.into_iter().for_each(|slot| *table.change(slot) = None);
+            }
+            Values::Extreme(bag) | Values::All(bag) => {
+                let _ = bag.scan(state, group, None, note)?;
+                found.iter().for_each(|(item, copies)| bag.add(state, group, item, -copies));
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Aggregate {
@@ -78,8 +105,7 @@ pub struct Aggregate {
     /// The groups changed in this epoch, as they were before it.
     changed: Vec<(Slot, Option<Group>)>,
     /// This worker has the global aggregate's row, and has yet to make sure that it exists.
-    unseeded: bool,
-}
+    unseeded: bool, lifetime: Lifetime, expiries: Option<Timeline>, due: Option<i64>, }
 
 impl Aggregate {
     pub fn new(
@@ -93,14 +119,14 @@ impl Aggregate {
             let values = match *method {
                 Method::Rows => continue,
                 Method::Summary => Values::Nothing,
-                Method::Distinct(id) => Values::Distinct(Table::new(table(id), state)),
+                Method::Distinct(id) => Values::Distinct(Table::new(table(id), state), table(id)),
                 Method::Extreme(id) => {
                     Values::Extreme(Bag::new(table(id), state, RUNNERS_UP, false))
                 }
                 Method::Recompute(id) => Values::All(Bag::new(table(id), state, BATCH_ROWS, false)),
             };
             let summary = Summary::new(call)
-                .filter(|_| matches!(values, Values::Nothing | Values::Distinct(_)));
+                .filter(|_| matches!(values, Values::Nothing | Values::Distinct(..)));
             states.push(summary.map_or(CallState::Value(Datum::Null), CallState::Summary));
             calls.push((call.clone(), values));
         }
@@ -113,8 +139,7 @@ impl Aggregate {
             calls,
             empty,
             groups,
-            changed: Vec::new(),
-            unseeded,
+            changed: Vec::new(), unseeded, lifetime: plan.lifetime, expiries: plan.expiries.map(|id| Timeline::new(table(id), state, true)), due: None,
         }
     }
 
@@ -160,7 +185,7 @@ impl Aggregate {
         };
         match values {
             Values::Nothing => rows.for_each(|row| summarize(row, changes.weights[row])),
-            Values::Distinct(copies) => {
+            Values::Distinct(copies, _) => {
                 let (rows, encoder, mut entries): (Vec<_>, _, _) =
                     (rows.collect(), Encoder::new(&operands), Rows::default());
                 for &row in &rows {
@@ -197,7 +222,7 @@ impl Aggregate {
         for (index, (call, values)) in self.calls.iter_mut().enumerate() {
             let keys = slots.iter().map(|&slot| self.groups.key(slot));
             let results = match values {
-                Values::Nothing | Values::Distinct(_) => continue,
+                Values::Nothing | Values::Distinct(..) => continue,
                 Values::Extreme(bag) => extremes(call, bag, keys, state)?,
                 Values::All(bag) => {
                     keys.map(|key| from_all_values(call, bag, key, state)).collect::<Result<_>>()?
@@ -205,6 +230,33 @@ impl Aggregate {
             };
             for (&slot, result) in slots.iter().zip(results) {
                 self.groups.change(slot).as_mut().expect("a changed group").calls[index] = result;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes when the new groups among these will expire.
+    fn schedule(&mut self, changed: &[(Slot, Option<Group>)], state: &State) -> Result<()> {
+        let (Lifetime::Until { key: at, after }, Some(expiries)) = (self.lifetime, &mut self.expiries) else { return Ok(()) };
+        let new = changed.iter().filter(|group| group.1.is_none()).map(|group| self.groups.key(group.0));
+        let mut keys = decoder(self.keys[..=at].iter().map(|key| &key.ty));
+        new.clone().try_for_each(|key| keys.push(key))?;
+        for (key, end) in new.zip(column::datums(&keys.finish()[at])) {
+            let expires = instant(end.as_int().unwrap_or(i64::MAX).saturating_add(after));
+            expiries.add(state, state.shards().of(key), &[&expires, key].concat(), 1);
+        }
+        Ok(())
+    }
+
+    /// Empties the groups that have expired. No row of this epoch is for them, as it would be late.
+    fn expire(&mut self, watermark: i64, state: &State) -> Result<()> {
+        for &shard in state.owned() {
+            let Some(expiries) = &mut self.expiries else { break };
+            let expired = expiries.take(state, shard, &instant(watermark.saturating_add(1)))?;
+            let keys = expired.iter().map(|expiry| &expiry.0[size_of::<i64>()..]);
+            for (slot, key) in self.groups.load(state, keys.clone(), |_, _| shard)?.into_iter().zip(keys) {
+                self.touch(slot).rows = 0;
+                self.calls.iter_mut().try_for_each(|(_, values)| values.forget(key, state))?;
             }
         }
         Ok(())
@@ -324,28 +376,31 @@ impl Operator for Aggregate {
         (0..self.calls.len()).try_for_each(|index| self.feed(index, &changes, &keys, &slots, state))
     }
 
-    fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
         if std::mem::take(&mut self.unseeded) {
             let slot = self.groups.load_one(state, state.shards().of(&[]), &[])?;
             self.touch(slot);
         }
-        for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
+        self.expire(time.expired, state)?;
+let drops_empty = !self.keys.is_empty() && self.lifetime != Lifetime::Forever;
+for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
             let slots: Vec<_> = changed.iter().map(|group| group.0).collect();
             self.recompute(&slots, state)?;
             for slot in slots {
-                self.groups.change(slot).take_if(|group| group.rows == 0 && !self.keys.is_empty());
+                self.groups.change(slot).take_if(|group| group.rows == 0 && drops_empty);
             }
-            self.emit(changed, out)?;
-        }
-        Ok(())
-    }
+            self.schedule(changed, state)?; self.emit(changed, out)?; }
+    if let Some(expiries) = &mut self.expiries { self.due = expiries.first(state)?.map(|expiry| read_instant(&expiry)); }
+    Ok(()) }
+
+    fn due_at(&self) -> Option<i64> { self.due }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         let values = self.calls.iter_mut().filter_map(|(_, values)| match values {
             Values::Nothing => None,
-            Values::Distinct(table) => Some(table as &mut dyn Cached),
+            Values::Distinct(table, _) => Some(table as &mut dyn Cached),
             Values::Extreme(bag) | Values::All(bag) => Some(bag),
         });
-        values.chain([&mut self.groups as &mut dyn Cached]).collect()
+        values.chain([&mut self.groups as &mut dyn Cached]).chain(self.expiries.as_mut().map(Timeline::cache)).collect()
     }
 }

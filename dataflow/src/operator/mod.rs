@@ -2,8 +2,11 @@
 //!
 //! An operator knows nothing of threads or Kafka, and is told the time. What it has emitted by the end of an
 //! epoch, summed, depends only on what it has been given, summed: not on order or batching.
+//! Where the order of records matters, they carry it in columns.
 
 mod aggregate;
+mod encode;
+mod events;
 mod expand;
 mod join;
 mod scalar;
@@ -13,6 +16,8 @@ mod tests;
 mod timeline;
 mod values;
 mod window;
+
+pub use encode::Encode;
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
@@ -31,12 +36,29 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 /// How much of a failed row, or of its error, is kept to show.
 const SHOWN_BYTES: usize = 1024;
 
-/// When an epoch ends.
-#[derive(Clone, Copy, Debug, Default)]
+/// When an epoch ends, for one plan. Event times are in milliseconds.
+#[derive(Clone, Copy, Debug)]
 pub struct Time {
     pub epoch: Epoch,
-    /// In microseconds since 1970.
+    /// By the clock, in microseconds since 1970.
     pub now: i64,
+    /// Windows that end by this event time have closed.
+    pub watermark: i64,
+    /// The watermark of the epoch before. State expires by this, so that all of it is emitted first.
+    pub expired: i64,
+    /// A partition that is behind may yet deliver a record with this clock, but none with less.
+    pub frontier: i64,
+    /// The greatest event time among this epoch's records.
+    pub latest: Option<i64>,
+    pub paused: bool,
+    /// Its sink's topic has everything up to this epoch.
+    pub published: Epoch,
+}
+
+impl Default for Time {
+    fn default() -> Self {
+        Self { epoch: 0, now: 0, watermark: i64::MIN, expired: i64::MIN, frontier: i64::MAX, latest: None, paused: false, published: 0 }
+    }
 }
 
 pub trait Operator {
@@ -65,17 +87,18 @@ pub trait Operator {
     }
 
     /// The time by the clock at which it needs an epoch, even if no input has come.
-    fn wakes_at(&self) -> Option<i64> {
-        None
-    }
+    fn wakes_at(&self) -> Option<i64> { None }
+
+/// The watermark at which it has something to emit or to forget.
+fn due_at(&self) -> Option<i64> { None }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         Vec::new()
     }
 }
 
-/// `None` for the nodes that only route rows.
-pub fn build(node: &Node, view: RelationId, state: &State) -> Option<Box<dyn Operator>> {
+/// `None` for the nodes that only route rows. `time` is that of the plan's last epoch.
+pub fn build(node: &Node, view: RelationId, time: Time, state: &State) -> Option<Box<dyn Operator>> {
     let table = |table: StateTable| state_table(view, table);
     let input = || node.inputs[0].types();
     Some(match &node.operator {
@@ -97,7 +120,8 @@ pub fn build(node: &Node, view: RelationId, state: &State) -> Option<Box<dyn Ope
                 state,
             ))
         }
-        stream::Operator::Project(exprs) => {
+        stream::Operator::Events(events, first) => events::build(events, node, table(*first), time, state),
+stream::Operator::Project(exprs) => {
             Box::new(scalar::Project { exprs: exprs.clone(), input: input() })
         }
         stream::Operator::Aggregate(plan) => {
@@ -141,6 +165,13 @@ impl Output {
         let [message, payload] =
             [message, &payload].map(|text| text[..text.floor_char_boundary(SHOWN_BYTES)].into());
         self.failures.push(([Datum::Null, Datum::Null, message, payload], weight));
+    }
+
+    fn fail_encoded(&mut self, message: &str, row: &[u8], types: &[Type], weight: i64) -> Result<()> {
+        let mut rows = decoder(types);
+        rows.push(row)?;
+        self.fail(message, &column::row(&column::batch(rows.finish(), 1), 0), types, weight);
+        Ok(())
     }
 
     pub fn take_failures(&mut self) -> Option<Changes> {

@@ -1,4 +1,4 @@
-//! A filter on `now()`: a row enters, or leaves, when a rising bound passes its value.
+//! A filter on `now()` or the watermark: a row enters, or leaves, when a rising bound passes its value.
 //!
 //! ```text
 //! a timeline of:  value | row  ->  copies     (the rows that the bound has yet to pass)
@@ -65,18 +65,23 @@ impl Sliding {
         Ok(())
     }
 
-    fn bound(&self, now: i64) -> Result<Vec<u8>> {
-        let (value, ty) = self.plan.bound(now)?;
+    fn bound(&self, time: Time) -> Result<Vec<u8>> { let (value, ty) = self.plan.bound(time.now, time.watermark)?;
         let equal = KeyRange::prefix(Rows::encode(&[column::build(&ty, [&value])], 1).get(0));
         Ok(equal.end.filter(|_| self.plan.inclusive).unwrap_or(equal.start))
     }
 
-    /// The first microsecond at which the bound passes an item, or else a day from now.
-    fn passing(&self, item: &[u8], now: i64) -> Result<i64> {
-        let (mut before, mut after) = (now, now + MICROS_PER_DAY);
+    /// The watermark that passes an item; or the first microsecond at which the clock does, if that
+/// is within a day.
+    fn passing(&self, item: &[u8], time: Time) -> Result<i64> {
+    if self.plan.follows_watermark() {
+        let mut value = decoder([&Type::Int8]);
+        value.push(item)?;
+        return Ok(column::get(&value.finish()[0], 0).as_int().unwrap_or(i64::MAX));
+    }
+    let (mut before, mut after) = (time.now, time.now + MICROS_PER_DAY);
         while after - before > 1 {
             let middle = before.midpoint(after);
-            *if item < &self.bound(middle)?[..] { &mut after } else { &mut before } = middle;
+            *if item < &self.bound(Time { now: middle, ..time })?[..] { &mut after } else { &mut before } = middle;
         }
         Ok(after)
     }
@@ -111,7 +116,7 @@ impl Operator for Sliding {
 
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
         self.load(state)?;
-        let (risen, mut due) = (self.bound(time.now)?, Vec::new());
+        let (risen, mut due) = (self.bound(time)?, Vec::new());
         for &shard in state.owned() {
             let (bound, relied_on) = &mut self.bounds[usize::from(shard)];
             *bound = std::mem::take(bound).max(risen.clone());
@@ -134,15 +139,16 @@ impl Operator for Sliding {
         }
         self.next = match (self.waiting.first(state)?, self.next.take()) {
             (Some(first), Some(known)) if first == known.0 && known.1 > time.now => Some(known),
-            (Some(first), _) => Some((first.clone(), self.passing(&first, time.now)?)),
+            (Some(first), _) => Some((first.clone(), self.passing(&first, time)?)),
             (None, _) => None,
         };
         Ok(())
     }
 
     fn wakes_at(&self) -> Option<i64> {
-        self.next.as_ref().map(|next| next.1)
-    }
+        self.next.as_ref().filter(|_| !self.plan.follows_watermark()).map(|next| next.1) }
+
+fn due_at(&self) -> Option<i64> { self.next.as_ref().filter(|_| self.plan.follows_watermark()).map(|next| next.1) }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         vec![self.waiting.cache(), &mut self.stored]

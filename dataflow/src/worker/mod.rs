@@ -2,50 +2,49 @@
 //! and seals what changed when the coordinator closes an epoch.
 
 mod backfill;
+mod installed;
 mod materialize;
+mod outbox;
 mod pool;
+mod records;
 mod wiring;
 
 pub use pool::Workers;
+pub use records::Records;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use weir_connectors::format::{Decoded, Decoder};
-use weir_planner::catalog::{Kind, Relation, RelationId, StateTable};
+use weir_connectors::format::Decoder;
+use weir_planner::catalog::{Derived, Kind, Relation, RelationId, StateTable};
 use weir_storage::journal::Sealed;
-use weir_storage::log::Fetched;
 use weir_storage::state::{Cached, Table};
 use weir_storage::{State, TableId};
-use weir_types::{Datum, column};
 
 use self::backfill::Cursors;
+use self::installed::{Installed, Scan};
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
 use crate::operator::{Result, Time};
+use crate::progress::{EventTime, Partition};
 use crate::retained::Retained;
 use crate::{Changes, Delta, Layout, state_table};
 
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
 
-/// How many microseconds history may outstay its time, so that an idle view drops it in batches.
-const EXPIRY_DELAY: i64 = 1_000_000;
-
 pub enum Command {
-    Install(Arc<Relation>, Halt),
+    /// Starts a relation's dataflow, in place of any that it has.
+    Install(Arc<Relation>, Halt, EventTime),
     Drop(RelationId),
-    /// Records of a source. A stream's go to the given views only.
-    Records {
-        source: RelationId,
-        records: Fetched,
-        views: Vec<RelationId>,
-    },
+    Records(Records),
     Write(RelationId, Changes),
+    /// Asks how far these plans' records have come in event time.
+    Report(Vec<RelationId>),
     /// The relations that may have changed, with all that read them.
-    Settle(BTreeSet<RelationId>, Time),
+    Settle(Arc<BTreeMap<RelationId, Time>>),
     Seal(Arc<Vec<RegistryWrite>>),
     /// The last epoch is in RocksDB.
     Release,
@@ -63,56 +62,17 @@ pub struct Closed {
     pub backfilling: BTreeSet<RelationId>,
     /// When touched views need an epoch by the clock.
     pub wakes: Vec<(RelationId, i64)>,
+    /// And at what watermark.
+    pub dues: Vec<(RelationId, i64)>,
+    /// The answer to `Report`: each plan's clocks, and the latest time of its records in this epoch.
+    pub clocks: Vec<(RelationId, Partition, i64)>,
+    pub latest: Vec<(RelationId, i64)>,
 }
 
-struct Installed {
-    relation: Arc<Relation>,
-    dataflow: Dataflow,
-    halt: Halt,
-    /// What each of a view's inputs reads.
-    scans: Vec<(RelationId, Vec<usize>)>,
-    /// The views that read this relation.
-    readers: Vec<RelationId>,
-    cursors: Cursors,
-    retained: Retained,
-    /// When its oldest history is to go.
-    expiry: Option<i64>,
-    decoder: Option<Decoder>,
-    cached_bytes: usize,
-}
-
-impl Installed {
-    /// Gives a view some changes to `source`, whose columns are those at `positions`.
-    fn feed(&mut self, source: RelationId, changes: &Changes, positions: &[usize]) {
-        if self.halt.is_set() {
-            return;
-        }
-        let inputs =
-            self.scans.iter().zip(&mut self.dataflow.inputs).filter(|(scan, _)| scan.0 == source);
-        for ((_, wanted), input) in inputs {
-            input.send(
-                changes.project(
-                    wanted.iter().filter_map(|column| positions.binary_search(column).ok()),
-                ),
-            );
-        }
-    }
-
-    fn wakes_at(&self) -> Option<i64> {
-        let operators =
-            self.dataflow.operators.iter().filter_map(|operator| operator.borrow().wakes_at());
-        operators.chain(self.expiry).min().filter(|_| !self.halt.is_set())
-    }
-
-    fn each_cache(&mut self, mut visit: impl FnMut(&mut dyn Cached) -> Result<()>) -> Result<()> {
-        self.cached_bytes = 0;
-        for operator in &self.dataflow.operators {
-            for cache in operator.borrow_mut().caches() {
-                visit(cache)?;
-                self.cached_bytes += cache.cached_bytes();
-            }
-        }
-        Ok(())
+impl Closed {
+    fn absorb(&mut self, other: Closed) {
+        self.writes.extend(other.writes); self.deltas.extend(other.deltas); self.backfilling.extend(other.backfilling);
+        self.wakes.extend(other.wakes); self.dues.extend(other.dues); self.clocks.extend(other.clocks); self.latest.extend(other.latest);
     }
 }
 
@@ -126,10 +86,10 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(timely: &'a mut timely::worker::Worker, state: State, cache_budget: usize) -> Self {
+    fn new(timely: &'a mut timely::worker::Worker, state: State, cache_budget: usize, record_limit: usize) -> Self {
         let registry = Table::new(REGISTRY, &state);
         let context =
-            Rc::new(Context { state: RefCell::new(state), failure: RefCell::new(Ok(())) });
+            Rc::new(Context { state: RefCell::new(state), failure: RefCell::new(Ok(())), record_limit });
         Self {
             timely,
             context,
@@ -152,108 +112,72 @@ impl<'a> Worker<'a> {
 
     fn handle(&mut self, command: Command) -> Result<Option<Closed>> {
         match command {
-            Command::Install(relation, halt) => self.install(relation, halt)?,
-            Command::Drop(id) => self.uninstall(id),
-            Command::Records { source, records, views } => self.decode(source, &records, &views),
-            Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
-            Command::Settle(touched, time) => return self.settle(touched, time).map(Some),
+            Command::Install(relation, halt, time) => self.install(relation, halt, time)?,
+    Command::Drop(id) => { let tables = self.uninstall(id).map_or(0, |old| old.relation.tables); self.drop_tables(id, 0..tables); }
+    Command::Records(records) => self.decode(records),
+    Command::Report(views) => return Ok(Some(self.report(&views))),
+    Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
+            Command::Settle(times) => return self.settle(&times).map(Some),
             Command::Seal(registry) => return self.seal(&registry).map(Some),
             Command::Release => self.context.state.borrow_mut().release(),
         }
         Ok(None)
     }
 
-    fn install(&mut self, relation: Arc<Relation>, halt: Halt) -> Result<()> {
-        let inputs = relation.inputs();
-        inputs.iter().for_each(|&input| self.get(input).readers.push(relation.id));
-        let stored = inputs
-            .into_iter()
-            .filter(|input| !matches!(self.relations[input].relation.kind, Kind::Stream(_)));
-        let cursors = Cursors::load(relation.id, stored, &self.context.state.borrow())?;
-        let scans = relation
-            .plan()
-            .iter()
-            .flat_map(|plan| plan.scans())
-            .map(|(id, positions)| (id, positions.to_vec()))
-            .collect();
-        let (dataflow, decoder) = (
-            Dataflow::build(self.timely, &relation, &self.context, &halt),
-            relation.record_schema().map(Decoder::new),
-        );
-        let retained = Retained::new(relation.id, &self.context.state.borrow());
-        self.relations.insert(
-            relation.id,
-            Installed {
-                relation,
-                dataflow,
-                halt,
-                scans,
-                readers: Vec::new(),
-                cursors,
-                retained,
-                expiry: None,
-                decoder,
-                cached_bytes: 0,
-            },
-        );
+    fn install(&mut self, relation: Arc<Relation>, halt: Halt, time: EventTime) -> Result<()> {
+        let (id, context) = (relation.id, self.context.clone());
+        let readers = self.uninstall(id).map_or(Vec::new(), |old| old.readers);
+        if let Kind::Derived(Derived { plan: None, .. }) = relation.kind {
+            self.drop_tables(id, StateTable::RESERVED..relation.tables);
+        }
+        let scan = |(source, positions): (_, &[usize])| {
+            Scan { source, positions: positions.to_vec(), records: self.relations[&source].relation.gives_records(positions) }
+        };
+        let scans: Vec<_> = relation.plan().iter().flat_map(|plan| plan.scans()).map(scan).collect();
+        let stored: BTreeSet<_> = scans.iter().filter(|scan| !scan.records).map(|scan| scan.source).collect();
+        stored.iter().for_each(|&input| self.get(input).readers.push(id));
+        let last = Time { watermark: time.watermark, paused: relation.paused, ..Time::default() };
+        let installed = Installed {
+            dataflow: Dataflow::build(self.timely, &relation, last, &context, &halt),
+            cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
+            retained: Retained::new(id, &context.state.borrow()),
+            decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema())),
+            relation, halt, scans, readers, expiry: None, clocks: time.clocks, latest: None, cached_bytes: 0,
+        };
+        self.relations.insert(id, installed);
         Ok(())
     }
 
-    fn uninstall(&mut self, id: RelationId) {
-        let Some(Installed { relation, cached_bytes, .. }) = self.relations.remove(&id) else {
-            return;
-        };
-        self.cached_bytes -= cached_bytes;
-        relation
-            .inputs()
-            .into_iter()
-            .for_each(|input| self.get(input).readers.retain(|&reader| reader != id));
+    fn uninstall(&mut self, id: RelationId) -> Option<Installed> {
+        let old = self.relations.remove(&id)?;
+        self.cached_bytes -= old.cached_bytes;
+        old.scans.iter().for_each(|scan| self.get(scan.source).readers.retain(|&reader| reader != id));
+        Some(old)
+    }
+
+    fn drop_tables(&self, id: RelationId, tables: std::ops::Range<u32>) {
         let mut state = self.context.state.borrow_mut();
-        (0..relation.tables).for_each(|table| state.drop_table(state_table(id, StateTable(table))));
+        tables.for_each(|table| state.drop_table(state_table(id, StateTable(table))));
     }
 
-    /// The columns of `source` that any of `views` reads, in order.
+    fn report(&mut self, views: &[RelationId]) -> Closed {
+        let mut closed = Closed::default();
+        for &id in views {
+            let view = self.get(id);
+            closed.clocks.extend(view.clocks.iter().map(|(&partition, &clock)| (id, partition, clock)));
+            closed.latest.extend(view.latest.take().map(|latest| (id, latest)));
+        }
+        closed
+    }
+
+    /// The columns of `source`'s rows that any of `views` reads, in order.
     fn columns_read(&self, source: RelationId, views: &[RelationId]) -> Vec<usize> {
-        let scans = views
-            .iter()
-            .flat_map(|view| &self.relations[view].scans)
-            .filter(|scan| scan.0 == source);
-        scans.flat_map(|scan| scan.1.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    fn decode(&mut self, id: RelationId, records: &Fetched, views: &[RelationId]) {
-        let read = self.columns_read(id, views);
-        let source = self.get(id);
-        let is_table = matches!(source.relation.kind, Kind::TopicTable(_));
-        let positions = if is_table { (0..source.relation.columns.len()).collect() } else { read };
-        let Some(decoder) = &mut source.decoder else { return };
-        let Decoded { rows, tombstones, failures } = decoder.decode(records, &positions);
-
-        let partition = Datum::Int4(records.partition as i32);
-        let failures: Vec<_> = failures
-            .into_iter()
-            .map(|bad| [partition.clone(), bad.offset.into(), bad.error.into(), bad.payload.into()])
-            .collect();
-        if !failures.is_empty() {
-            source
-                .dataflow
-                .bad_records
-                .send(Changes::inserts(column::batch_of_rows(&Layout::ERROR_TYPES, &failures)));
-        }
-        let changes = Changes {
-            rows,
-            weights: tombstones.into_iter().map(|deletes| if deletes { -1 } else { 1 }).collect(),
-        };
-        if is_table {
-            source.dataflow.inputs[0].send(changes);
-        } else {
-            views.iter().for_each(|&view| self.get(view).feed(id, &changes, &positions));
-        }
+        let scans = views.iter().flat_map(|view| &self.relations[view].scans).filter(|scan| reads_rows(scan, source));
+        scans.flat_map(|scan| scan.positions.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Finishes the touched relations, each after those that it reads.
-    fn settle(&mut self, touched: BTreeSet<RelationId>, time: Time) -> Result<Closed> {
-        let mut closed = Closed::default();
+    fn settle(&mut self, times: &BTreeMap<RelationId, Time>) -> Result<Closed> { let (mut closed, touched) = (Closed::default(), times.keys().copied().collect::<BTreeSet<_>>());
         for &id in &touched {
             self.backfill(id)?;
             closed
@@ -264,10 +188,10 @@ impl<'a> Worker<'a> {
             (touched.clone(), touched, BTreeSet::new());
         while !unfinished.is_empty() {
             let is_ready = |id: &RelationId| {
-                self.relations[id].scans.iter().all(|scan| !unfinished.contains(&scan.0))
+                self.relations[id].scans.iter().all(|scan| !unfinished.contains(&scan.source))
             };
             for id in waiting.extract_if(.., is_ready).collect::<Vec<_>>() {
-                self.get(id).dataflow.close(time);
+                self.get(id).dataflow.close(times[&id]);
                 running.insert(id);
             }
             while !running.iter().any(|id| self.relations[id].dataflow.is_settled()) {
@@ -278,8 +202,7 @@ impl<'a> Worker<'a> {
                 .collect::<Vec<_>>()
             {
                 unfinished.remove(&id);
-                let delta = self.finish(id, time)?;
-                closed.wakes.extend(self.get(id).wakes_at().map(|wake| (id, wake)));
+                let delta = self.finish(id, times[&id])?; let [wake, due] = self.get(id).alarms().map(|alarm| alarm.map(|at| (id, at))); closed.wakes.extend(wake); closed.dues.extend(due);
                 self.forward(id, &delta)?;
                 closed.deltas.extend((!delta.is_empty()).then_some((id, delta)));
             }
@@ -292,7 +215,7 @@ impl<'a> Worker<'a> {
         for input in self.get(id).cursors.unfinished() {
             let (layout, view) = (Layout::rows(&self.relations[&input].relation), self.get(id));
             for changes in view.cursors.advance(input, &layout, &context.state.borrow())? {
-                view.feed(input, &changes, &layout.all_columns());
+                view.feed(|scan| reads_rows(scan, input), &changes, &layout.all_columns());
             }
         }
         Ok(())
@@ -304,21 +227,8 @@ impl<'a> Worker<'a> {
         let (state, installed) = (&mut *context.state.borrow_mut(), self.get(id));
         let (before, halt, is_view) =
             (installed.cached_bytes, installed.halt.clone(), installed.relation.plan().is_some());
-        let mut write = || {
-            installed.each_cache(|cache| Ok(cache.flush(state)?))?;
-            installed.cursors.flush(state)?;
-            installed.dataflow.errors.borrow_mut().finish(state)?;
-            let delta = installed.dataflow.rows.borrow_mut().finish(state)?;
-            if let Some(history) = installed.relation.history {
-                let ends = |kept: Time| kept.now.saturating_add(history);
-                let oldest = installed
-                    .retained
-                    .turn(state, time, delta.chunks()?, |kept| ends(kept) < time.now)?;
-                installed.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
-            }
-            Ok(delta)
-        };
-        let delta = if is_view { halt.contain(write) } else { write() };
+        let mut write = || installed.finish(time, state);
+let delta = if is_view { halt.contain(write) } else { write() };
         self.cached_bytes = self.cached_bytes + self.relations[&id].cached_bytes - before;
         delta
     }
@@ -338,7 +248,7 @@ impl<'a> Worker<'a> {
                 let changes = delta.decode(&mut next, &mut decoder, |shard, key| {
                     cursors.has_read(id, shard, key)
                 })?;
-                views.iter().for_each(|&view| self.get(view).feed(id, &changes, &positions));
+                views.iter().for_each(|&view| self.get(view).feed(|scan| reads_rows(scan, id), &changes, &positions));
             }
         }
         Ok(())
@@ -383,3 +293,5 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 }
+
+fn reads_rows(scan: &Scan, source: RelationId) -> bool { scan.source == source && !scan.records }

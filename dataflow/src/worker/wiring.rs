@@ -13,15 +13,16 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
-use weir_planner::catalog::{Index, Kind, Relation, RelationId};
+use weir_planner::catalog::{Kind, Query, Relation, RelationId};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
 use weir_storage::row::Rows;
 use weir_storage::{Shard, State};
 
 use super::materialize::Materialize;
+use super::outbox::Outbox;
 use crate::halt::Halt;
-use crate::operator::{self, Operator, Output, Result, Time};
+use crate::operator::{self, Encode, Operator, Output, Result, Time};
 use crate::{Changes, Layout};
 
 type Stream<'a> = StreamVec<'a, u64, Changes>;
@@ -36,7 +37,8 @@ pub struct Context {
     pub state: RefCell<State>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
-}
+/// The size of the largest record that a sink can write.
+pub record_limit: usize, }
 
 pub struct Input(InputHandleVec<u64, Changes>);
 
@@ -55,7 +57,8 @@ pub struct Dataflow {
     pub bad_records: Input,
     pub operators: Vec<Shared<Box<dyn Operator>>>,
     pub rows: Shared<Materialize>,
-    pub errors: Shared<Materialize>,
+    /// A query has this in place of rows.
+pub outbox: Shared<Outbox>, pub errors: Shared<Materialize>,
     time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
@@ -63,8 +66,7 @@ pub struct Dataflow {
 impl Dataflow {
     pub fn build(
         worker: &mut timely::worker::Worker,
-        relation: &Relation,
-        context: &Rc<Context>,
+        relation: &Relation, last: Time, context: &Rc<Context>,
         halt: &Halt,
     ) -> Self {
         let sink =
@@ -74,7 +76,8 @@ impl Dataflow {
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
-            let (inputs, operators, time) = Default::default();
+            let ((inputs, operators), time) = (Default::default(), Rc::new(Cell::new(last)));
+let outbox = Shared::<Outbox>::default();
             let failures = vec![clock.clone()];
             let mut wiring = Wiring {
                 scope,
@@ -89,12 +92,17 @@ impl Dataflow {
             };
 
             let stream = match &relation.kind {
-                Kind::MaterializedView(plan) | Kind::Index(Index { plan, .. }) => {
-                    Some(wiring.node(plan))
-                }
-                Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
+                Kind::Query(Query { plan, sink, .. }) => {
+        let (mut records, outbox) = (wiring.node(plan), outbox.clone());
+        if let Some(sink) = sink {
+            records = wiring.operator(Box::new(Encode::new(sink, plan.types(), context.record_limit)), vec![records]);
+        }
+        records.inspect(move |changes| outbox.borrow_mut().0.push(changes.clone())).probe_with(&probe);
+        None
+    }
+    Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
                     .map(|input| wiring.exchange(input, rows.borrow().layout.key_exprs())),
-                Kind::Stream(_) | Kind::View(_) | Kind::System(_) => None,
+                _ => relation.plan().map(|plan| wiring.node(plan)),
             };
             let failures = scope.concatenate(std::mem::take(&mut wiring.failures));
             let failures = wiring.exchange(failures, errors.borrow().layout.key_exprs());
@@ -109,7 +117,7 @@ impl Dataflow {
                     .probe_with(&probe);
             }
             let Wiring { inputs, operators, time, .. } = wiring;
-            Self { inputs, bad_records: Input(bad_records), operators, rows, errors, time, probe }
+            Self { inputs, bad_records: Input(bad_records), operators, rows, outbox, errors, time, probe }
         })
     }
 
@@ -149,7 +157,7 @@ impl<'scope> Wiring<'_, 'scope> {
 
     fn node(&mut self, node: &Node) -> Stream<'scope> {
         let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
-        let operator = operator::build(node, self.view, &self.context.state.borrow());
+        let operator = operator::build(node, self.view, self.time.get(), &self.context.state.borrow());
         match (operator, &node.operator) {
             (Some(operator), _) if inputs.is_empty() => {
                 self.operator(operator, vec![self.clock.clone()])

@@ -92,11 +92,16 @@ impl Catalog {
         found
     }
 
-    /// Whether a plain view may take the place of the one that has its id.
-    pub fn check_replacement(&self, view: &Relation) -> Result<()> {
-        let dependents = self.dependents(&[view.id]);
+    /// Whether `view` may take the place of `old`. Only a plain view can change what it needs.
+    pub fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
+        if !self.get(old.id).is_some_and(|current| Arc::ptr_eq(current, old)) {
+            let message = format!("{} \"{}\" has just been changed", old.noun(), old.label());
+            return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run the statement again."));
+        }
+        if !matches!(view.kind, Kind::View(_)) { return Ok(()); }
+        let dependents = self.dependents(&[old.id]);
         let (name, mut dependents) = (&view.name, dependents.iter().map(|dependent| dependent.0));
-        if view.needs.contains(&view.id)
+        if view.needs.contains(&old.id)
             || dependents.clone().any(|other| view.needs.contains(&other.id))
         {
             return Err(SqlError::new(

@@ -1,10 +1,11 @@
 //! A table, stream, view or index, as it is stored.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use weir_types::{Dialect, Field, Type};
 
-use super::{Derived, Pseudo, Purpose, Query, Sink, SystemView, Topic};
+use super::{Catalog, Derived, Pseudo, Purpose, Query, Sink, SystemView, Topic};
 use crate::stream::Node;
 
 /// Also the first of the state tables that the relation owns, which are numbered from it.
@@ -126,7 +127,10 @@ pub fn query(&self) -> Option<&Query> { match &self.kind { Kind::Query(query) =>
 
 pub fn sink(&self) -> Option<&Sink> { self.query()?.sink.as_ref() }
 
-/// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
+/// Whether one of ksqlDB's queries computes it.
+    pub fn is_ksql(&self) -> bool { matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_)) }
+
+    /// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
 pub fn label(&self) -> String {
     match self.query().map(|query| query.purpose) {
         Some(Purpose::Makes(_) | Purpose::Inserts(_)) => format!("{}_{}", self.name, self.id.0),
@@ -149,7 +153,14 @@ pub fn gives_records(&self, positions: &[usize]) -> bool {
     matches!(self.kind, Kind::Stream(_)) || positions.contains(&Pseudo::Deleted.position())
 }
 
-/// Whether its plan has a watermark of its own.
+/// The streams and tables whose topics its plan reads.
+    pub fn record_inputs<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Relation> {
+        let scans = self.plan().into_iter().flat_map(Node::scans);
+        let sources = scans.filter_map(|(id, positions)| catalog.get(id).filter(|source| source.gives_records(positions)));
+        sources.unique_by(|source| source.id).map(|source| &**source).collect()
+    }
+
+    /// Whether its plan has a watermark of its own.
 pub fn keeps_time(&self) -> bool {
     self.plan().iter().flat_map(|plan| plan.scans()).any(|scan| scan.1.contains(&Pseudo::Clock.position()))
 }

@@ -20,6 +20,13 @@ pub fn lower(plan: Plan, key: Option<Vec<usize>>) -> Result<(Node, u32)> {
     Ok((root.exchanged(key).node, lowering.tables))
 }
 
+/// As `lower`, for a plan that keeps no rows. Those of a `push` query come together on one worker.
+pub fn lower_records(plan: Plan, push: bool) -> Result<(Node, u32)> {
+    let mut lowering = Lowering { tables: StateTable::RESERVED };
+    let root = lowering.lower(plan)?;
+    Ok((if push { root.exchanged(Vec::new()) } else { root }.node, lowering.tables))
+}
+
 /// A node, and the columns by whose shard its rows are spread over the workers.
 pub(super) struct Placed { pub node: Node, pub by: Option<Vec<usize>>,
 }

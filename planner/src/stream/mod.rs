@@ -9,7 +9,7 @@ mod explain;
 mod lower;
 mod sliding;
 
-pub(crate) use lower::lower;
+pub(crate) use lower::{lower, lower_records};
 pub use sliding::Sliding;
 pub(crate) use sliding::misplaced_clock;
 
@@ -106,7 +106,18 @@ impl Node {
 
 pub fn slides(&self) -> bool { self.any(&|operator| matches!(operator, Operator::Sliding { .. })) }
 
-pub(crate) fn for_each_scan(&mut self, visit: &impl Fn(&mut RelationId)) {
+/// Whether some of its output comes only when the watermark moves.
+    pub fn awaits_watermark(&self) -> bool {
+        self.any(&|operator| match operator {
+            Operator::Events(Events::Within { outer, grace, .. }, _) => grace.is_some() && outer.contains(&true),
+            other => matches!(other, Operator::Events(Events::Closed { .. }, _)),
+        })
+    }
+
+    /// Whether it reads its inputs in step by event time.
+    pub fn joins_events(&self) -> bool { self.any(&|operator| matches!(operator, Operator::Events(Events::Lookup { .. } | Events::Within { .. }, _))) }
+
+    pub(crate) fn for_each_scan(&mut self, visit: &impl Fn(&mut RelationId)) {
     if let Operator::Scan { relation, .. } = &mut self.operator { visit(relation); }
     self.inputs.iter_mut().for_each(|input| input.for_each_scan(visit));
 }

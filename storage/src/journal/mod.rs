@@ -69,6 +69,11 @@ impl Default for Limits {
     }
 }
 
+impl Config {
+    /// The name of one of the database's own topics.
+    pub fn topic(&self, kind: &str) -> String { format!("_weir-{}-{kind}", self.cluster) }
+}
+
 #[derive(Clone)]
 struct Topics {
     changelog: String,
@@ -115,7 +120,7 @@ impl Journal {
         config: Config,
         report: &dyn Fn(Progress),
     ) -> Result<Self> {
-        let topic = |kind| format!("_weir-{}-{kind}", config.cluster);
+        let topic = |kind| config.topic(kind);
         let topics = Topics { changelog: topic("changelog"), manifest: topic("manifest") };
         let mut manifest = Manifest::new(log.clone(), topics.manifest.clone());
         if log.partitions(&topics.manifest)?.is_some() {

@@ -26,8 +26,17 @@ impl Decoder {
     /// Adds the row that `bytes` begins with. After an error the decoder is of no further use.
     #[inline]
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
-        let read = self.columns.iter_mut().try_for_each(|column| column.read(&mut bytes));
-        read.ok_or_else(|| Error::corrupt("a row does not match its columns"))
+        self.columns.iter_mut().try_for_each(|column| column.read(&mut bytes)).ok_or_else(mismatch)
+    }
+
+    /// As `push`, for a row that may be older than its last columns, which are then NULL.
+    #[inline]
+    pub fn push_padded(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let read = self.columns.iter_mut().try_for_each(|column| {
+            if bytes.is_empty() { bytes = &[NULL_LAST]; }
+            column.read(&mut bytes)
+        });
+        read.ok_or_else(mismatch)
     }
 
     /// Takes the rows so far.
@@ -35,6 +44,8 @@ impl Decoder {
         self.columns.iter_mut().map(Column::finish).collect()
     }
 }
+
+fn mismatch() -> Error { Error::corrupt("a row does not match its columns") }
 
 enum Column {
     Bool(BooleanBuilder),

@@ -30,7 +30,9 @@ impl Session for Nobody {
         Zone::default()
     }
 
-    fn now(&self) -> i64 {
+    fn dialect(&self) -> weir_types::Dialect { Default::default() }
+
+fn now(&self) -> i64 {
         0
     }
 
@@ -49,7 +51,7 @@ fn plan(query: &str) -> Relation {
         "CREATE TABLE a (k int, v int); CREATE TABLE b (k int, v int); CREATE MATERIALIZED VIEW m AS {query}"
     );
     for (statement, id) in
-        parse(&sql).unwrap().iter().zip(TABLES.into_iter().chain([RelationId(300)]))
+        parse(&sql, &Default::default()).unwrap().iter().zip(TABLES.into_iter().chain([RelationId(300)]))
     {
         let mut binder = Binder::new(&catalog, &Nobody, Parameters::none());
         let definition = match statement {
@@ -71,7 +73,7 @@ struct Part {
 impl Part {
     fn new(node: &Node, view: RelationId, state: &State) -> Self {
         let inputs = node.inputs.iter().map(|input| Part::new(input, view, state)).collect();
-        Self { node: node.clone(), operator: build(node, view, state), inputs }
+        Self { node: node.clone(), operator: build(node, view, Time::default(), state), inputs }
     }
 
     /// Passes one batch of one table through or, with none, the end of the epoch.

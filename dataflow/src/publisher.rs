@@ -1,0 +1,179 @@
+//! The thread that writes sinks' committed output to their topics, exactly once.
+//!
+//! Each transaction has some whole epochs of records and a *marker*: for each sink, the last epoch
+//! that its topic now has. At start, and whenever an outcome is unknown, a new transactor settles
+//! whatever was open, and the last committed marker says where to go on. Only committed epochs are
+//! ever published, so even a server that has been fenced can't write a wrong record.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use parking_lot::Mutex;
+use weir_planner::catalog::{Catalog, RelationId};
+use weir_storage::log::{Record, Retention, TopicSpec, Transactor};
+use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot, journal};
+
+use crate::Observer;
+use crate::retained::{Replay, unpack};
+
+/// A transaction takes no more of a sink's epochs once it has this much of them.
+const TRANSACTION_BYTES: usize = 16 << 20;
+const MARKERS_BETWEEN_TRIMS: usize = 1000;
+const RETRY: Duration = Duration::from_millis(250);
+/// How long a sink whose topic has refused it is left alone.
+const STUCK_FOR: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+
+type Marker = BTreeMap<RelationId, Epoch>;
+/// The last marker, by which workers let go of what they retain.
+pub type Published = Arc<Mutex<Marker>>;
+
+/// A committed epoch, and the relations that it touched.
+pub struct Output {
+    pub snapshot: Snapshot,
+    pub catalog: Arc<Catalog>,
+    pub touched: BTreeSet<RelationId>,
+}
+
+pub struct Publisher {
+    log: Arc<dyn Log>,
+    observer: Arc<dyn Observer>,
+    published: Published,
+    markers: String,
+    manifest: String,
+    /// With the key of this database's markers, which tells them from an earlier one's.
+    transactor: Option<(Box<dyn Transactor>, Vec<u8>)>,
+    transactions: usize,
+    /// The sinks that may have something to publish.
+    pending: BTreeSet<RelationId>,
+    stuck: BTreeMap<RelationId, (String, Instant)>,
+}
+
+impl Publisher {
+    pub fn new(log: Arc<dyn Log>, config: &journal::Config, observer: Arc<dyn Observer>, published: Published) -> Self {
+        let (markers, manifest, (pending, stuck)) = (config.topic("sinks"), config.topic("manifest"), Default::default());
+        Self { log, observer, published, markers, manifest, transactor: None, transactions: 0, pending, stuck }
+    }
+
+    /// Runs until no more epochs can come, and it has tried the last.
+    pub fn run(mut self, epochs: &Receiver<Output>) -> Result<()> {
+        let Ok(mut latest) = epochs.recv() else { return Ok(()) };
+        loop {
+            for next in epochs.try_iter() {
+                self.pending.append(&mut latest.touched);
+                latest = next;
+            }
+            self.pending.append(&mut latest.touched);
+            let is_sink = |id: &RelationId| latest.catalog.get(*id).is_some_and(|relation| relation.sink().is_some());
+            self.pending.retain(is_sink);
+            self.stuck.retain(|id, _| is_sink(id));
+            match self.publish(&latest) {
+                Ok(()) => {
+                    let stuck = self.stuck.iter().map(|(id, (why, _))| (*id, why.clone()));
+                    self.observer.published(latest.snapshot.epoch, stuck.collect());
+                }
+                Err(error @ (Error::Corrupt(_) | Error::Disk(_))) => return Err(error),
+                Err(Error::Unavailable(why)) => tracing::warn!(why, "cannot publish; retrying"),
+                Err(error) => self.observer.published(latest.snapshot.epoch, self.pending.iter().map(|id| (*id, error.to_string())).collect()),
+            }
+            match epochs.recv_timeout(if self.pending.is_empty() { Duration::MAX } else { RETRY }) {
+                Ok(next) => latest = next,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+
+    fn publish(&mut self, at: &Output) -> Result<()> {
+        loop {
+            let is_due = |id: &&RelationId| self.stuck.get(id).is_none_or(|stuck| stuck.1 <= Instant::now());
+            let due: Vec<_> = self.pending.iter().filter(is_due).filter_map(|&id| Some((id, at.catalog.get(id)?.sink()?))).collect();
+            if due.is_empty() {
+                return Ok(());
+            }
+            let (mut transactor, key) = self.transactor.take().map_or_else(|| self.begin(), Ok)?;
+            let (mut marker, mut batches, mut done) = (self.published.lock().clone(), Vec::new(), Vec::new());
+            for &(id, sink) in &due {
+                let (records, is_all) = unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
+                batches.extend((!records.is_empty()).then_some((sink.topic.as_str(), records)));
+                done.extend(is_all.then_some(id));
+            }
+            // A later id is that of a sink which only a later server knows.
+            let last = at.catalog.iter().next_back().map(|relation| relation.id);
+            marker.retain(|&id, _| at.catalog.get(id).is_some() || Some(id) > last);
+            match self.commit(&mut *transactor, &key, &marker, batches) {
+                Ok(()) => {
+                    (*self.published.lock(), self.transactor) = (marker, Some((transactor, key)));
+                    self.pending.retain(|id| !done.contains(id));
+                    self.stuck.retain(|stuck, _| due.iter().all(|sink| sink.0 != *stuck));
+                }
+                Err(Error::Refused { topic, why }) if topic != self.markers => {
+                    tracing::warn!(topic, why, "a sink's topic refuses its records");
+                    let stuck = (Error::Refused { topic: topic.clone(), why }.to_string(), Instant::now() + STUCK_FOR);
+                    self.stuck.extend(due.iter().filter(|sink| sink.1.topic == topic).map(|sink| (sink.0, stuck.clone())));
+                    drop(transactor);
+                    // The open transaction would hold up the other topics' readers.
+                    self.transactor = Some(self.begin()?);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn commit<'a>(&'a mut self, transactor: &mut dyn Transactor, key: &[u8], marker: &Marker, mut batches: Vec<(&'a str, Vec<Record>)>) -> Result<()> {
+        if batches.is_empty() {
+            return Ok(());
+        }
+        self.transactions += 1;
+        let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1).then(|| self.log.ends(&self.markers)).transpose()?;
+        let value = postcard::to_extend(marker, vec![FORMAT_VERSION])?;
+        batches.push((&self.markers, vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }]));
+        transactor.commit(&batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>())?;
+        if let Some(Err(error)) = obsolete.map(|ends| self.log.trim(&self.markers, &[(0, ends[0])])) {
+            tracing::warn!(%error, "cannot trim the sinks' markers");
+        }
+        Ok(())
+    }
+
+    /// Fences every earlier transactor, and learns what they committed.
+    fn begin(&mut self) -> Result<(Box<dyn Transactor>, Vec<u8>)> {
+        self.log.ensure_topic(&self.markers, &TopicSpec { partitions: 1, replicas: None, retention: Retention::Forever })?;
+        let (transactor, key) = (self.log.transactor(&self.markers)?, self.log.topic_id(&self.manifest)?.to_be_bytes());
+        let (mut unread, mut marker) = (self.log.bounds(&self.markers)?.remove(0), Marker::new());
+        let (mut reader, deadline) = (self.log.reader(&self.markers, &[(0, unread.start)])?, Instant::now() + READ_TIMEOUT);
+        while !unread.is_empty() {
+            if Instant::now() > deadline {
+                return Err(Error::Unavailable("reading the sinks' markers timed out".to_owned()));
+            }
+            for fetched in reader.poll(RETRY)? {
+                for value in fetched.iter().filter(|message| message.key == Some(&key)).filter_map(|message| message.value) {
+                    marker = postcard::from_bytes(Error::unless_current("a sink's marker", value)?)?;
+                }
+                unread.start = fetched.next;
+            }
+        }
+        *self.published.lock() = marker;
+        Ok((transactor, key.to_vec()))
+    }
+}
+
+/// A sink's records in order, from the epochs after `epoch`, which is moved past them. Also says
+/// whether they are all that it has.
+fn unpublished(sink: RelationId, epoch: &mut Epoch, snapshot: &Snapshot) -> Result<(Vec<Record>, bool)> {
+    let (mut replay, mut records, mut bytes) = (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
+    while bytes < TRANSACTION_BYTES {
+        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((records, true)) };
+        let mut entries = Vec::<([i64; 2], &[u8])>::new();
+        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
+        entries.sort_by_key(|entry| entry.0);
+        for (_, encoded) in entries {
+            let (key, value, timestamp): (Option<&[u8]>, Option<&[u8]>, _) = postcard::from_bytes(encoded)?;
+            records.push(Record { partition: None, key: key.map(<[u8]>::to_vec), value: value.map(<[u8]>::to_vec), timestamp });
+            bytes += encoded.len();
+        }
+        *epoch = next;
+    }
+    Ok((records, false))
+}
