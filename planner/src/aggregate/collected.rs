@@ -40,6 +40,13 @@ pub fn finish(call: &Call, rows: &[Row]) -> Result<Datum> {
         Function::JsonAgg => {
             Ok(format!("[{}]", values().map(|operands| or_null(&operands[0])).join(", ")).into())
         }
+        Function::JsonRowAgg => {
+            let mut lines = values().enumerate().map(|(index, operands)| {
+                let starts_line = index > 0 && !operands[0].is_null();
+                [if starts_line { "\n " } else { "" }, or_null(&operands[0])].concat()
+            });
+            Ok(format!("[{}]", lines.join(", ")).into())
+        }
         Function::JsonObjectAgg => object(values(), &call.ty),
         Function::Mode => {
             let same = |row: &(&[Datum], i64)| row.0[0].canonical(&call.ty);

@@ -4,10 +4,12 @@
 //! group's values, and are computed from all of them by an [`Accumulator`].
 
 mod collected;
+mod paired;
 mod spread;
 mod summary;
 mod sums;
 
+pub use paired::Statistic;
 pub use summary::Summary;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,7 @@ use crate::expr::{Expr, SortKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
-    /// Of its argument's values that aren't NULL, or with no argument of the rows.
+    /// Of the rows whose first argument, if any, isn't NULL. `DISTINCT` looks at all arguments.
     Count,
     Sum,
     Avg,
@@ -37,6 +39,13 @@ pub enum Function {
     PercentileCont,
     PercentileDisc,
     Mode,
+    /// Of arrays that hold `y` and `x`.
+    Paired(Statistic),
+    BitAnd,
+    BitOr,
+    BitXor,
+    /// Of rows that are JSON already, each of which starts a new line.
+    JsonRowAgg,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +78,10 @@ impl Call {
         !self.args.is_empty()
             && !matches!(
                 self.function,
-                Function::ArrayAgg | Function::JsonAgg | Function::JsonObjectAgg
+                Function::ArrayAgg
+                    | Function::JsonAgg
+                    | Function::JsonRowAgg
+                    | Function::JsonObjectAgg
             )
     }
 
@@ -86,11 +98,15 @@ impl Call {
             Function::Max => "max",
             Function::StringAgg => "string_agg",
             Function::ArrayAgg => "array_agg",
-            Function::JsonAgg => "json_agg",
+            Function::JsonAgg | Function::JsonRowAgg => "json_agg",
             Function::JsonObjectAgg => "json_object_agg",
             Function::PercentileCont => "percentile_cont",
             Function::PercentileDisc => "percentile_disc",
             Function::Mode => "mode",
+            Function::Paired(statistic) => statistic.name(),
+            Function::BitAnd => "bit_and",
+            Function::BitOr => "bit_or",
+            Function::BitXor => "bit_xor",
         };
         let mut args =
             if self.args.is_empty() { "*".to_owned() } else { Expr::show_all(&self.args, names) };

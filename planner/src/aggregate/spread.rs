@@ -7,7 +7,7 @@
 //! Nothing is rounded before the subtraction, so it loses no digits.
 
 use num_bigint::BigInt;
-use num_traits::{Float, Signed};
+use num_traits::Signed;
 use serde::{Deserialize, Serialize};
 use weir_types::{Numeric, Result};
 
@@ -50,13 +50,7 @@ impl FloatSpread {
     #[inline]
     pub fn add(&mut self, value: f64, weight: i64) {
         self.values.add(value, weight);
-        if value.is_finite() {
-            // A square has 106 bits, so it goes in as two terms.
-            let (mantissa, exponent, _) = Float::integer_decode(value);
-            let square = u128::from(mantissa) * u128::from(mantissa);
-            self.squares.add((square % (1 << 53)) as i64, 2 * exponent, weight);
-            self.squares.add((square >> 53) as i64, 2 * exponent + 53, weight);
-        }
+        self.squares.add_product(value, value, weight);
     }
 
     /// The variance, or its `root`. A `sample` of one has neither.

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Interval, Numeric, Result, SqlError, Type};
 
+use super::paired::PairedSums;
 use super::spread::{FloatSpread, NumericSpread};
 use super::sums::{FloatSum, NumericSum, integer_mean};
 use super::{Call, Function};
@@ -28,6 +29,9 @@ enum Totals {
     FloatSpread(Box<FloatSpread>),
     /// The least or greatest so far. It alone can't be retracted from.
     Extreme(Box<Datum>),
+    Paired(Box<PairedSums>),
+    /// How many values have each of 64 bits set.
+    Bits(Box<[i64]>),
 }
 
 impl Summary {
@@ -44,6 +48,10 @@ impl Summary {
             (Function::Spread { .. }, Some(Type::Float8)) => Totals::FloatSpread(Box::default()),
             (Function::Spread { .. }, _) => Totals::NumericSpread(Box::default()),
             (Function::Min | Function::Max, _) => Totals::Extreme(Box::default()),
+            (Function::Paired(_), _) => Totals::Paired(Box::default()),
+            (Function::BitAnd | Function::BitOr | Function::BitXor, _) => {
+                Totals::Bits(vec![0; 64].into_boxed_slice())
+            }
             _ => return None,
         };
         Some(Self { count: 0, totals })
@@ -68,6 +76,17 @@ impl Summary {
             }
             (Totals::NumericSpread(spread), Datum::Numeric(value)) => spread.add(*value, weight),
             (Totals::FloatSpread(spread), Datum::Float8(value)) => spread.add(*value, weight),
+            (Totals::Paired(sums), Datum::Array(pair)) => {
+                if let &[Datum::Float8(y), Datum::Float8(x)] = pair.as_slice() {
+                    sums.add(y, x, weight);
+                }
+            }
+            (Totals::Bits(counts), _) => {
+                let value = value.as_int().unwrap_or(0);
+                for (bit, count) in counts.iter_mut().enumerate() {
+                    *count += ((value >> bit) & 1) * weight;
+                }
+            }
             (Totals::Extreme(best), _)
                 if best.is_null() || (value < &**best) == (call.function == Function::Min) =>
             {
@@ -110,7 +129,27 @@ impl Summary {
             Totals::NumericSpread(spread) => spread.finish(count, sample, root)?.into(),
             Totals::FloatSpread(spread) => spread.finish(count, sample, root)?.into(),
             Totals::Extreme(best) => (**best).clone(),
+            Totals::Paired(sums) => match call.function {
+                Function::Paired(statistic) => sums.finish(statistic, count)?.into(),
+                _ => Datum::Null,
+            },
+            Totals::Bits(counts) => bits(call, counts, count),
         })
+    }
+}
+
+fn bits(call: &Call, counts: &[i64], rows: i64) -> Datum {
+    let is_set = |count: i64| match call.function {
+        Function::BitAnd => count == rows,
+        Function::BitOr => count > 0,
+        _ => count % 2 != 0,
+    };
+    let value =
+        counts.iter().rev().fold(0_i64, |value, &count| (value << 1) | i64::from(is_set(count)));
+    match call.ty {
+        Type::Int2 => Datum::Int2(value as i16),
+        Type::Int4 => Datum::Int4(value as i32),
+        _ => Datum::Int8(value),
     }
 }
 

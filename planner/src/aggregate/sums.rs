@@ -163,6 +163,17 @@ impl BinarySum {
         }
     }
 
+    /// Adds `a * b`, if both are finite. A product has 106 bits, so it goes in as two terms.
+    #[inline]
+    pub(super) fn add_product(&mut self, a: f64, b: f64, weight: i64) {
+        if a.is_finite() && b.is_finite() {
+            let (a, b) = (Float::integer_decode(a), Float::integer_decode(b));
+            let (product, sign) = (u128::from(a.0) * u128::from(b.0), i64::from(a.2 * b.2));
+            self.add((product % (1 << 53)) as i64 * sign, a.1 + b.1, weight);
+            self.add((product >> 53) as i64 * sign, a.1 + b.1 + 53, weight);
+        }
+    }
+
     /// The total's mantissa and power of two.
     pub(super) fn exact(&self) -> (BigInt, i32) {
         let lowest = self.bands.first().map_or(0, |band| band.0);

@@ -6,18 +6,19 @@ use weir_types::{Result, SqlError, SqlState, Type};
 use super::call::Written;
 use super::coerce::check_comparable;
 use super::overload::{Candidate, choose, types_of};
+use super::row::is_row;
 use super::scope::Scope;
 use super::select::Clause;
 use super::types::array_of;
 use super::{Binder, refuse};
-use crate::aggregate::{Call, Function};
+use crate::aggregate::{Call, Function, Statistic};
 use crate::cast::Context;
 use crate::expr::{Expr, Op, SortKey};
 use crate::functions::Param;
 
 fn function(name: &str) -> Option<Function> {
     Some(match name {
-        "count" => Function::Count,
+        "count" | "regr_count" => Function::Count,
         "sum" => Function::Sum,
         "avg" => Function::Avg,
         "min" | "bool_and" | "every" => Function::Min,
@@ -33,7 +34,10 @@ fn function(name: &str) -> Option<Function> {
         "percentile_cont" => Function::PercentileCont,
         "percentile_disc" => Function::PercentileDisc,
         "mode" => Function::Mode,
-        _ => return None,
+        "bit_and" => Function::BitAnd,
+        "bit_or" => Function::BitOr,
+        "bit_xor" => Function::BitXor,
+        _ => Function::Paired(Statistic::named(name)?),
     })
 }
 
@@ -58,6 +62,13 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
     let exact = [Int2, Int4, Int8, NUMERIC].map(|ty| (ty, NUMERIC));
     let fractions = || Param::Is(Type::array(Float8));
     match function {
+        Function::Paired(_) => vec![(vec![Float8.into(), Float8.into()], Float8.into())],
+        Function::BitAnd | Function::BitOr | Function::BitXor => {
+            unary(&[(Int2, Int2), (Int4, Int4), (Int8, Int8)])
+        }
+        Function::Count if name != "count" => {
+            vec![(vec![Float8.into(), Float8.into()], Int8.into())]
+        }
         Function::Count => vec![(vec![Param::Any], Int8.into())],
         Function::Sum => unary(&[
             (Int2, Int8),
@@ -91,7 +102,7 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
         }
         Function::StringAgg => vec![(vec![Text.into(), Text.into()], Text.into())],
         Function::ArrayAgg => vec![(vec![Param::Element], Param::Array)],
-        Function::JsonAgg => vec![(vec![Param::Any], json)],
+        Function::JsonAgg | Function::JsonRowAgg => vec![(vec![Param::Any], json)],
         Function::JsonObjectAgg => vec![(vec![Param::Any, Param::Any], json)],
         Function::PercentileCont => [Float8, Interval]
             .into_iter()
@@ -119,6 +130,14 @@ fn guard(operand: &mut Expr, filter: &Expr) {
         *operand =
             Expr::new(Op::Case, vec![filter.clone(), operand.clone(), Expr::null(ty.clone())], ty);
     }
+}
+
+/// Two floats as the one value that a summary takes, which is NULL if either is.
+fn pair(args: Vec<Expr>) -> Expr {
+    let ty = Type::array(Type::Float8);
+    let missing = Expr::boolean(Op::Or, args.iter().cloned().map(Expr::is_null).collect());
+    let both = Expr::new(Op::Array, args, ty.clone());
+    Expr::new(Op::Case, vec![missing, Expr::null(ty.clone()), both], ty)
 }
 
 impl Binder<'_> {
@@ -158,7 +177,10 @@ impl Binder<'_> {
 
     pub(super) fn aggregate(&mut self, written: &Written, scope: &Scope) -> Result<Call> {
         let name = written.name.as_str();
-        let function = function(name).ok_or_else(|| SqlError::internal("not an aggregate"))?;
+        let function = match written.args[..] {
+            [arg] if name == "json_agg" && is_row(arg, scope) => Function::JsonRowAgg,
+            _ => function(name).ok_or_else(|| SqlError::internal("not an aggregate"))?,
+        };
         let ordered_set = matches!(
             function,
             Function::PercentileCont | Function::PercentileDisc | Function::Mode
@@ -177,9 +199,14 @@ impl Binder<'_> {
             ));
         }
         let sorted = written.within_group.iter().map(|key| &key.expr);
-        let mut args = self.exprs(sorted.chain(written.args.iter().copied()), scope)?;
+        let counted_row = self.counted_row(written, scope)?;
+        let counts_rows = counted_row.is_some() || written.star && name == "count";
+        let mut args = match counted_row {
+            Some(operands) => operands,
+            None => self.arguments(name, sorted.chain(written.args.iter().copied()), scope)?,
+        };
         let mut ty = Type::Int8;
-        if !(written.star && function == Function::Count) {
+        if !counts_rows {
             let types = types_of(&args);
             let candidates = overloads(name, function)
                 .into_iter()
@@ -222,10 +249,20 @@ impl Binder<'_> {
         let needs_order = !extreme
             && !matches!(
                 function,
-                Function::Count | Function::Sum | Function::Avg | Function::Spread { .. }
+                Function::Count
+                    | Function::Sum
+                    | Function::Avg
+                    | Function::Spread { .. }
+                    | Function::Paired(_)
+                    | Function::BitAnd
+                    | Function::BitOr
+                    | Function::BitXor
             );
         let filter =
             written.filter.map(|filter| self.condition(filter, scope, "FILTER")).transpose()?;
+        if matches!(function, Function::Paired(_)) || name == "regr_count" {
+            args = vec![pair(args)];
+        }
         let mut args = self.adapt(function, args, &ty, written.distinct)?;
         if let Some(filter) = &filter {
             args.iter_mut()

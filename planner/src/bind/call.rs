@@ -7,8 +7,9 @@ use sqlparser::ast::{
 use weir_types::{Datum, Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
+use super::row::is_row;
 use super::scope::Scope;
-use super::{Binder, aggregate, refuse};
+use super::{Binder, aggregate, arguments, refuse};
 use crate::cast::Context;
 use crate::expr::{Comparison, Expr, Op, SetCall};
 use crate::functions::FunctionRef;
@@ -44,7 +45,7 @@ pub fn positional(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
 }
 
 impl<'a> Written<'a> {
-    fn new(function: &'a ast::Function) -> Result<Self> {
+    pub fn new(function: &'a ast::Function) -> Result<Self> {
         refuse(&[
             (function.parameters != FunctionArguments::None, "a second argument list"),
             (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
@@ -99,7 +100,8 @@ impl Binder<'_> {
         {
             return self.array_subquery(query, scope);
         }
-        let written = Written::new(function)?;
+        let function = arguments::simplify(function)?;
+        let written = Written::new(&function)?;
         if let Some(over) = &function.over {
             return self.window_call(&written, over, scope);
         }
@@ -107,8 +109,12 @@ impl Binder<'_> {
             return self.collect_aggregate(&written, scope);
         }
         written.check_plain()?;
-        let args = self.exprs(written.args, scope)?;
-        self.plain_call(&written.name, args)
+        let name = match written.args[..] {
+            [arg] if written.name == "row_to_json" && is_row(arg, scope) => "to_json",
+            _ => written.name.as_str(),
+        };
+        let args = self.arguments(name, written.args.iter().copied(), scope)?;
+        self.plain_call(name, args)
     }
 
     /// A function with no aggregate or window clause.
@@ -123,6 +129,15 @@ impl Binder<'_> {
             ("least", _) => variadic(Op::Least)?,
             ("nullif", [value, other]) => return self.nullif(value, other),
             ("grouping", _) => return self.collect_grouping(args),
+            ("statement_timestamp", []) => return self.statement_timestamp(),
+            ("current_timestamp" | "localtimestamp" | "localtime", [digits]) => {
+                let now = self.plain_call(name, Vec::new())?;
+                return self.round_seconds(now, Some(digits.clone()));
+            }
+            ("age", [then]) => {
+                let today = self.plain_call("current_date", Vec::new())?;
+                return self.call(name, vec![today, then.clone()]);
+            }
             ("pg_typeof", [value]) => {
                 return Ok(Expr::literal(value.ty.base().to_string(), Type::Text));
             }
@@ -216,12 +231,17 @@ impl Binder<'_> {
         refuse(&[
             (
                 !self.collected.clause.sets,
-                "a set-returning function outside FROM and the select list",
+                "a set-returning function outside FROM, GROUP BY and the select list",
             ),
             (nested, "a set-returning function within another"),
             (columns.len() > 1, "a function that returns records, outside FROM"),
         ])?;
+        let is_stable = !args.iter().any(Expr::is_volatile);
+        let call = SetCall { function, args, width: 1 };
+        if let Some(known) = self.collected.sets.iter().find(|known| is_stable && known.1 == call) {
+            return Ok(known.0.expr());
+        }
         let column = self.ids.column(function.name, columns[0].ty.clone());
-        Ok(self.collected.sets.push_mut((column, SetCall { function, args, width: 1 })).0.expr())
+        Ok(self.collected.sets.push_mut((column, call)).0.expr())
     }
 }

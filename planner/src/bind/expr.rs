@@ -5,6 +5,7 @@ use sqlparser::ast::{
 };
 use weir_types::{Numeric, Result, SqlError, SqlState, Type, Zone, text};
 
+use super::datetime::cast_target;
 use super::scope::Scope;
 use super::{Binder, blame, types};
 use crate::cast::Context;
@@ -31,7 +32,15 @@ pub fn unnested(mut expr: &ast::Expr) -> &ast::Expr {
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Expr> {
-        self.nested(|binder| binder.any_expr(syntax, scope)).map_err(|error| blame(error, syntax))
+        use ast::Expr as E;
+        let known_subqueries = self.subqueries.len();
+        let expr = self
+            .nested(|binder| binder.any_expr(syntax, scope))
+            .map_err(|error| blame(error, syntax))?;
+        if matches!(syntax, E::Case { .. } | E::Function(_) | E::BinaryOp { .. }) {
+            self.note_guards(&expr, known_subqueries);
+        }
+        Ok(expr)
     }
 
     pub(super) fn exprs<'e>(
@@ -70,8 +79,11 @@ impl Binder<'_> {
             E::Value(value) => self.value(&value.value),
             E::TypedString(typed) => {
                 let value = self.value(&typed.value.value)?;
-                self.cast(value, &types::resolve(&typed.data_type)?, Context::Explicit)
-                    .map_err(|error| blame(error, &typed.value))
+                let (ty, digits) = cast_target(&typed.data_type)?;
+                let value = self
+                    .cast(value, &ty, Context::Explicit)
+                    .map_err(|error| blame(error, &typed.value))?;
+                self.round_seconds(value, digits)
             }
             E::Cast {
                 kind: CastKind::Cast | CastKind::DoubleColon,
@@ -80,14 +92,15 @@ impl Binder<'_> {
                 array: false,
                 format: None,
             } => {
-                let ty = types::resolve(data_type)?;
+                let (ty, digits) = cast_target(data_type)?;
                 let value = match (unnested(expr), ty.element()) {
                     (E::Array(array), Some(element)) => {
                         self.array(&array.elem, Some(element), scope)?
                     }
                     _ => self.expr(expr, scope)?,
                 };
-                self.cast(value, &ty, Context::Explicit)
+                let value = self.cast(value, &ty, Context::Explicit)?;
+                self.round_seconds(value, digits)
             }
             E::Interval(interval) => self.interval(interval, scope),
             E::Array(array) => self.array(&array.elem, None, scope),

@@ -6,8 +6,9 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 use weir_types::{Result, SqlError, SqlState, Type};
 
 use super::call::{function_name, positional};
-use super::scope::{Item, Scope};
+use super::scope::{Item, Role, Scope};
 use super::select::Clause;
+use super::time_window::TimeWindow;
 use super::{Binder, blame, refuse, within_limits};
 use crate::catalog::Relation;
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall};
@@ -123,6 +124,12 @@ impl Binder<'_> {
             };
             merged.push((name, value));
         }
+        if swapped || kind == JoinKind::Full {
+            left = self.mark_presence(left, &mut scope);
+        }
+        if !swapped && kind != JoinKind::Inner {
+            right = self.mark_presence(right, &mut right_scope);
+        }
         scope.append(right_scope)?;
         if let JoinConstraint::On(condition) = constraint {
             let visible = inside(&scope, outer);
@@ -161,7 +168,7 @@ impl Binder<'_> {
                     .0
                     .clone()
             });
-            items.push(Item { table: None, name, column, merged: false });
+            items.push(Item { table: None, name, column, merged: false, role: Role::Column });
         }
         scope.items.splice(..0, items);
         Ok((within_limits(plan.extend(computed))?, scope))
@@ -202,6 +209,11 @@ impl Binder<'_> {
     ) -> Result<Source> {
         let mut key = None;
         let (plan, name, alias) = match factor {
+            _ if let Some(call) = TimeWindow::of(factor)? => {
+                let (plan, name) =
+                    self.time_window(&call, outer).map_err(|error| blame(error, factor))?;
+                (plan, name, call.alias)
+            }
             TableFactor::Table { name, alias, args: None, with_hints, sample, .. } => {
                 refuse(&[
                     (sample.is_some(), "TABLESAMPLE"),
@@ -288,6 +300,15 @@ impl Binder<'_> {
         }
         let mut scope = Scope::default();
         scope.add(Some(table.as_str()).filter(|table| !table.is_empty()), &plan.columns);
+        let is_function = matches!(
+            factor,
+            TableFactor::Table { args: Some(_), .. }
+                | TableFactor::Function { .. }
+                | TableFactor::UNNEST { .. }
+        );
+        if is_function && let [only] = scope.items.as_mut_slice() {
+            only.role = Role::Scalar;
+        }
         let key = key
             .filter(|key| !key.is_empty())
             .map(|key| key.iter().map(|&at| plan.columns[at].id).collect());

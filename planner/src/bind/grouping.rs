@@ -4,8 +4,10 @@ use itertools::Itertools;
 use sqlparser::ast::{self, GroupByExpr};
 use weir_types::{Result, SqlError, SqlState, Type};
 
+use super::call::{Written, function_name};
 use super::coerce::check_comparable;
 use super::expr::unnested;
+use super::row::members;
 use super::scope::Scope;
 use super::select::{Clause, Output, output_reference};
 use super::{Binder, blame, refuse, too_complex, within_limits};
@@ -29,6 +31,25 @@ impl Default for Grouping {
     }
 }
 
+impl Grouping {
+    pub fn reads(&self, id: usize) -> bool {
+        self.keys.iter().any(|key| key.columns().contains(&id))
+    }
+}
+
+/// A member of `GROUPING SETS` as an item of `GROUP BY`. There, `ROLLUP` and `CUBE` parse as calls.
+fn as_item(set: &[ast::Expr]) -> Result<ast::Expr> {
+    if let [ast::Expr::Function(function)] = set
+        && let name @ ("rollup" | "cube") = function_name(&function.name).as_str()
+    {
+        let written = Written::new(function)?;
+        written.check_plain()?;
+        let parts = written.args.into_iter().map(|part| vec![part.clone()]).collect();
+        return Ok(if name == "cube" { ast::Expr::Cube(parts) } else { ast::Expr::Rollup(parts) });
+    }
+    Ok(ast::Expr::Tuple(set.to_vec()))
+}
+
 fn grouping_error(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::GROUPING_ERROR, message)
 }
@@ -46,27 +67,7 @@ impl Binder<'_> {
         refuse(&[(!modifiers.is_empty(), "this form of GROUP BY")])?;
         let mut grouping = Grouping::default();
         for item in items {
-            let mut lists = |lists: &[Vec<ast::Expr>]| -> Result<Vec<Vec<usize>>> {
-                let mut key = |syntax| {
-                    self.group_key(syntax, outputs, scope, &mut grouping.keys)
-                        .map_err(|error| blame(error, syntax))
-                };
-                lists.iter().map(|list| list.iter().map(&mut key).collect()).collect()
-            };
-            let choices: Vec<Vec<usize>> = match item {
-                ast::Expr::GroupingSets(sets) => lists(sets)?,
-                ast::Expr::Rollup(parts) => lists(parts).map(|parts| {
-                    (0..=parts.len()).rev().map(|kept| parts[..kept].concat()).collect()
-                })?,
-                ast::Expr::Cube(parts) => lists(parts)?
-                    .into_iter()
-                    .powerset()
-                    .take(MAX_SETS + 1)
-                    .map(|kept| kept.concat())
-                    .collect(),
-                ast::Expr::Tuple(list) => lists(std::slice::from_ref(list))?,
-                key => lists(&[vec![key.clone()]])?,
-            };
+            let choices = self.choices(item, outputs, scope, &mut grouping.keys)?;
             let sets = grouping
                 .sets
                 .iter()
@@ -78,6 +79,42 @@ impl Binder<'_> {
             }
         }
         Ok((!items.is_empty()).then_some(grouping))
+    }
+
+    /// The sets of keys, by index, that one item of `GROUP BY` stands for.
+    fn choices(
+        &mut self,
+        item: &ast::Expr,
+        outputs: &[Output],
+        scope: &Scope,
+        keys: &mut Vec<Expr>,
+    ) -> Result<Vec<Vec<usize>>> {
+        if let ast::Expr::GroupingSets(sets) = item {
+            let mut choices = Vec::new();
+            for set in sets {
+                choices.extend(self.choices(&as_item(set)?, outputs, scope, keys)?);
+            }
+            return Ok(choices);
+        }
+        let mut lists = |lists: &[Vec<ast::Expr>]| -> Result<Vec<Vec<usize>>> {
+            let mut key = |syntax: &ast::Expr| {
+                self.group_key(syntax, outputs, scope, keys).map_err(|error| blame(error, syntax))
+            };
+            lists.iter().map(|list| list.iter().flat_map(members).map(&mut key).collect()).collect()
+        };
+        Ok(match item {
+            ast::Expr::Rollup(parts) => lists(parts).map(|parts| {
+                (0..=parts.len()).rev().map(|kept| parts[..kept].concat()).collect()
+            })?,
+            ast::Expr::Cube(parts) => lists(parts)?
+                .into_iter()
+                .powerset()
+                .take(MAX_SETS + 1)
+                .map(|kept| kept.concat())
+                .collect(),
+            ast::Expr::Tuple(list) => lists(std::slice::from_ref(list))?,
+            key => lists(&[vec![key.clone()]])?,
+        })
     }
 
     /// Adds a key unless it is there, and returns its index. An input's name wins over an output's.
@@ -93,21 +130,24 @@ impl Binder<'_> {
         {
             Some(index) => outputs[index].1.clone(),
             None => {
-                self.in_clause(Clause::plain("GROUP BY"), |binder| binder.expr(syntax, scope))?
+                let clause = Clause { sets: true, ..Clause::plain("GROUP BY") };
+                self.in_clause(clause, |binder| binder.expr(syntax, scope))?
             }
         };
-        let reads = |column: &Column| key.columns().contains(&column.id);
-        let collected = &self.collected;
+        let (collected, mut read) = (&self.collected, key.columns());
+        for (column, call) in &collected.sets {
+            if read.contains(&column.id) {
+                read.extend(call.args.iter().flat_map(Expr::columns));
+            }
+        }
+        let reads = |column: &Column| read.contains(&column.id);
         if collected.aggregates.iter().any(|call| reads(&call.0))
+            || collected.groupings.iter().any(|mask| reads(&mask.0))
             || collected.windows.iter().flat_map(|window| &window.1).any(reads)
         {
             return Err(grouping_error(
                 "aggregate and window functions are not allowed in GROUP BY",
             ));
-        }
-        if collected.sets.iter().any(|set| reads(&set.0)) {
-            return Err(SqlError::unsupported("a set-returning function in GROUP BY")
-                .with_hint("Call it in FROM."));
         }
         check_comparable(&key.ty, false)?;
         Ok(keys.iter().position(|known| *known == key).unwrap_or_else(|| {
@@ -187,6 +227,12 @@ impl Binder<'_> {
             .flat_map(|expr| expr.columns());
         let read: Vec<_> = operands.chain(keys.iter().flat_map(|key| key.1.columns())).collect();
         let input = self.attach(plan, read)?;
+        // The subqueries that remain are joined to the groups.
+        for guard in self.subqueries.iter_mut().filter_map(|subquery| subquery.1.as_mut()) {
+            guard.replace(&mut |part| {
+                keys.iter().find(|key| key.1 == *part).map(|key| key.0.expr())
+            });
+        }
         let columns = keys
             .iter()
             .map(|key| &key.0)
@@ -233,7 +279,7 @@ impl Binder<'_> {
     }
 
     /// `ids`, and the outer columns of the subqueries among them.
-    fn columns_read(&mut self, mut ids: Vec<usize>) -> Vec<usize> {
+    pub(super) fn columns_read(&mut self, mut ids: Vec<usize>) -> Vec<usize> {
         let mut next = 0;
         while let Some(&id) = ids.get(next) {
             let subquery = self.subqueries.iter_mut().find(|subquery| subquery.gives(id));

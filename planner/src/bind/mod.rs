@@ -4,19 +4,24 @@
 //! bound to a new column and noted; the clause that holds it then adds the node that computes it.
 
 mod aggregate;
+mod arguments;
 mod call;
 mod coerce;
+mod datetime;
 mod definition;
 mod expr;
 mod from;
 mod grouping;
+mod lazy;
 mod naming;
 mod operator;
 mod overload;
 mod query;
+mod row;
 mod scope;
 mod select;
 mod subquery;
+mod time_window;
 mod types;
 mod window;
 mod write;
@@ -78,6 +83,8 @@ pub struct Binder<'a> {
     ids: Ids,
     /// The query is a view's, so it may depend on nothing but the data.
     maintained: bool,
+    /// What `statement_timestamp()` gives, once it has been called.
+    started: Option<Datum>,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -95,6 +102,7 @@ impl<'a> Binder<'a> {
             parameters,
             ids,
             maintained: false,
+            started: None,
             depth: 0,
             ctes,
             collected,

@@ -3,15 +3,15 @@
 use sqlparser::ast::{self, SelectItem};
 
 use super::call::function_name;
+use super::datetime::cast_target;
 use super::expr::unnested;
-use super::types;
 use crate::parse::fold;
 
 pub fn output_name(syntax: &ast::Expr) -> String {
     let weak = || match unnested(syntax) {
         ast::Expr::Cast { data_type, .. }
         | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
-            Some(types::resolve(data_type).ok()?.short_name())
+            Some(cast_target(data_type).ok()?.0.short_name())
         }
         ast::Expr::Case { .. } => Some("case"),
         ast::Expr::Interval(_) => Some("interval"),
@@ -51,6 +51,7 @@ fn strong_name(syntax: &ast::Expr) -> Option<String> {
             };
         }
         E::Exists { negated: false, .. } => "exists",
+        E::BinaryOp { op: ast::BinaryOperator::Overlaps, .. } => "overlaps",
         E::Array(_) => "array",
         E::AtTimeZone { .. } => "timezone",
         E::Extract { .. } => "extract",

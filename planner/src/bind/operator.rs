@@ -50,6 +50,9 @@ impl Binder<'_> {
                     operands.collect::<Result<_>>()?,
                 ))
             }
+            E::BinaryOp { left, op: BinaryOperator::Overlaps, right } => {
+                self.overlaps([&**left, &**right], scope)
+            }
             E::BinaryOp { left, op, right } => match comparison(&symbol(op)) {
                 Some(comparison) => self.compare_syntax(comparison, left, right, scope),
                 None => self
@@ -69,7 +72,7 @@ impl Binder<'_> {
             E::IsNull(operand) | E::IsNotNull(operand) => {
                 let test =
                     |value: Expr| negated_if(matches!(syntax, E::IsNotNull(_)), value.is_null());
-                Ok(Expr::all(self.row(operand, scope)?.into_iter().map(test).collect()))
+                Ok(Expr::all(self.fields(operand, scope)?.into_iter().map(test).collect()))
             }
             E::IsTrue(operand) | E::IsNotTrue(operand) => {
                 self.truth(operand, Some(true), matches!(syntax, E::IsNotTrue(_)), scope)
@@ -195,7 +198,11 @@ impl Binder<'_> {
         right: &ast::Expr,
         scope: &Scope,
     ) -> Result<Expr> {
-        let (left, right) = (self.row(left, scope)?, self.row(right, scope)?);
+        let left = self.row(left, scope)?;
+        let right = match unnested(right) {
+            ast::Expr::Subquery(query) if left.len() > 1 => self.row_subquery(query, scope)?,
+            _ => self.row(right, scope)?,
+        };
         self.compare_rows(comparison, left, right)
     }
 

@@ -12,7 +12,7 @@ use crate::aggregate::{Call, Function};
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall, SortKey};
 use crate::parse::{Name, fold};
 use crate::plan::{Column, Op, Plan};
-use crate::window::Window;
+use crate::window::{self, Edge, Frame, Window};
 
 pub struct Cte {
     name: String,
@@ -24,6 +24,8 @@ pub struct Cte {
 pub struct Slice {
     offset: usize,
     limit: Option<usize>,
+    /// The rows that tie with the last one are kept too.
+    ties: bool,
 }
 
 impl Binder<'_> {
@@ -54,10 +56,7 @@ impl Binder<'_> {
                     || query.format_clause.is_some(),
                 "this clause of a query",
             ),
-            (
-                query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties || fetch.percent),
-                "WITH TIES or PERCENT",
-            ),
+            (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH with PERCENT"),
         ])?;
         let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(OrderByKind::Expressions(keys)) => keys.as_slice(),
@@ -124,10 +123,14 @@ impl Binder<'_> {
 
     pub(super) fn sort_and_slice(
         &mut self,
-        plan: Plan,
-        order: Vec<SortKey>,
-        Slice { offset, limit }: Slice,
+        mut plan: Plan,
+        mut order: Vec<SortKey>,
+        Slice { offset, mut limit, ties }: Slice,
     ) -> Plan {
+        if let Some(rows) = limit.take_if(|rows| ties && *rows > 0) {
+            plan = plan.precompute(order.iter_mut().map(|key| &mut key.expr), &mut self.ids);
+            plan = self.ranked_within(plan, order.clone(), offset.saturating_add(rows));
+        }
         let window = Window { order, offset, limit, ..Window::default() };
         if window == Window::default() {
             plan
@@ -136,7 +139,22 @@ impl Binder<'_> {
         }
     }
 
+    /// The rows whose rank is at most `last`.
+    fn ranked_within(&mut self, plan: Plan, order: Vec<SortKey>, last: usize) -> Plan {
+        let frame = Frame { start: Edge::Unbounded, end: Edge::Unbounded };
+        let (function, rank) = (window::Function::Rank, self.ids.column("rank", Type::Int8));
+        let calls = vec![window::Call { function, args: Vec::new(), frame, ty: Type::Int8 }];
+        let last = Expr::literal(i64::try_from(last).unwrap_or(i64::MAX), Type::Int8);
+        let within = rank.expr().compare(Comparison::LtEq, last);
+        plan.window(Window { order, calls, ..Window::default() }, vec![rank], &mut self.ids)
+            .filter(vec![within])
+    }
+
     fn slice(&mut self, query: &ast::Query) -> Result<Slice> {
+        let ties = query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
+        if ties && query.order_by.is_none() {
+            return Err(SqlError::syntax("WITH TIES cannot be specified without ORDER BY clause"));
+        }
         let (limit, offset) = match &query.limit_clause {
             Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
                 (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
@@ -162,7 +180,7 @@ impl Binder<'_> {
                 SqlState::INVALID_ROW_COUNT_IN_LIMIT,
             )?,
         };
-        Ok(Slice { limit, offset: rows(offset, "OFFSET", SqlState("2201X"))?.unwrap_or(0) })
+        Ok(Slice { limit, ties, offset: rows(offset, "OFFSET", SqlState("2201X"))?.unwrap_or(0) })
     }
 
     /// A constant number of rows; 0 stands in for a parameter that has no value yet.

@@ -21,6 +21,16 @@ pub struct Item {
     pub column: Column,
     /// `USING` has merged it with another, so only its table's name reaches it.
     pub merged: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Column,
+    /// A function's only column, for which its table's name stands too.
+    Scalar,
+    /// No name reaches it. It is NULL where an outer join has padded its table.
+    Presence,
 }
 
 impl<'a> Scope<'a> {
@@ -34,6 +44,7 @@ impl<'a> Scope<'a> {
             name: column.name.to_string(),
             column: column.clone(),
             merged: false,
+            role: Role::Column,
         };
         self.items.extend(columns.iter().map(item));
     }
@@ -57,8 +68,20 @@ impl<'a> Scope<'a> {
     /// What `*` or `table.*` stands for.
     pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(move |item| {
-            if table.is_some() { item.table.as_deref() == table } else { !item.merged }
+            item.role != Role::Presence
+                && if table.is_some() { item.table.as_deref() == table } else { !item.merged }
         })
+    }
+
+    /// The column of one of this query's tables that has a role.
+    pub fn playing(&self, table: &str, role: Role) -> Option<&Column> {
+        let plays = |item: &&Item| item.role == role && item.table.as_deref() == Some(table);
+        self.items.iter().find(plays).map(|item| &item.column)
+    }
+
+    /// Whether a bare name reaches a column, of this query or an outer one.
+    pub fn has_column(&self, name: &str) -> bool {
+        self.levels().any(|scope| scope.visible(None).any(|item| item.name == name))
     }
 
     /// A column of this query alone.
@@ -95,9 +118,13 @@ impl<'a> Scope<'a> {
                 return Ok(item.column.clone());
             }
         }
-        if table.is_none() && self.of_table(name.last()).is_ok() {
-            return Err(SqlError::unsupported(format!("the whole row \"{name}\" as a value"))
-                .with_hint("Name its columns."));
+        if table.is_none()
+            && let Ok(scope) = self.of_table(name.last())
+        {
+            return scope.playing(name.last(), Role::Scalar).cloned().ok_or_else(|| {
+                SqlError::unsupported(format!("the whole row \"{name}\" as a value"))
+                    .with_hint(format!("Name its columns, or use to_jsonb({name})."))
+            });
         }
         let shown = if table.is_some() { name.to_string() } else { format!("\"{name}\"") };
         let error =

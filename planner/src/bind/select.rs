@@ -1,5 +1,7 @@
 //! Binds one `SELECT`, and stacks its clauses in the order that SQL evaluates them.
 
+use std::collections::HashSet;
+
 use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind, Value};
 use weir_types::{Result, SqlError, SqlState};
 
@@ -7,6 +9,7 @@ use super::coerce::check_comparable;
 use super::expr::unnested;
 use super::naming::output_name;
 use super::query::Slice;
+use super::row::possible_rows;
 use super::scope::Scope;
 use super::{Binder, blame, refuse};
 use crate::aggregate;
@@ -42,6 +45,8 @@ pub struct Collected {
     pub windows: Vec<(Window, Vec<Column>)>,
     pub sets: Vec<(Column, SetCall)>,
     pub named_windows: Vec<ast::NamedWindowDefinition>,
+    /// Includes each joined table whose whole row is read.
+    pub possible_rows: HashSet<String>,
 }
 
 pub type Output = (String, Expr);
@@ -68,6 +73,7 @@ impl Binder<'_> {
         let fresh = Collected {
             clause: Clause::OUTPUT,
             named_windows: select.named_window.clone(),
+            possible_rows: possible_rows(select, order_by),
             ..Collected::default()
         };
         let enclosing = std::mem::replace(&mut self.collected, fresh);
@@ -87,7 +93,7 @@ impl Binder<'_> {
             (select.into.is_some(), "SELECT INTO"),
             (!select.lateral_views.is_empty(), "LATERAL VIEW"),
         ])?;
-        let (plan, scope) = self.sources(&select.from, outer)?;
+        let (plan, mut scope) = self.sources(&select.from, outer)?;
         let mut plan = self.where_clause(plan, select.selection.as_ref(), &scope)?;
 
         let mut outputs = self.select_list(&select.projection, &scope)?;
@@ -117,6 +123,12 @@ impl Binder<'_> {
 
         let Collected { aggregates, groupings, mut windows, mut sets, .. } =
             std::mem::take(&mut self.collected);
+        if let Some(grouping) = &grouping {
+            let grouped: Vec<_> = sets.extract_if(.., |set| grouping.reads(set.0.id)).collect();
+            // Like any column of the input, they can then be read only through the keys.
+            scope.add(None, &grouped.iter().map(|set| set.0.clone()).collect::<Vec<_>>());
+            plan = self.expand_sets(plan, grouped)?;
+        }
         let mut later: Vec<_> = outputs.iter_mut().map(|output| &mut output.1).collect();
         later.extend(order.iter_mut().map(|key| &mut key.expr).chain(&mut distinct_on));
         later.extend(windows.iter_mut().flat_map(|window| window.0.exprs_mut()));
@@ -138,16 +150,7 @@ impl Binder<'_> {
             let read: Vec<_> = window.exprs_mut().flat_map(|expr| expr.columns()).collect();
             plan = self.attach(plan, read)?.window(window, columns, &mut self.ids);
         }
-        if !sets.is_empty() {
-            let (columns, calls): (_, Vec<_>) = sets.into_iter().unzip();
-            let read: Vec<_> =
-                calls.iter().flat_map(|call| &call.args).flat_map(Expr::columns).collect();
-            plan = self.attach(plan, read)?.expand(
-                Expansion { calls, ordinality: false },
-                columns,
-                &mut self.ids,
-            );
-        }
+        plan = self.expand_sets(plan, sets)?;
         let exprs = outputs
             .iter()
             .map(|output| &output.1)
@@ -172,6 +175,17 @@ impl Binder<'_> {
         Ok(plan.project(
             outputs.into_iter().map(|(name, expr)| (self.ids.column(name, expr.ty.clone()), expr)),
         ))
+    }
+
+    fn expand_sets(&mut self, plan: Plan, sets: Vec<(Column, SetCall)>) -> Result<Plan> {
+        if sets.is_empty() {
+            return Ok(plan);
+        }
+        let (columns, calls): (_, Vec<_>) = sets.into_iter().unzip();
+        let read: Vec<_> =
+            calls.iter().flat_map(|call| &call.args).flat_map(Expr::columns).collect();
+        let expansion = Expansion { calls, ordinality: false };
+        Ok(self.attach(plan, read)?.expand(expansion, columns, &mut self.ids))
     }
 
     /// Computes the outputs before sorting, once each, and drops duplicates if `distinct`.

@@ -17,9 +17,9 @@ use crate::expr::{Comparison, Expr, Op};
 use crate::plan::{self, Column, JoinKind, Plan};
 use crate::window::Window;
 
-/// A plan of exactly one row, which may read outer columns.
+/// A plan of exactly one row, which may read outer columns, and its [guard](super::lazy).
 #[derive(Clone)]
-pub struct Subquery(pub Plan);
+pub struct Subquery(pub Plan, pub Option<Expr>);
 
 impl Subquery {
     pub fn gives(&self, id: usize) -> bool {
@@ -49,7 +49,8 @@ impl Binder<'_> {
     fn summarize<const N: usize>(&mut self, plan: Plan, calls: [Call; N]) -> [Expr; N] {
         let calls = calls.map(|call| (self.ids.anonymous(call.ty.clone()), call));
         let results = calls.each_ref().map(|call| call.0.expr());
-        self.subqueries.push(Subquery(plan.aggregate(Vec::new(), calls.into(), &mut self.ids)));
+        self.subqueries
+            .push(Subquery(plan.aggregate(Vec::new(), calls.into(), &mut self.ids), None));
         results
     }
 
@@ -62,17 +63,31 @@ impl Binder<'_> {
     }
 
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Expr> {
-        let (plan, column) = self.one_column(query, scope)?;
-        if has_one_row(&plan) {
-            self.subqueries.push(Subquery(plan));
-            return Ok(column.expr());
+        let (plan, _) = self.one_column(query, scope)?;
+        Ok(self.only_row(plan).remove(0))
+    }
+
+    pub(super) fn row_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Vec<Expr>> {
+        let plan = self.typed_query(query, Some(scope))?;
+        Ok(self.only_row(plan))
+    }
+
+    /// The values in a plan's row, which are NULL if it has none and fail if it has several.
+    fn only_row(&mut self, mut plan: Plan) -> Vec<Expr> {
+        let mut values: Vec<_> = plan.columns.iter().map(Column::expr).collect();
+        if !has_one_row(&plan) {
+            let rows = self.ids.anonymous(Type::Int8);
+            let mut calls = vec![(rows.clone(), count(Vec::new()))];
+            for value in &mut values {
+                let (ty, least) = (value.ty.clone(), self.ids.anonymous(value.ty.clone()));
+                let only = Expr::new(Op::OnlyRow, vec![rows.expr(), least.expr()], ty.clone());
+                let operand = std::mem::replace(value, only);
+                calls.push((least, Call::new(Function::Min, vec![operand], ty)));
+            }
+            plan = plan.aggregate(Vec::new(), calls, &mut self.ids);
         }
-        let value = Call::new(Function::Min, vec![column.expr()], column.ty.clone());
-        Ok(Expr::new(
-            Op::OnlyRow,
-            self.summarize(plan, [count(Vec::new()), value]).into(),
-            column.ty,
-        ))
+        self.subqueries.push(Subquery(plan, None));
+        values
     }
 
     pub(super) fn array_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Expr> {
@@ -168,10 +183,13 @@ impl Binder<'_> {
         wanted: impl IntoIterator<Item = usize>,
     ) -> Result<Plan> {
         for id in wanted {
-            if let Some(Subquery(mut subquery)) =
+            if let Some(Subquery(mut subquery, guard)) =
                 self.subqueries.iter().find(|sub| sub.gives(id) && !plan.has(id)).cloned()
             {
                 plan = self.attach(plan, subquery.outer_columns())?;
+                if let Some(guard) = guard {
+                    plan = self.apply_guard(plan, &mut subquery, guard);
+                }
                 plan = within_limits(plan.apply(
                     JoinKind::Inner,
                     subquery,

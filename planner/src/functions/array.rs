@@ -1,6 +1,7 @@
 //! Functions of arrays, which have one dimension and count from 1.
 
 mod series;
+mod shape;
 
 use std::collections::HashSet;
 
@@ -16,6 +17,7 @@ const INT: Param = Param::Is(Type::Int4);
 
 pub(super) fn register(registry: &mut Registry) {
     series::register(registry);
+    shape::register(registry);
 
     registry.row("subscript", &[Array, INT], Element, |args| {
         let index = int_arg(args, 1).and_then(|position| usize::try_from(position - 1).ok());

@@ -57,13 +57,18 @@ pub(super) fn register(registry: &mut Registry) {
 
     registry.f2::<Jsonb, Jsonb, Bool>("@>", contains);
     registry.f2::<Jsonb, Jsonb, Bool>("<@", |part, whole| contains(whole, part));
-    registry.f2::<Jsonb, Text, Bool>("?", |json, key| Ok(keys(json)?.iter().any(|own| own == key)));
-    registry.row("?|", &[JSONB, texts()], Type::Bool, |args| {
-        Ok(has_keys(args)?.contains(&true).into())
-    });
-    registry.row("?&", &[JSONB, texts()], Type::Bool, |args| {
-        Ok(has_keys(args)?.into_iter().all(|found| found).into())
-    });
+    // The names are for drivers that take `?` for a parameter.
+    let named = ["jsonb_exists", "jsonb_exists_any", "jsonb_exists_all"];
+    for [one, any, all] in [["?", "?|", "?&"], named] {
+        registry
+            .f2::<Jsonb, Text, Bool>(one, |json, key| Ok(keys(json)?.iter().any(|own| own == key)));
+        registry.row(any, &[JSONB, texts()], Type::Bool, |args| {
+            Ok(has_keys(args)?.contains(&true).into())
+        });
+        registry.row(all, &[JSONB, texts()], Type::Bool, |args| {
+            Ok(has_keys(args)?.into_iter().all(|found| found).into())
+        });
+    }
 }
 
 fn owned(part: Result<Option<&str>>) -> Result<Option<String>> {

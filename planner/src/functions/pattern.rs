@@ -6,7 +6,7 @@ mod syntax;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 use weir_types::native::{Bool, Nullable, Text};
 use weir_types::{Datum, Result, SqlError, Type};
 
@@ -60,6 +60,10 @@ pub(super) fn register(registry: &mut Registry) {
     for count in 2..=6 {
         let params = [TEXT, TEXT, INT, INT, TEXT, INT];
         registry.row("regexp_substr", &params[..count], Type::Text, regexp_substr);
+    }
+    for count in 2..=7 {
+        let params = [TEXT, TEXT, INT, INT, INT, TEXT, INT];
+        registry.row("regexp_instr", &params[..count], Type::Int4, regexp_instr);
     }
     registry.row("regexp_replace", &[TEXT, TEXT, TEXT, TEXT], Type::Text, regexp_replace);
     for count in 3..=6 {
@@ -165,15 +169,29 @@ fn regexp_count(args: &Args) -> Result<Datum> {
     Ok(Datum::Int4(count as i32))
 }
 
-fn regexp_substr(args: &Args) -> Result<Datum> {
+/// The part that the arguments pick: a start, which match, and after the flags which group.
+fn pick<'a>(function: &str, args: &Args<'a>, flags_at: usize) -> Result<Option<Match<'a>>> {
     let (start, nth) = (at_least(args, 2, "start", 1)?, at_least(args, 3, "n", 1)?);
-    let group = at_least(args, 5, "subexpr", 0)?;
-    let compiled = compile_once("regexp_substr", args, 4)?;
+    let group = at_least(args, flags_at + 1, "subexpr", 0)?;
+    let compiled = compile_once(function, args, flags_at)?;
     let found = find_all(compiled.for_extraction()?, text_arg(args, 0), start).nth(nth - 1);
     // With no groups, the whole match counts as the first.
-    let part =
-        found.and_then(|found| found.get(if group == 1 && found.len() == 1 { 0 } else { group }));
-    Ok(part.map(|part| part.as_str()).into())
+    Ok(found.and_then(|found| found.get(if group == 1 && found.len() == 1 { 0 } else { group })))
+}
+
+fn regexp_substr(args: &Args) -> Result<Datum> {
+    Ok(pick("regexp_substr", args, 4)?.map(|part| part.as_str()).into())
+}
+
+fn regexp_instr(args: &Args) -> Result<Datum> {
+    let end = at_least(args, 4, "endoption", 0)?;
+    if end > 1 {
+        let message = format!("invalid value for parameter \"endoption\": {end}");
+        return Err(SqlError::invalid_parameter(message));
+    }
+    let at =
+        pick("regexp_instr", args, 5)?.map(|part| if end == 1 { part.end() } else { part.start() });
+    Ok(Datum::Int4(at.map_or(0, |at| text_arg(args, 0)[..at].chars().count() as i32 + 1)))
 }
 
 fn regexp_replace(args: &Args) -> Result<Datum> {

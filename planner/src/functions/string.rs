@@ -60,7 +60,9 @@ pub(super) fn register(registry: &mut Registry) {
             Ok(text.find(needle).map_or(0, |at| text[..at].chars().count() as i32 + 1))
         });
     }
-    registry.f2::<Text, Text, Bool>("starts_with", |text, prefix| Ok(text.starts_with(prefix)));
+    for name in ["starts_with", "^@"] {
+        registry.f2::<Text, Text, Bool>(name, |text, prefix| Ok(text.starts_with(prefix)));
+    }
     registry.f3::<Text, Text, Int4, Text>("split_part", split_part);
 
     for (name, start, end) in

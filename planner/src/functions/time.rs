@@ -5,6 +5,7 @@ mod construct;
 mod extract;
 mod from_pattern;
 mod pattern;
+mod periods;
 mod reader;
 mod to_char;
 mod truncate;
@@ -21,6 +22,7 @@ pub(super) fn register(registry: &mut Registry) {
     construct::register(registry);
     extract::register(registry);
     from_pattern::register(registry);
+    periods::register(registry);
     to_char::register(registry);
     truncate::register(registry);
 }

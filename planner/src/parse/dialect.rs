@@ -1,11 +1,12 @@
 //! sqlparser's PostgreSQL dialect, with its operator precedence corrected.
 //!
 //! Left alone, it reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`, binds
-//! `^` tighter than unary minus, and ranks `~`, `&` and `|` apart from the other operators.
+//! `^` tighter than unary minus, and ranks `~`, `&` and `|` apart from the other operators. It
+//! also lacks `ROW(…)` and `BETWEEN SYMMETRIC`.
 
 use std::any::TypeId;
 
-use sqlparser::ast::{Expr, UnaryOperator};
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -47,6 +48,32 @@ fn is_isnull(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
 }
 
+/// The rest of `ROW(a, b)`, which is `(a, b)`.
+fn row(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let values = parser.parse_comma_separated0(Parser::parse_expr, Token::RParen)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Tuple(values))
+}
+
+/// `[NOT] BETWEEN SYMMETRIC` is between the bounds in either order. `ASYMMETRIC` is the default.
+fn qualified_between(parser: &mut Parser, value: &Expr) -> Option<Result<Expr, ParserError>> {
+    use Keyword::{ASYMMETRIC, BETWEEN, NOT, SYMMETRIC};
+    let negated = parser.peek_keyword(NOT);
+    let qualifier = [SYMMETRIC, ASYMMETRIC].into_iter().find(|&qualifier| {
+        parser.parse_keywords(&[NOT, BETWEEN, qualifier][usize::from(!negated)..])
+    })?;
+    Some(parser.parse_between(value.clone(), negated).map(|written| match written.clone() {
+        Expr::Between { expr, negated, low, high } if qualifier == SYMMETRIC => {
+            Expr::Nested(Box::new(Expr::BinaryOp {
+                left: Box::new(written),
+                op: if negated { BinaryOperator::And } else { BinaryOperator::Or },
+                right: Box::new(Expr::Between { expr, negated, low: high, high: low }),
+            }))
+        }
+        _ => written,
+    }))
+}
+
 #[derive(Debug)]
 pub struct Postgres;
 
@@ -85,6 +112,10 @@ impl Dialect for Postgres {
         supports_unicode_string_literal() -> bool;
     }
 
+    fn supports_named_fn_args_with_assignment_operator(&self) -> bool {
+        true
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         match &parser.peek_token_ref().token {
             Token::Tilde
@@ -103,6 +134,9 @@ impl Dialect for Postgres {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        if parser.parse_keyword_with_tokens(Keyword::ROW, &[Token::LParen]) {
+            return Some(row(parser));
+        }
         let (op, precedence) = match parser.peek_token_ref().token {
             Token::Minus => (UnaryOperator::Minus, Precedence::AtTz),
             Token::Plus => (UnaryOperator::Plus, Precedence::AtTz),
@@ -137,7 +171,7 @@ impl Dialect for Postgres {
         ]) {
             Expr::IsNotDistinctFrom
         } else {
-            return None;
+            return qualified_between(parser, left);
         };
         Some(
             parser

@@ -8,6 +8,7 @@ mod copy;
 mod definition;
 mod dialect;
 mod limits;
+mod respell;
 mod session;
 mod statement;
 mod words;
@@ -53,6 +54,7 @@ impl<'a> Words<'a> {
             })?;
         limits::check(&tokens)?;
         dialect::demote_keywords(&mut tokens);
+        let tokens = respell::respell(tokens)?;
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
         Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql })
     }
@@ -78,7 +80,7 @@ impl<'a> Words<'a> {
             "flush" => Ok(Statement::Flush),
             "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
             | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "table" | "truncate"
+            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
             | "unlisten" | "vacuum" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }

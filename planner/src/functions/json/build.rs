@@ -2,23 +2,38 @@
 
 use weir_types::json::{self, Node};
 use weir_types::native::{Json, Jsonb, Text};
-use weir_types::{Datum, Result, SqlError, Type};
+use weir_types::{Datum, Result, SqlError, SqlState, Type};
 
+use super::texts;
+use crate::functions::array::array_arg;
 use crate::functions::registry::{Args, Param, Registry};
 use crate::functions::string::append;
+
+/// What goes between an object's members, and between a key and its value.
+type Separators = [&'static str; 2];
+const SPACED: Separators = [", ", " : "];
 
 pub(super) fn register(registry: &mut Registry) {
     let params = [Param::Zone, Param::Any];
     registry.row("to_json", &params, Type::Json, |args| as_json(value(args, 0)));
     registry.row("to_jsonb", &params, Type::Jsonb, |args| as_jsonb(&value(args, 0)));
+    registry.row("array_to_json", &[Param::Zone, Param::Array], Type::Json, |args| {
+        as_json(value(args, 0))
+    });
+    for arrays in [vec![texts()], vec![texts(), texts()]] {
+        registry.row("json_object", &arrays, Type::Json, |args| as_json(text_object(args)?));
+        registry.row("jsonb_object", &arrays, Type::Jsonb, |args| as_jsonb(&text_object(args)?));
+    }
 
     let mut builder = |name: &'static str, ty: Type, body: fn(&Args) -> Result<Datum>| {
         registry.row(name, &params, ty, body).variadic().takes_nulls();
     };
     builder("json_build_array", Type::Json, |args| as_json(array(args)?));
     builder("jsonb_build_array", Type::Jsonb, |args| as_jsonb(&array(args)?));
-    builder("json_build_object", Type::Json, |args| as_json(object(args)?));
-    builder("jsonb_build_object", Type::Jsonb, |args| as_jsonb(&object(args)?));
+    builder("json_build_object", Type::Json, |args| as_json(object(args, SPACED)?));
+    builder("jsonb_build_object", Type::Jsonb, |args| as_jsonb(&object(args, SPACED)?));
+    // What the binder makes of a row, given the name and the value of each field.
+    builder("json_record", Type::Json, |args| as_json(object(args, [",", ":"])?));
 
     registry.f1::<Json, Json>("json_strip_nulls", strip_nulls);
     registry.f1::<Jsonb, Jsonb>("jsonb_strip_nulls", |json| json::normalize(&strip_nulls(json)?));
@@ -55,16 +70,34 @@ fn array(args: &Args) -> Result<String> {
     Ok(out)
 }
 
-fn object(args: &Args) -> Result<String> {
+/// Of an array of keys and one of values, or of one array in which they alternate.
+fn text_object(args: &Args) -> Result<String> {
+    let (first, second) = (array_arg(args, 0), args.values.get(1).and_then(Datum::as_array));
+    let values: Vec<Datum> = match second {
+        Some(second) if first.len() == second.len() => {
+            itertools::interleave(first, second).cloned().collect()
+        }
+        None if first.len().is_multiple_of(2) => first.to_vec(),
+        _ => return Err(SqlError::new(SqlState("2202E"), "each key must have one value")),
+    };
+    if values.iter().step_by(2).any(Datum::is_null) {
+        let message = "null value not allowed for object key";
+        return Err(SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, message));
+    }
+    let types = vec![Type::Text; values.len()];
+    object(&Args { values: &values, types: &types, zone: args.zone }, SPACED)
+}
+
+fn object(args: &Args, [comma, colon]: Separators) -> Result<String> {
     if !args.values.len().is_multiple_of(2) {
         return Err(SqlError::invalid_parameter("argument list must have even number of elements")
             .with_hint("The arguments must consist of alternating keys and values."));
     }
     let mut out = String::from("{");
     for index in (0..args.values.len()).step_by(2) {
-        out.push_str(if index > 0 { ", " } else { "" });
+        out.push_str(if index > 0 { comma } else { "" });
         append(&mut out, &key(args, index)?)?;
-        out.push_str(" : ");
+        out.push_str(colon);
         append(&mut out, &value(args, index + 1))?;
     }
     out.push('}');

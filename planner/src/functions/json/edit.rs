@@ -1,4 +1,4 @@
-//! Changed copies of `jsonb` values: `||`, `-`, `#-` and `jsonb_set`.
+//! Changed copies of `jsonb` values: `||`, `-`, `#-`, `jsonb_set` and `jsonb_insert`.
 
 use std::borrow::Cow;
 
@@ -19,10 +19,14 @@ pub(super) fn register(registry: &mut Registry) {
         let keys: Vec<_> = array_arg(args, 1).iter().filter_map(Datum::as_text).collect();
         delete_keys(text_arg(args, 0), &keys).map(Datum::Text)
     });
-    registry.row("#-", &[JSONB, texts()], JSONB, edit_path);
+    registry.row("#-", &[JSONB, texts()], JSONB, |args| edit_path(args, None));
     let params = [JSONB, texts(), JSONB, Param::Is(Type::Bool)];
-    registry.row("jsonb_set", &params[..3], JSONB, edit_path);
-    registry.row("jsonb_set", &params, JSONB, edit_path);
+    for count in [3, 4] {
+        registry.row("jsonb_set", &params[..count], JSONB, |args| edit_path(args, None));
+        registry.row("jsonb_insert", &params[..count], JSONB, |args| {
+            edit_path(args, Some(args.values.get(3) == Some(&Datum::Bool(true))))
+        });
+    }
 }
 
 fn array(elements: &[&str]) -> String {
@@ -93,10 +97,11 @@ fn delete_keys(json: &str, keys: &[&str]) -> Result<String> {
 }
 
 /// Sets the value at a path to the third argument, or deletes it if there is no third.
-fn edit_path(args: &Args) -> Result<Datum> {
+fn edit_path(args: &Args, insert: Option<bool>) -> Result<Datum> {
     let json = text_arg(args, 0);
     let value = args.values.get(2).and_then(Datum::as_text);
-    let create = value.is_some() && args.values.get(3) != Some(&Datum::Bool(false));
+    let create =
+        insert.is_some() || value.is_some() && args.values.get(3) != Some(&Datum::Bool(false));
     if is_scalar(json) {
         let verb = if value.is_some() { "set" } else { "delete" };
         return Err(SqlError::invalid_parameter(format!("cannot {verb} path in scalar")));
@@ -105,7 +110,7 @@ fn edit_path(args: &Args) -> Result<Datum> {
     if path.is_empty() || (!create && matches!(json, "[]" | "{}")) {
         return Ok(json.into());
     }
-    let edited = Edit { path, value, create }.apply(json, 0)?;
+    let edited = Edit { path, value, create, insert }.apply(json, 0)?;
     json::validate(&edited)?;
     Ok(Datum::Text(edited))
 }
@@ -116,6 +121,8 @@ struct Edit<'a> {
     value: Option<&'a str>,
     /// Whether the last step may be added if it is missing.
     create: bool,
+    /// To add the value beside an element rather than replace it: whether it goes after.
+    insert: Option<bool>,
 }
 
 impl Edit<'_> {
@@ -126,7 +133,12 @@ impl Edit<'_> {
             let message = format!("path element at position {position} is null");
             SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, message)
         })?;
+        let insert = self.insert.filter(|_| position == self.path.len());
         match Node::parse(json)? {
+            Node::Object(members) if insert.is_some() && member(&members, step).is_some() => {
+                Err(SqlError::invalid_parameter("cannot replace existing key")
+                    .with_hint("Use jsonb_set to replace a key's value."))
+            }
             Node::Object(members) => {
                 let new = self.replacement(member(&members, step), level)?;
                 let others = members.into_iter().filter(|(key, _)| key != step);
@@ -143,6 +155,9 @@ impl Edit<'_> {
                 let index = locate(subscript, elements.len());
                 let new = self.replacement(index.map(|index| elements[index]), level)?;
                 let (before, after) = match index {
+                    Some(index) if insert.is_some() => {
+                        elements.split_at(index + usize::from(insert == Some(true)))
+                    }
                     Some(index) => (&elements[..index], &elements[index + 1..]),
                     None => elements.split_at(if subscript < 0 { 0 } else { elements.len() }),
                 };

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use md5::Md5;
-use sha2::Sha256;
+use sha2::{Sha224, Sha256, Sha384, Sha512};
 use weir_types::native::{Bytea, Int4, Int8, Text};
 use weir_types::{Datum, Result, SqlError, SqlState, Type, text};
 
@@ -22,6 +22,13 @@ pub(super) fn register(registry: &mut Registry) {
     registry.f1::<Bytea, Text>("md5", |bytes| Ok(md5_hex(bytes)));
     registry
         .f1::<Bytea, Bytea>("sha256", |bytes| Ok(<Sha256 as sha2::Digest>::digest(bytes).to_vec()));
+    registry
+        .f1::<Bytea, Bytea>("sha224", |bytes| Ok(<Sha224 as sha2::Digest>::digest(bytes).to_vec()));
+    registry
+        .f1::<Bytea, Bytea>("sha384", |bytes| Ok(<Sha384 as sha2::Digest>::digest(bytes).to_vec()));
+    registry
+        .f1::<Bytea, Bytea>("sha512", |bytes| Ok(<Sha512 as sha2::Digest>::digest(bytes).to_vec()));
+    registry.f2::<Bytea, Int4, Int4>("get_byte", get_byte);
 
     registry.f2::<Bytea, Text, Text>("encode", encode);
     registry.f2::<Text, Text, Bytea>("decode", decode);
@@ -43,6 +50,14 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn md5_hex(bytes: &[u8]) -> String {
     hex::encode(<Md5 as md5::Digest>::digest(bytes))
+}
+
+fn get_byte(bytes: &[u8], index: i32) -> Result<i32> {
+    let found = usize::try_from(index).ok().and_then(|index| bytes.get(index));
+    found.map(|&byte| i32::from(byte)).ok_or_else(|| {
+        let message = format!("index {index} out of valid range, 0..{}", bytes.len() as i64 - 1);
+        SqlError::new(SqlState("2202E"), message)
+    })
 }
 
 fn chr(code: i32) -> Result<String> {

@@ -1,7 +1,9 @@
-//! Values from their fields, from Unix time, and from another zone's clock.
+//! Values from their fields, from Unix time, from the clock, and from another zone's clock.
 
-use chrono::NaiveDate;
-use weir_types::native::{self, Bool, Date, Float8, Int4, Text, Time, Timestamp, Timestamptz};
+use chrono::{NaiveDate, Utc};
+use weir_types::native::{
+    self, Bool, Date, Float8, Int4, Int8, Text, Time, Timestamp, Timestamptz,
+};
 use weir_types::time::{Clock, MICROS_PER_SECOND, check_date, check_timestamp, day_number, join};
 use weir_types::{Datum, Interval, Result, SqlError, SqlState, Type, Zone};
 
@@ -11,7 +13,7 @@ use crate::functions::registry::{Args, Param, Registry};
 type Span = native::Interval;
 
 /// The Unix time of 2000-01-01.
-const MILLENNIUM_SECONDS: i64 = 946_684_800;
+pub(super) const MILLENNIUM_SECONDS: i64 = 946_684_800;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.f3::<Int4, Int4, Int4, Date>("make_date", |year, month, day| {
@@ -26,6 +28,19 @@ pub(super) fn register(registry: &mut Registry) {
     fields.push(Param::Is(Type::Text));
     registry.row("make_timestamptz", &fields, Type::Timestamptz, instant);
     registry.f1::<Float8, Timestamptz>("to_timestamp", from_unix_time);
+    registry.f1::<Int8, Timestamp>("timestamp_of_millis", |millis| {
+        check_timestamp(i64::saturating_mul(millis, 1000))
+    });
+    let mut fields = vec![Param::Is(Type::Int4); 6];
+    fields.push(Param::Is(Type::Float8));
+    for count in 0..=fields.len() {
+        registry.row("make_interval", &fields[..count], Type::Interval, interval);
+    }
+    for name in ["clock_timestamp", "statement_timestamp"] {
+        registry
+            .row(name, &[], Type::Timestamptz, |_| Ok(Datum::Int8(Utc::now().timestamp_micros())))
+            .volatile();
+    }
 
     registry
         .f2::<Text, Timestamptz, Timestamp>("timezone", |zone, at| Zone::named(zone)?.to_local(at));
@@ -101,6 +116,18 @@ fn instant(args: &Args) -> Result<Datum> {
         None => Zone::named(name)?.to_instant(local),
     };
     instant.map(Datum::Int8)
+}
+
+fn interval(args: &Args) -> Result<Datum> {
+    let [years, months, weeks, days, hours, minutes] = [0_usize, 1, 2, 3, 4, 5]
+        .map(|at| i128::from(args.values.get(at).and_then(Datum::as_int).unwrap_or(0)));
+    let seconds = args.values.get(6).and_then(Datum::as_float).unwrap_or(0.0);
+    if !seconds.is_finite() {
+        return Err(overflow("interval out of range"));
+    }
+    let whole = (hours * 60 + minutes) * 60 * i128::from(MICROS_PER_SECOND);
+    let micros = whole.saturating_add((seconds * 1e6).round_ties_even() as i128);
+    Interval::new(years * 12 + months, weeks * 7 + days, micros).map(Datum::Interval)
 }
 
 fn from_unix_time(seconds: f64) -> Result<i64> {
