@@ -4,19 +4,24 @@
 //! bound to a new column and noted; the clause that holds it then adds the node that computes it.
 
 mod aggregate;
+mod arguments;
 mod call;
 mod coerce;
+mod datetime;
 mod definition;
 mod expr;
 mod from;
 mod grouping;
+mod lazy;
 mod naming;
 mod operator;
 mod overload;
 mod query;
+mod row;
 mod scope;
 mod select;
 mod subquery;
+mod time_window;
 mod types;
 mod view;
 mod window;
@@ -82,6 +87,8 @@ pub struct Binder<'a> {
     maintained: bool,
     /// The relations that the statement itself names.
     named: BTreeSet<RelationId>,
+    /// What `statement_timestamp()` gives, once it has been called.
+    started: Option<Datum>,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -100,6 +107,7 @@ impl<'a> Binder<'a> {
             ids,
             maintained: false,
             named,
+            started: None,
             depth: 0,
             ctes,
             collected,

@@ -8,6 +8,7 @@ mod copy;
 mod definition;
 mod dialect;
 mod limits;
+mod respell;
 mod session;
 mod statement;
 mod words;
@@ -57,6 +58,7 @@ impl<'a> Words<'a> {
             })?;
         limits::check(&tokens)?;
         dialect::demote_keywords(&mut tokens);
+        let tokens = respell::respell(tokens)?;
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
         Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql })
     }
@@ -87,7 +89,7 @@ impl<'a> Words<'a> {
             }
             "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
             | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "table" | "truncate"
+            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
             | "unlisten" | "vacuum" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
