@@ -232,6 +232,12 @@ impl Binder<'_> {
         let mut order =
             self.sort_keys(if ordered_set { written.within_group } else { written.order }, scope)?;
         if written.distinct {
+            // Each binding of a subquery is another, although they are written alike.
+            for (key, syntax) in order.iter_mut().zip(written.order) {
+                if let Some(at) = written.args.iter().position(|arg| **arg == syntax.expr) {
+                    *key = self.sort_key(args[at].clone(), syntax)?;
+                }
+            }
             args.iter().try_for_each(|arg| check_comparable(&arg.ty, false))?;
             let is_arg = |key: &SortKey| {
                 args.iter()

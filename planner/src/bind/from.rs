@@ -9,7 +9,7 @@ use super::call::{function_name, positional};
 use super::scope::{Item, Role, Scope};
 use super::select::Clause;
 use super::time_window::TimeWindow;
-use super::{Binder, blame, refuse, within_limits};
+use super::{Binder, blame, refuse};
 use crate::catalog::Relation;
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall};
 use crate::functions;
@@ -55,9 +55,12 @@ impl Binder<'_> {
             let (next, names) = self.joined(item, Some(&scope), outer)?;
             scope.append(names).map_err(|error| blame(error, item))?;
             plan = Some(match plan {
-                Some(plan) => {
-                    within_limits(plan.apply(JoinKind::Inner, next, Vec::new(), &mut self.ids)?)?
-                }
+                Some(plan) => Plan::within_limits(plan.apply(
+                    JoinKind::Inner,
+                    next,
+                    Vec::new(),
+                    &mut self.ids,
+                )?)?,
                 None => next,
             });
         }
@@ -153,6 +156,11 @@ impl Binder<'_> {
         let plan = if kind == JoinKind::Inner {
             let pairs = left.apply(kind, right, Vec::new(), &mut self.ids)?;
             self.restrict(pairs, on)?
+        } else if kind == JoinKind::Left
+            && on.iter().any(|condition| self.spans_sides(condition, [&left, &right]))
+        {
+            let matches = self.restrict(right, on)?;
+            left.apply(kind, matches, Vec::new(), &mut self.ids)?
         } else {
             let (left, right) = self.attach_to_sides(left, right, &on)?;
             left.apply(kind, right, on, &mut self.ids)?
@@ -171,7 +179,15 @@ impl Binder<'_> {
             items.push(Item { table: None, name, column, merged: false, role: Role::Column });
         }
         scope.items.splice(..0, items);
-        Ok((within_limits(plan.extend(computed))?, scope))
+        Ok((Plan::within_limits(plan.extend(computed))?, scope))
+    }
+
+    /// Whether a condition has a subquery that reads both sides of a join.
+    fn spans_sides(&mut self, condition: &Expr, sides: [&Plan; 2]) -> bool {
+        condition.columns().into_iter().any(|id| {
+            let read = self.columns_read(vec![id]);
+            sides.iter().all(|side| read.iter().any(|&id| side.has(id)))
+        })
     }
 
     /// Gives each subquery in an outer join's condition to the one side that it reads.
@@ -191,7 +207,7 @@ impl Binder<'_> {
                 _ if left.has(id) || right.has(id) => {}
                 [true, true] => {
                     return Err(SqlError::unsupported(
-                        "a subquery that reads both sides of an outer join",
+                        "a subquery that reads both sides of a FULL JOIN",
                     ));
                 }
                 [true, false] => left = self.attach(left, [id])?,

@@ -10,7 +10,7 @@ use super::expr::unnested;
 use super::row::members;
 use super::scope::Scope;
 use super::select::{Clause, Output, output_reference};
-use super::{Binder, blame, refuse, too_complex, within_limits};
+use super::{Binder, blame, refuse, too_complex};
 use crate::aggregate::Call;
 use crate::expr::Expr;
 use crate::parse::fold;
@@ -199,6 +199,20 @@ impl Binder<'_> {
                 keys.iter().find(|key| key.1 == *part).map(|key| key.0.expr())
             });
         }
+        // The operand of an IN or ANY has gone into its subquery.
+        for id in self.columns_read(later.iter().flat_map(|expr| expr.columns()).collect()) {
+            let is_key = keys.iter().any(|key| key.0.id == id);
+            if let Some(subquery) =
+                self.subqueries.iter_mut().find(|subquery| subquery.gives(id) && !is_key)
+            {
+                let grouped = |part: &Expr| {
+                    keys.iter().find(|key| key.1 == *part && !part.columns().is_empty())
+                };
+                subquery.0.for_each_expr(&mut |expr| {
+                    expr.replace(&mut |part| Some(grouped(part)?.0.expr()))
+                });
+            }
+        }
         for id in self.columns_read(later.iter().flat_map(|expr| expr.columns()).collect()) {
             let Some(item) = scope
                 .items
@@ -271,7 +285,7 @@ impl Binder<'_> {
                     .project(columns.iter().cloned().zip(values)),
             );
         }
-        within_limits(if branches.len() == 1 {
+        Plan::within_limits(if branches.len() == 1 {
             branches.remove(0)
         } else {
             Plan::union(branches, columns)

@@ -41,11 +41,10 @@ use self::select::Collected;
 use self::subquery::Subquery;
 use crate::catalog::{Catalog, Relation, RelationId, SystemView};
 use crate::parse::Name;
-use crate::plan::{Ids, Plan};
+use crate::plan::{Ids, Plan, too_complex};
 
-/// How deep expressions and queries may nest, and how many nodes a plan may have.
+/// How deep expressions and queries may nest.
 const MAX_DEPTH: usize = 1000;
-const MAX_PLAN_NODES: usize = 5000;
 
 /// What a statement can ask of its connection.
 pub trait Session {
@@ -175,16 +174,6 @@ fn schema_of(name: &Name) -> Result<&str> {
                 .blame(SqlError::unsupported(format!("the cross-database reference \"{name}\""))))
         }
     }
-}
-
-fn too_complex() -> SqlError {
-    SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, "the statement is too complex")
-        .with_hint("Split it into materialized views.")
-}
-
-/// Copies of subplans can double a plan at each level, so its size is checked as it grows.
-fn within_limits(plan: Plan) -> Result<Plan> {
-    if plan.size() > MAX_PLAN_NODES { Err(too_complex()) } else { Ok(plan) }
 }
 
 /// Points an error at a piece of syntax, unless it points somewhere already.

@@ -7,7 +7,7 @@ use super::coerce::{check_comparable, common_type, or_text};
 use super::from::{alias_columns, rename};
 use super::scope::Scope;
 use super::select::{Clause, output_reference};
-use super::{Binder, blame, refuse, within_limits};
+use super::{Binder, blame, refuse};
 use crate::aggregate::{Call, Function};
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall, SortKey};
 use crate::parse::{Name, fold};
@@ -75,7 +75,7 @@ impl Binder<'_> {
             }
         });
         self.ctes.truncate(enclosing);
-        within_limits(plan?)
+        Plan::within_limits(plan?)
     }
 
     fn body(&mut self, body: &SetExpr, outer: Option<&Scope>) -> Result<Plan> {

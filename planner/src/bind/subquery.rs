@@ -6,12 +6,12 @@
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use weir_types::{Datum, Result, SqlError, Type};
 
+use super::Binder;
 use super::expr::{negated_if, unnested};
 use super::operator::{chain, comparison};
 use super::scope::Scope;
 use super::select::Clause;
 use super::types::array_of;
-use super::{Binder, within_limits};
 use crate::aggregate::{Call, Function};
 use crate::expr::{Comparison, Expr, Op};
 use crate::plan::{self, Column, JoinKind, Plan};
@@ -24,15 +24,6 @@ pub struct Subquery(pub Plan, pub Option<Expr>);
 impl Subquery {
     pub fn gives(&self, id: usize) -> bool {
         self.0.has(id)
-    }
-}
-
-fn has_one_row(plan: &Plan) -> bool {
-    match &plan.op {
-        plan::Op::Values(rows) => rows.len() == 1,
-        plan::Op::Aggregate { keys, .. } => keys.is_empty(),
-        plan::Op::Project(_) => has_one_row(&plan.inputs[0]),
-        _ => false,
     }
 }
 
@@ -75,7 +66,7 @@ impl Binder<'_> {
     /// The values in a plan's row, which are NULL if it has none and fail if it has several.
     fn only_row(&mut self, mut plan: Plan) -> Vec<Expr> {
         let mut values: Vec<_> = plan.columns.iter().map(Column::expr).collect();
-        if !has_one_row(&plan) {
+        if !plan.has_one_row() {
             let rows = self.ids.anonymous(Type::Int8);
             let mut calls = vec![(rows.clone(), count(Vec::new()))];
             for value in &mut values {
@@ -190,7 +181,7 @@ impl Binder<'_> {
                 if let Some(guard) = guard {
                     plan = self.apply_guard(plan, &mut subquery, guard);
                 }
-                plan = within_limits(plan.apply(
+                plan = Plan::within_limits(plan.apply(
                     JoinKind::Inner,
                     subquery,
                     Vec::new(),
@@ -239,7 +230,7 @@ impl Binder<'_> {
                 plan,
                 on.iter().flat_map(Expr::columns).filter(|&id| !Plan::has(&subquery, id)),
             )?;
-            within_limits(plan.apply(kind, subquery, on, &mut self.ids)?)
+            Plan::within_limits(plan.apply(kind, subquery, on, &mut self.ids)?)
         })
     }
 

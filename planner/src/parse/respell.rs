@@ -14,7 +14,7 @@ type Edit = (usize, Vec<Token>);
 
 pub fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let mut out: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    let mut rest = tokens.into_iter();
+    let mut rest = enclose_set_operations(tokens).into_iter();
     while let Some(next) = rest.next() {
         let Some((mut more, replacement)) = edit(&out, &next, rest.as_slice())? else {
             out.push(next);
@@ -28,6 +28,58 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         out.extend(replacement.into_iter().map(|token| TokenWithSpan::new(token, next.span)));
     }
     Ok(out)
+}
+
+/// In an expression, `((q) UNION r)` is `(SELECT * FROM ((q) UNION r))`.
+fn enclose_set_operations(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    // For each open parenthesis: where it is, and whether it needs another around it.
+    let (mut out, mut open) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), Vec::new());
+    for next in tokens {
+        match &next.token {
+            Token::LParen => open.push((out.len(), false)),
+            Token::RParen => {
+                if let Some((start, true)) = open.pop() {
+                    let select = [
+                        Token::make_keyword("SELECT"),
+                        Token::Mul,
+                        Token::make_keyword("FROM"),
+                        Token::LParen,
+                    ];
+                    let span = out[start].span;
+                    out.splice(
+                        start + 1..start + 1,
+                        select.map(|token| TokenWithSpan::new(token, span)),
+                    );
+                    out.push(next.clone());
+                }
+            }
+            token if is_among(Some(token), &["union", "intersect", "except"]) => {
+                if let Some((start, enclose)) = open.last_mut() {
+                    let before =
+                        visible(out[..*start].iter().rev()).find(|token| **token != Token::LParen);
+                    let is_query = before.is_none_or(|token| *token == Token::SemiColon)
+                        || is_among(
+                            before,
+                            &[
+                                "as",
+                                "from",
+                                "join",
+                                "lateral",
+                                "materialized",
+                                "union",
+                                "intersect",
+                                "except",
+                            ],
+                        );
+                    *enclose = !is_query
+                        && visible(out[*start + 1..].iter()).next() == Some(&Token::LParen);
+                }
+            }
+            _ => {}
+        }
+        out.push(next);
+    }
+    out
 }
 
 fn edit(

@@ -70,7 +70,11 @@ impl Plan {
             }
             _ => match hoist(right.clone(), outer, ids) {
                 Some((right, on)) => Ok(self.join(JoinKind::Inner, right, on)),
-                None => self.through_domain(JoinKind::Inner, right, Vec::new(), outer, ids),
+                None => {
+                    // They give the same rows, but a later domain can see past a left join.
+                    let kind = if right.has_one_row() { JoinKind::Left } else { JoinKind::Inner };
+                    self.through_domain(kind, right, Vec::new(), outer, ids)
+                }
             },
         }
     }
@@ -117,15 +121,48 @@ impl Plan {
         };
         let spellings: Vec<_> =
             read.iter().filter(|column| !column.ty.has_one_spelling()).map(spelling).collect();
+        let origin = self.origin(&read).clone().extend(spellings.clone());
         read.extend(spellings.iter().map(|spelling| spelling.0.clone()));
         let left = self.extend(spellings);
-        let domain = left.clone().select(read.clone()).renamed(ids).distinct(ids);
+        let domain = origin.select(read.clone()).renamed(ids).distinct(ids);
         let twin = |id| {
             read.iter().position(|column| column.id == id).map_or(id, |at| domain.columns[at].id)
         };
         right.for_each_expr(&mut |expr| expr.renumber(&twin));
         let on = [same(&read, &domain.columns), on].concat();
-        Ok(left.join(kind, for_each_of(domain, right, ids)?, on))
+        left.join(kind, for_each_of(domain, right, ids)?, on).within_limits()
+    }
+
+    /// The least part of this plan in which some columns have just the values that they have here.
+    /// Were a domain taken from all of it, each subquery would double the plan.
+    fn origin(&self, read: &[Column]) -> &Plan {
+        let keeps_rows = match &self.op {
+            Op::Join(Join { kind: JoinKind::Left, .. }) => true,
+            Op::Join(Join { kind: JoinKind::Inner, residual: None, .. }) => {
+                self.inputs[1].has_one_row()
+            }
+            Op::Project(exprs) => self
+                .columns
+                .iter()
+                .zip(exprs)
+                .all(|(column, expr)| !read.contains(column) || *expr == column.expr()),
+            _ => false,
+        };
+        match self.inputs.first() {
+            Some(input) if keeps_rows && read.iter().all(|column| input.has(column.id)) => {
+                input.origin(read)
+            }
+            _ => self,
+        }
+    }
+
+    pub(crate) fn has_one_row(&self) -> bool {
+        match &self.op {
+            Op::Values(rows) => rows.len() == 1,
+            Op::Aggregate { keys, .. } => keys.is_empty(),
+            Op::Project(_) => self.inputs[0].has_one_row(),
+            _ => false,
+        }
     }
 }
 
@@ -146,7 +183,7 @@ fn for_each_of(domain: Plan, mut plan: Plan, ids: &mut Ids) -> Result<Plan> {
         matches!(plan.op, Op::Window(_) | Op::Expand(_)).then(|| plan.added()),
     );
     let Plan { op, mut inputs, columns } = plan;
-    match op {
+    let each = match op {
         Op::Filter(predicate) => {
             Ok(for_each_of(domain, inputs.remove(0), ids)?.filter(vec![predicate]))
         }
@@ -196,7 +233,8 @@ fn for_each_of(domain: Plan, mut plan: Plan, ids: &mut Ids) -> Result<Plan> {
         _ => Err(SqlError::unsupported(
             "a reference to an outer query from a FULL JOIN or a recursive query",
         )),
-    }
+    };
+    each?.within_limits()
 }
 
 /// Splits a plan into one that doesn't read `outer` and the conditions that its rows must meet,

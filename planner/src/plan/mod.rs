@@ -23,12 +23,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_types::{Field, Type};
+use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use crate::aggregate;
 use crate::catalog::Relation;
 use crate::expr::{Expansion, Expr};
 use crate::window::Window;
+
+const MAX_NODES: usize = 5000;
+
+pub(crate) fn too_complex() -> SqlError {
+    SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, "the statement is too complex")
+        .with_hint("Split it into materialized views.")
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
@@ -176,7 +183,12 @@ impl Plan {
         test(self) || self.inputs.iter().any(|input| input.any(test))
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// Copies of subplans can double a plan at each level, so its size is checked as it grows.
+    pub(crate) fn within_limits(self) -> Result<Plan> {
+        if self.size() > MAX_NODES { Err(too_complex()) } else { Ok(self) }
+    }
+
+    fn size(&self) -> usize {
         1 + self.inputs.iter().map(Plan::size).sum::<usize>()
     }
 
