@@ -5,11 +5,13 @@
 //! an [`Accumulator`].
 
 mod collected;
+mod paired;
 mod ranked;
 mod spread;
 mod summary;
 mod sums;
 
+pub use paired::Statistic;
 pub use summary::Summary;
 
 use std::cmp::Ordering;
@@ -21,7 +23,7 @@ use crate::expr::{Expr, SortKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
-    /// Of its argument's values that aren't NULL, or with no argument of the rows.
+    /// Of the rows whose first argument, if any, isn't NULL. `DISTINCT` looks at all arguments.
     Count,
     Sum,
     Avg,
@@ -58,6 +60,13 @@ Peak, StringAgg,
     Set,
     /// A map from each value to its number of copies.
     Histogram,
+    /// Of arrays that hold `y` and `x`.
+    Paired(Statistic),
+    BitAnd,
+    BitOr,
+    BitXor,
+    /// Of rows that are JSON already, each of which starts a new line.
+    JsonRowAgg,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +101,7 @@ impl Call {
                 self.function,
                 Function::ArrayAgg
                     | Function::JsonAgg
+| Function::JsonRowAgg
                     | Function::JsonObjectAgg
                     | Function::First { .. }
                     | Function::Last { .. }
@@ -129,7 +139,7 @@ impl Call {
             Function::Max | Function::Peak => "max",
             Function::StringAgg => "string_agg",
             Function::ArrayAgg => "array_agg",
-            Function::JsonAgg => "json_agg",
+            Function::JsonAgg | Function::JsonRowAgg => "json_agg",
             Function::JsonObjectAgg => "json_object_agg",
             Function::PercentileCont => "percentile_cont",
             Function::PercentileDisc => "percentile_disc",
@@ -138,6 +148,10 @@ impl Call {
             Function::Last { .. } => "last",
             Function::Set => "collect_set",
             Function::Histogram => "histogram",
+            Function::Paired(statistic) => statistic.name(),
+            Function::BitAnd => "bit_and",
+            Function::BitOr => "bit_or",
+            Function::BitXor => "bit_xor",
         };
         let mut args =
             if self.args.is_empty() { "*".to_owned() } else { Expr::show_all(&self.args, names) };

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Interval, Numeric, Result, SqlError, Type};
 
+use super::paired::PairedSums;
 use super::ranked::{Leaders, Tally};
 use super::spread::{FloatSpread, NumericSpread};
 use super::sums::{FloatSum, NumericSum, integer_mean};
@@ -31,6 +32,9 @@ enum Totals {
     Extreme(Box<Datum>),
     Leaders(Box<Leaders>),
     Tally(Box<Tally>),
+    Paired(Box<PairedSums>),
+    /// How many values have each of 64 bits set.
+    Bits(Box<[i64]>),
 }
 
 impl Summary {
@@ -50,6 +54,10 @@ impl Summary {
             (Function::WrappingSum, _) => Totals::Integer(0),
             (Function::First { .. } | Function::Last { .. }, _) => Totals::Leaders(Box::default()),
             (Function::Set | Function::Histogram, _) => Totals::Tally(Box::default()),
+            (Function::Paired(_), _) => Totals::Paired(Box::default()),
+            (Function::BitAnd | Function::BitOr | Function::BitXor, _) => {
+                Totals::Bits(vec![0; 64].into_boxed_slice())
+            }
             _ => return None,
         };
         Some(Self { count: 0, totals })
@@ -80,6 +88,17 @@ impl Summary {
             }
             (Totals::NumericSpread(spread), Datum::Numeric(value)) => spread.add(*value, weight),
             (Totals::FloatSpread(spread), Datum::Float8(value)) => spread.add(*value, weight),
+            (Totals::Paired(sums), Datum::Array(pair)) => {
+                if let &[Datum::Float8(y), Datum::Float8(x)] = pair.as_slice() {
+                    sums.add(y, x, weight);
+                }
+            }
+            (Totals::Bits(counts), _) => {
+                let value = value.as_int().unwrap_or(0);
+                for (bit, count) in counts.iter_mut().enumerate() {
+                    *count += ((value >> bit) & 1) * weight;
+                }
+            }
             (Totals::Extreme(best), _)
                 if best.is_null() || (value < &**best) == (call.function == Function::Min) =>
             {
@@ -132,7 +151,27 @@ Totals::Extreme(best) => (**best).clone(),
             
             Totals::Leaders(leaders) => leaders.finish()?,
             Totals::Tally(tally) => tally.finish(call)?,
+            Totals::Paired(sums) => match call.function {
+                Function::Paired(statistic) => sums.finish(statistic, count)?.into(),
+                _ => Datum::Null,
+            },
+            Totals::Bits(counts) => bits(call, counts, count),
         })
+    }
+}
+
+fn bits(call: &Call, counts: &[i64], rows: i64) -> Datum {
+    let is_set = |count: i64| match call.function {
+        Function::BitAnd => count == rows,
+        Function::BitOr => count > 0,
+        _ => count % 2 != 0,
+    };
+    let value =
+        counts.iter().rev().fold(0_i64, |value, &count| (value << 1) | i64::from(is_set(count)));
+    match call.ty {
+        Type::Int2 => Datum::Int2(value as i16),
+        Type::Int4 => Datum::Int4(value as i32),
+        _ => Datum::Int8(value),
     }
 }
 

@@ -5,6 +5,7 @@ use sqlparser::ast::{
 };
 use weir_types::{Numeric, Result, SqlError, SqlState, Type, Zone, text};
 
+use super::datetime::cast_target;
 use super::scope::Scope;
 use super::{Binder, blame};
 use crate::cast::Context;
@@ -31,7 +32,15 @@ pub fn unnested(mut expr: &ast::Expr) -> &ast::Expr {
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Expr> {
-        self.nested(|binder| binder.any_expr(syntax, scope)).map_err(|error| blame(error, syntax))
+        use ast::Expr as E;
+        let known_subqueries = self.subqueries.len();
+        let expr = self
+            .nested(|binder| binder.any_expr(syntax, scope))
+            .map_err(|error| blame(error, syntax))?;
+        if matches!(syntax, E::Case { .. } | E::Function(_) | E::BinaryOp { .. }) {
+            self.note_guards(&expr, known_subqueries);
+        }
+        Ok(expr)
     }
 
     pub(super) fn exprs<'e>(
@@ -70,8 +79,12 @@ impl Binder<'_> {
             E::Value(value) => self.value(&value.value),
             E::TypedString(typed) => {
                 let value = self.value(&typed.value.value)?;
-                self.cast(value, &self.data_type(&typed.data_type)?, Context::Explicit)
-                    .map_err(|error| blame(error, &typed.value))
+                let (ty, digits) = cast_target(&typed.data_type);
+let ty = self.data_type(&ty)?;
+                let value = self
+                    .cast(value, &ty, Context::Explicit)
+                    .map_err(|error| blame(error, &typed.value))?;
+                self.round_seconds(value, digits)
             }
             E::Cast {
                 kind: CastKind::Cast | CastKind::DoubleColon,
@@ -80,7 +93,8 @@ impl Binder<'_> {
                 array: false,
                 format: None,
             } => {
-                let ty = self.data_type(data_type)?;
+let (ty, digits) = cast_target(data_type);
+                let ty = self.data_type(&ty)?;
                 let value = self.towards(&ty, |binder| match (unnested(expr), ty.element()) {
                     (E::Array(array), Some(element))
                         if !binder.is_ksql() || array.elem.is_empty() =>
@@ -89,7 +103,7 @@ impl Binder<'_> {
                     }
                     _ => binder.expr(expr, scope),
                 })?;
-                self.written_cast(value, &ty)
+                self.written_cast(value, &ty).and_then(|value| self.round_seconds(value, digits))
             }
             E::Interval(interval) => self.interval(interval, scope),
             E::Array(array) => self.array(&array.elem, None, scope),

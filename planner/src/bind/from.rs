@@ -7,9 +7,10 @@ use weir_types::{Result, SqlError, SqlState, Type};
 
 use super::call::{function_name, positional};
 use super::records::has_no_versions;
-use super::scope::{Item, Scope};
+use super::scope::{Item, Role, Scope};
 use super::select::Clause;
-use super::{Binder, blame, refuse, within_limits};
+use super::time_window::TimeWindow;
+use super::{Binder, blame, refuse};
 use crate::catalog::{Kind, Relation};
 use crate::expr::{self, Comparison, Expansion, Expr, SetCall};
 use crate::functions;
@@ -61,9 +62,12 @@ impl Binder<'_> {
             let (next, names) = self.joined(item, Some(&scope), outer)?;
             append(&mut scope, names).map_err(|error| blame(error, item))?;
             plan = Some(match plan {
-                Some(plan) => {
-                    within_limits(plan.apply(JoinKind::Inner, next, Vec::new(), &mut self.ids)?)?
-                }
+                Some(plan) => Plan::within_limits(plan.apply(
+                    JoinKind::Inner,
+                    next,
+                    Vec::new(),
+                    &mut self.ids,
+                )?)?,
                 None => next,
             });
         }
@@ -130,6 +134,12 @@ impl Binder<'_> {
             };
             merged.push((name, value));
         }
+        if swapped || kind == JoinKind::Full {
+            left = self.mark_presence(left, &mut scope);
+        }
+        if !swapped && kind != JoinKind::Inner {
+            right = self.mark_presence(right, &mut right_scope);
+        }
         append(&mut scope, right_scope)?;
         if let JoinConstraint::On(condition) = constraint {
             let visible = inside(&scope, outer);
@@ -153,6 +163,11 @@ impl Binder<'_> {
         let plan = if kind == JoinKind::Inner {
             let pairs = left.apply(kind, right, Vec::new(), &mut self.ids)?;
             self.restrict(pairs, on)?
+        } else if kind == JoinKind::Left
+            && on.iter().any(|condition| self.spans_sides(condition, [&left, &right]))
+        {
+            let matches = self.restrict(right, on)?;
+            left.apply(kind, matches, Vec::new(), &mut self.ids)?
         } else {
             let (left, right) = self.attach_to_sides(left, right, &on)?;
             left.apply(kind, right, on, &mut self.ids)?
@@ -168,10 +183,18 @@ impl Binder<'_> {
                     .0
                     .clone()
             });
-            items.push(Item { table: None, name, column, merged: false, hidden: false });
+            items.push(Item { table: None, name, column, merged: false, role: Role::Column });
         }
         scope.items.splice(..0, items);
-        Ok((within_limits(plan.extend(computed))?, scope))
+        Ok((Plan::within_limits(plan.extend(computed))?, scope))
+    }
+
+    /// Whether a condition has a subquery that reads both sides of a join.
+    fn spans_sides(&mut self, condition: &Expr, sides: [&Plan; 2]) -> bool {
+        condition.columns().into_iter().any(|id| {
+            let read = self.columns_read(vec![id]);
+            sides.iter().all(|side| read.iter().any(|&id| side.has(id)))
+        })
     }
 
     /// Gives each subquery in an outer join's condition to the one side that it reads.
@@ -191,7 +214,7 @@ impl Binder<'_> {
                 _ if left.has(id) || right.has(id) => {}
                 [true, true] => {
                     return Err(SqlError::unsupported(
-                        "a subquery that reads both sides of an outer join",
+                        "a subquery that reads both sides of a FULL JOIN",
                     ));
                 }
                 [true, false] => left = self.attach(left, [id])?,
@@ -210,6 +233,11 @@ impl Binder<'_> {
         // The relation whose present rows it gives, and how many of its last columns are hidden.
         let (mut present, mut hidden) = (None, 0);
         let (plan, name, alias) = match factor {
+            _ if let Some(call) = TimeWindow::of(factor)? => {
+                let (plan, name) =
+                    self.time_window(&call, outer).map_err(|error| blame(error, factor))?;
+                (plan, name, call.alias)
+            }
             TableFactor::Table { name, alias, args: None, with_hints, sample, version, .. } => {
                 refuse(&[
                     (sample.is_some(), "TABLESAMPLE"),
@@ -320,6 +348,15 @@ impl Binder<'_> {
         let table = Some(table.as_str()).filter(|table| !table.is_empty());
         scope.add(table, &columns[..width]);
         scope.add_hidden(table, &columns[width..]);
+        let is_function = matches!(
+            factor,
+            TableFactor::Table { args: Some(_), .. }
+                | TableFactor::Function { .. }
+                | TableFactor::UNNEST { .. }
+        );
+        if is_function && let [only] = scope.items.as_mut_slice() {
+            only.role = Role::Scalar;
+        }
         Ok((plan, scope))
     }
 

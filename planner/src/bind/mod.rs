@@ -4,22 +4,27 @@
 //! bound to a new column and noted; the clause that holds it then adds the node that computes it.
 
 mod aggregate;
+mod arguments;
 mod call;
 mod coerce;
+mod datetime;
 mod definition;
 mod expr;
 mod from;
 mod grouping;
 pub mod ksql;
+mod lazy;
 mod naming;
 mod operator;
 mod overload;
 mod query;
 mod records;
+mod row;
 mod scope;
 mod select;
 mod source;
 mod subquery;
+mod time_window;
 mod topic;
 mod types;
 mod view;
@@ -40,11 +45,10 @@ use self::select::Collected;
 use self::subquery::Subquery;
 use crate::catalog::{Catalog, Relation, RelationId, SystemView};
 use crate::parse::Name;
-use crate::plan::{Ids, Plan};
+use crate::plan::{Ids, Plan, too_complex};
 
-/// How deep expressions and queries may nest, and how many nodes a plan may have.
+/// How deep expressions and queries may nest.
 const MAX_DEPTH: usize = 1000;
-const MAX_PLAN_NODES: usize = 5000;
 
 /// What a statement can ask of its connection.
 pub trait Session {
@@ -90,6 +94,8 @@ pub struct Binder<'a> {
     named: BTreeSet<RelationId>,
     /// The value being bound is for a type that PostgreSQL lacks, so its arrays may hold arrays.
     nests_arrays: bool,
+    /// What `statement_timestamp()` gives, once it has been called.
+    started: Option<Datum>,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -110,6 +116,7 @@ impl<'a> Binder<'a> {
             maintained: false,
             named,
             nests_arrays: false,
+            started: None,
             depth: 0,
             ctes,
             collected,
@@ -177,16 +184,6 @@ fn schema_of(name: &Name) -> Result<&str> {
                 .blame(SqlError::unsupported(format!("the cross-database reference \"{name}\""))))
         }
     }
-}
-
-fn too_complex() -> SqlError {
-    SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, "the statement is too complex")
-        .with_hint("Split it into materialized views.")
-}
-
-/// Copies of subplans can double a plan at each level, so its size is checked as it grows.
-fn within_limits(plan: Plan) -> Result<Plan> {
-    if plan.size() > MAX_PLAN_NODES { Err(too_complex()) } else { Ok(plan) }
 }
 
 /// Points an error at a piece of syntax, unless it points somewhere already.

@@ -3,6 +3,7 @@
 use sqlparser::ast::{self, SelectItem};
 
 use super::call::function_name;
+use super::datetime::cast_target;
 use super::expr::unnested;
 use super::types;
 use crate::catalog::Catalog;
@@ -12,7 +13,7 @@ pub fn output_name(syntax: &ast::Expr, catalog: &Catalog) -> String {
     let weak = || match unnested(syntax) {
         ast::Expr::Cast { data_type, .. }
         | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
-            Some(types::resolve(data_type, catalog).ok()?.short_name())
+Some(types::resolve(&cast_target(data_type).0, catalog).ok()?.short_name())
         }
         ast::Expr::Case { .. } => Some("case"),
         ast::Expr::Interval(_) => Some("interval"),
@@ -52,6 +53,7 @@ fn strong_name(syntax: &ast::Expr, catalog: &Catalog) -> Option<String> {
             };
         }
         E::Exists { negated: false, .. } => "exists",
+        E::BinaryOp { op: ast::BinaryOperator::Overlaps, .. } => "overlaps",
         E::Array(_) => "array",
         E::Struct { .. } => "struct",
         E::Map(_) => "map",

@@ -54,6 +54,9 @@ impl Binder<'_> {
                 if let E::Identifier(word) = &**right =>
             {
                 self.arrow(left, word, scope)
+}
+            E::BinaryOp { left, op: BinaryOperator::Overlaps, right } => {
+                self.overlaps([&**left, &**right], scope)
             }
             E::BinaryOp { left, op, right } => match comparison(&symbol(op)) {
                 Some(comparison) => self.compare_syntax(comparison, left, right, scope),
@@ -81,7 +84,7 @@ impl Binder<'_> {
             E::IsNull(operand) | E::IsNotNull(operand) => {
                 let test =
                     |value: Expr| negated_if(matches!(syntax, E::IsNotNull(_)), value.is_null());
-                Ok(Expr::all(self.row(operand, scope)?.into_iter().map(test).collect()))
+                Ok(Expr::all(self.fields(operand, scope)?.into_iter().map(test).collect()))
             }
             E::IsTrue(operand) | E::IsNotTrue(operand) => {
                 self.truth(operand, Some(true), matches!(syntax, E::IsNotTrue(_)), scope)
@@ -227,9 +230,9 @@ impl Binder<'_> {
         right: &ast::Expr,
         scope: &Scope,
     ) -> Result<Expr> {
-        let (left, right) =
-            (self.compared_row(left, right, scope)?, self.compared_row(right, left, scope)?);
-        self.compare_rows(comparison, left, right).map(|test| self.two_valued(test))
+let values = self.compared_row(left, right, scope)?;
+let right = match unnested(right) { ast::Expr::Subquery(query) if values.len() > 1 => self.row_subquery(query, scope)?, _ => self.compared_row(right, left, scope)? };
+self.compare_rows(comparison, values, right).map(|test| self.two_valued(test))
     }
 
     pub(super) fn compare_rows(

@@ -110,7 +110,7 @@ impl Binder<'_> {
         let calls = history.pseudo.iter().map(only).collect();
         let record = history.plan.window(last, Vec::new(), &mut self.ids).filter(conditions);
         let plan = record.aggregate(Vec::new(), calls, &mut self.ids);
-        self.subqueries.push_mut(Subquery(plan)).0.columns.clone()
+        self.subqueries.push_mut(Subquery(plan, None)).0.columns.clone()
     }
 
     /// A table's rows at an event time, and then their pseudo-columns. A record holds from its own

@@ -9,6 +9,7 @@ mod definition;
 mod dialect;
 mod ksql;
 mod limits;
+mod respell;
 mod session;
 mod statement;
 mod words;
@@ -83,6 +84,7 @@ impl<'a> Words<'a> {
     ) -> Result<Self> {
         let mut tokens = ksql::adapt(tokens, dialect)?;
         dialect::demote_keywords(&mut tokens);
+        let tokens = respell::respell(tokens)?;
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
         Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql, dialect, substitutions })
     }
@@ -116,7 +118,7 @@ impl<'a> Words<'a> {
             }
             "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
             | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "table" | "truncate"
+            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
             | "unlisten" | "vacuum" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }

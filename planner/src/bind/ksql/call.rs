@@ -1,5 +1,6 @@
 //! Chooses between PostgreSQL's and ksqlDB's meaning of a function, an operator or a cast.
 
+use crate::bind::row::is_row;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -61,8 +62,8 @@ impl Binder<'_> {
             return self.iterate(iteration, &written.args, scope);
         }
         let mut args = Vec::from_iter(bare_unit(written));
-        args.extend(self.exprs(written.args[args.len()..].iter().copied(), scope)?);
-        self.plain_call(&written.name, args)
+        let name = match written.args[..] { [arg] if written.name == "row_to_json" && is_row(arg, scope) => "to_json", _ => written.name.as_str() };
+    args.extend(self.arguments(name, written.args[args.len()..].iter().copied(), scope)?); self.plain_call(name, args)
     }
 
     /// Calls a function by a name that a user wrote.
