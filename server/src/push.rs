@@ -30,11 +30,38 @@ pub fn fields(relation: &Relation) -> Vec<Field> {
         .collect()
 }
 
+/// One epoch's changes, as far as they have yet to be decoded.
+#[derive(Default)]
+pub struct Unread {
+    deltas: Arc<Vec<Delta>>,
+    /// Which worker's are being given, and how many of those have been.
+    worker: usize,
+    given: usize,
+}
+
+impl Unread {
+    pub fn new(deltas: Arc<Vec<Delta>>) -> Self {
+        Self { deltas, worker: 0, given: 0 }
+    }
+
+    /// The next batch, which is never empty.
+    pub fn decode(&mut self, layout: &Layout, columns: &[usize]) -> Result<Option<Changes>> {
+        while let Some(delta) = self.deltas.get(self.worker) {
+            if self.given < delta.len() {
+                let changes =
+                    delta.decode(&mut self.given, &mut layout.decoder(columns), |_, _| true);
+                return changes.map(Some).map_err(storage_error);
+            }
+            (self.worker, self.given) = (self.worker + 1, 0);
+        }
+        Ok(None)
+    }
+}
+
 /// What is left to give of the current epoch.
 enum Unsent {
     Snapshot(Box<Scan>),
-    /// Each worker's changes, which worker's are being given, and how many of those have been.
-    Changes(Arc<Vec<Delta>>, usize, usize),
+    Changes(Unread),
     /// A stream's records, up to these positions.
     Records(Vec<Offset>),
 }
@@ -65,7 +92,7 @@ pub fn subscribe(
     options: &Subscribe,
     temporary: Option<Provisional>,
 ) -> Result<Batches> {
-    let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes)?;
+    let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes, 0)?;
     pull::check_populated(&relation, &at)?;
     let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
     let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));
@@ -74,9 +101,9 @@ pub fn subscribe(
             let cursor = TopicCursor::new(
                 database.clone(),
                 &relation,
-                layout.all_columns(),
+                &layout.all_columns(),
                 (!options.snapshot).then(|| ends.clone()),
-            );
+            )?;
             (Some(cursor), Some(Unsent::Records(ends.clone())))
         }
         None => {
@@ -184,14 +211,15 @@ impl Subscription {
                 .map(|chunk| Delta::from_chunk(chunk))
                 .collect::<weir_storage::Result<_>>()
                 .map_err(storage_error)?;
-            (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(Arc::new(deltas), 0, 0)));
+            (self.epoch, self.unsent) =
+                (epoch, Some(Unsent::Changes(Unread::new(Arc::new(deltas)))));
             return Ok(true);
         }
         self.replay = None;
         // Read first: an epoch's changes are queued before it becomes the latest.
         let latest = self.database.hub.latest()?;
         if let Some((epoch, deltas)) = self.backlog.pop()? {
-            (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(deltas, 0, 0)));
+            (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(Unread::new(deltas))));
             return Ok(true);
         }
         self.epoch = self.epoch.max(latest.snapshot.epoch);
@@ -220,17 +248,8 @@ impl Subscription {
             (Some(Unsent::Records(ends)), Some(topic)) => {
                 Ok(topic.next(ends).await?.map(Changes::inserts))
             }
-            (Some(Unsent::Changes(deltas, worker, given)), _) => {
-                let Some(delta) = deltas.get(*worker) else { return Ok(None) };
-                let changes = delta.decode(
-                    given,
-                    &mut self.layout.decoder(&self.layout.all_columns()),
-                    |_, _| true,
-                );
-                if *given == delta.len() {
-                    (*worker, *given) = (*worker + 1, 0);
-                }
-                changes.map(Some).map_err(storage_error)
+            (Some(Unsent::Changes(unread)), _) => {
+                unread.decode(&self.layout, &self.layout.all_columns())
             }
             _ => Ok(None),
         }

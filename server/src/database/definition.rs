@@ -5,12 +5,20 @@ use std::time::Duration;
 
 use weir_dataflow::Request;
 use weir_planner::bind::Definition;
-use weir_planner::catalog::{Catalog, Kind, Relation};
-use weir_storage::log::Retention;
-use weir_types::{Result, SqlError, SqlState};
+use weir_planner::catalog::{Catalog, Relation};
+use weir_types::{Result, SqlError};
 
-use super::freshness::{Bounds, upstream};
-use super::{Database, Goal};
+use super::{Bounds, Database, Goal, graph};
+
+/// What the log had to say of a relation that is about to be made.
+pub struct Groundwork {
+    /// Of the topic that it is read from.
+    topic_id: Option<u128>,
+    /// All that feeds it.
+    inputs: Vec<Arc<Relation>>,
+    /// What their topics and its own hold.
+    bounds: Bounds,
+}
 
 /// A new relation, which is removed again unless it is kept.
 pub struct Provisional {
@@ -44,91 +52,65 @@ impl Drop for Provisional {
 }
 
 impl Database {
-    /// Finds or makes a new relation's topic. Returns its id, and what it and the inputs' topics
-    /// hold now.
-    pub async fn prepare(
-        &self,
-        definition: &Definition,
-        catalog: &Catalog,
-    ) -> Result<(Option<u128>, Bounds)> {
-        let (relation, mut topic_id) = (&definition.relation, None);
-        if let Some(topic) = relation.topic() {
-            let retention = if let Kind::TopicTable(_) = relation.kind {
-                Retention::Compacted
-            } else {
-                Retention::Default
-            };
-            self.ensure_topic(topic.name.clone(), definition.partitions, retention).await?;
-            let name = topic.name.clone();
-            topic_id = Some(self.with_log(move |log| log.topic_id(&name)).await?);
+    /// Finds or makes a new relation's topic, after everything else here that could fail.
+    pub async fn prepare(&self, definition: &Definition, catalog: &Catalog) -> Result<Groundwork> {
+        let Definition { relation, query, .. } = definition;
+        let feeders = if relation.temporary { graph::upstream } else { graph::feeders };
+        let mut inputs = feeders(relation, catalog);
+        inputs.extend(query.iter().flat_map(|query| feeders(query, catalog)));
+        let mut bounds = self.bounds(&inputs).await?;
+        if definition.from_end {
+            self.reach(&Goal::new(inputs.clone(), bounds.clone())).await?;
         }
-        let inputs = upstream(relation, catalog);
-        Ok((topic_id, self.bounds(inputs.iter().map(|input| &**input).chain([relation])).await?))
+        if let Some(wanted) = &definition.topic {
+            self.ensure_topic(wanted).await?;
+        }
+        let mut topic_id = None;
+        if let Some(topic) = relation.topic() {
+            let name = topic.name.clone();
+            let (id, own) =
+                self.with_log(move |log| Ok((log.topic_id(&name)?, log.bounds(&name)?))).await?;
+            bounds.insert(topic.name.clone(), own);
+            topic_id = Some(id);
+        }
+        Ok(Groundwork { topic_id, inputs, bounds })
     }
 
-    /// Commits a new relation. Also returns what it takes to be up to date.
+    /// Commits a new relation and its query. Also returns what it takes to be up to date.
     pub async fn create(
         self: Arc<Self>,
         definition: Definition,
-        (topic_id, bounds): (Option<u128>, Bounds),
+        Groundwork { topic_id, mut inputs, bounds }: Groundwork,
     ) -> Result<(Provisional, Goal)> {
         let request = Request::Create {
             relation: Box::new(definition.relation),
+            query: definition.query.map(Box::new),
+            from_end: definition.from_end,
             topic_id,
             bounds: bounds.clone(),
         };
         let relation = self.submit(request, None).await?.remove(0);
-        let relations =
-            [upstream(&relation, &self.hub.latest()?.catalog), vec![relation.clone()]].concat();
-        Ok((Provisional { relation, database: Some(self) }, Goal::new(relations, bounds)))
+        let (catalog, id) = (self.hub.latest()?.catalog.clone(), relation.id);
+        let is_new = |it: &Relation| it.id == id || graph::made_with(it) == Some(id);
+        inputs.extend(catalog.iter().filter(|it| is_new(it)).cloned());
+        // An `INSERT INTO` has readers from the start.
+        let goal = Goal::new(graph::downstream(catalog.iter(), is_new), bounds).catching_up(inputs);
+        let goal = if relation.temporary { goal } else { goal.flushing() };
+        Ok((Provisional { relation, database: Some(self) }, goal))
     }
 
-    async fn ensure_topic(
-        &self,
-        topic: String,
-        asked: Option<u32>,
-        retention: Retention,
-    ) -> Result<()> {
-        let name = topic.clone();
-        match (
-            self.with_log(move |log| log.partitions(&name)).await?,
-            asked.or(self.embedded.then_some(1)),
-        ) {
-            (Some(found), _) if asked.is_some_and(|asked| asked != found) => {
-                let error = SqlError::invalid_parameter(format!(
-                    "topic \"{topic}\" exists, with {found} partitions"
-                ));
-                Err(error.with_hint("Leave the partitions option out."))
-            }
-            (Some(_), _) => Ok(()),
-            (None, Some(partitions)) => {
-                self.with_log(move |log| log.ensure_topic(&topic, partitions, retention)).await
-            }
-            (None, None) => {
-                let error = SqlError::new(
-                    SqlState::UNDEFINED_OBJECT,
-                    format!("topic \"{topic}\" does not exist"),
-                );
-                let similar = similar(&topic, self.with_log(|log| log.topics()).await?);
-                let similar = if similar.is_empty() {
-                    String::new()
-                } else {
-                    format!("Similar topics: {}. ", similar.join(", "))
-                };
-                Err(error.with_hint(format!("{similar}To create it, give the partitions option.")))
-            }
+    /// Commits a definition in the place of the relations that it replaces.
+    pub async fn redefine(&self, definition: Definition) -> Result<()> {
+        let Definition { relation, query, topic, replaces, .. } = definition;
+        if query.is_some() != (replaces.len() > 1) {
+            return Err(SqlError::internal("a replacement that adds or removes a query"));
         }
+        if let Some(wanted) = &topic {
+            self.ensure_topic(wanted).await?;
+        }
+        let mut changes: Vec<_> =
+            replaces.into_iter().zip([relation].into_iter().chain(query)).collect();
+        changes.iter_mut().for_each(|(old, new)| new.paused = old.paused);
+        self.replace(changes).await
     }
-}
-
-/// The few topics that are named most like `wanted`.
-fn similar(wanted: &str, mut topics: Vec<String>) -> Vec<String> {
-    let likeness =
-        |topic: &String| strsim::jaro_winkler(&wanted.to_lowercase(), &topic.to_lowercase());
-    topics.retain(|topic| {
-        !topic.starts_with('_') && (likeness(topic) > 0.8 || topic.contains(wanted))
-    });
-    topics.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-    topics.truncate(5);
-    topics
 }

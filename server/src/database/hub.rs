@@ -1,7 +1,7 @@
 //! Where committed epochs come out: the latest for readers, and each one's changes for
 //! subscribers. A subscriber costs the commit path one push onto a queue, however slow it is.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use itertools::Itertools;
@@ -42,7 +42,16 @@ fn starting(status: &str) -> SqlError {
     )
 }
 
+/// How far the sinks' output is in their topics.
+#[derive(Default)]
+struct Published {
+    epoch: Epoch,
+    /// The queries whose output isn't, with why.
+    stuck: BTreeMap<RelationId, String>,
+}
+
 pub struct Hub {
+    published: watch::Sender<Published>,
     phase: watch::Sender<Phase>,
     halt: watch::Sender<Option<SqlError>>,
     /// Held while an epoch is published, so that a new subscriber misses none and repeats none.
@@ -52,7 +61,8 @@ pub struct Hub {
 impl Default for Hub {
     fn default() -> Self {
         let phase = watch::Sender::new(Phase::Starting("reading the manifest".to_owned()));
-        Self { phase, halt: watch::Sender::new(None), subscribers: Mutex::default() }
+        let published = watch::Sender::new(Published::default());
+        Self { published, phase, halt: watch::Sender::new(None), subscribers: Mutex::default() }
     }
 }
 
@@ -83,6 +93,18 @@ impl Hub {
         }
     }
 
+    /// Waits until an epoch's output is in its topics, and returns the sinks that are stuck.
+    pub async fn until_published(&self, epoch: Epoch) -> Result<BTreeMap<RelationId, String>> {
+        let mut reports = self.published.subscribe();
+        let report = reports.wait_for(|report| report.epoch >= epoch).await;
+        Ok(report.map_err(SqlError::internal)?.stuck.clone())
+    }
+
+    /// Why a query's topic doesn't take its output, if it doesn't.
+    pub fn stuck(&self, query: RelationId) -> Option<String> {
+        self.published.borrow().stuck.get(&query).cloned()
+    }
+
     /// Waits until nothing more will commit, and says why.
     pub async fn halted(&self) -> SqlError {
         match self.halt.subscribe().wait_for(Option::is_some).await.as_deref() {
@@ -91,16 +113,18 @@ impl Hub {
         }
     }
 
-    /// The present epoch, and a queue of every later change to a relation.
+    /// The present epoch, and a queue of every later change to a relation. Once over `limit`
+    /// bytes are waiting, it takes `grace` more epochs before it gives up.
     pub fn subscribe(
         &self,
         relation: &Relation,
         limit: usize,
+        grace: usize,
     ) -> Result<(Arc<Committed>, Arc<Backlog>)> {
         let mut subscribers = self.subscribers.lock();
         let (committed, name) = (self.latest()?, relation.name.clone());
-        let backlog =
-            Arc::new(Backlog { name, limit, queue: Mutex::default(), grown: Notify::new() });
+        let (queue, grown, crowded) = (Mutex::default(), Notify::new(), watch::Sender::new(false));
+        let backlog = Arc::new(Backlog { name, limit, grace, queue, grown, crowded });
         let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
         stalled(relation, &committed).map_or(Ok(()), Err)?;
         let queues = subscribers.entry(relation.id).or_default();
@@ -141,6 +165,10 @@ impl Observer for Hub {
         self.phase.send_replace(Phase::Running(Arc::new(committed)));
     }
 
+    fn published(&self, epoch: Epoch, stuck: BTreeMap<RelationId, String>) {
+        self.published.send_replace(Published { epoch, stuck });
+    }
+
     fn halted(&self, reason: Option<SqlError>) {
         let _publishing = self.subscribers.lock();
         let reason = reason.unwrap_or_else(|| {
@@ -161,14 +189,19 @@ impl Observer for Hub {
 pub struct Backlog {
     name: String,
     limit: usize,
+    grace: usize,
     queue: Mutex<Queue>,
     pub grown: Notify,
+    /// True from when a quarter of the limit is waiting, until nothing is.
+    pub crowded: watch::Sender<bool>,
 }
 
 #[derive(Default)]
 struct Queue {
     epochs: VecDeque<(Epoch, Arc<Vec<Delta>>)>,
     bytes: usize,
+    /// How many epochs in a row have found it over its limit.
+    overdrawn: usize,
     /// Why nothing follows these epochs.
     ended: Option<SqlError>,
 }
@@ -182,7 +215,8 @@ impl Backlog {
     /// Like `end`, it returns whether the subscription goes on.
     fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>) -> bool {
         let mut queue = self.queue.lock();
-        if queue.bytes > self.limit {
+        queue.overdrawn = if queue.bytes > self.limit { queue.overdrawn + 1 } else { 0 };
+        if queue.overdrawn > self.grace {
             *queue = Queue::default();
             drop(queue);
             let message = format!("the subscription to \"{}\" fell too far behind", self.name);
@@ -192,8 +226,15 @@ impl Backlog {
         }
         queue.bytes += size(changes);
         queue.epochs.push_back((epoch, changes.clone()));
+        if queue.bytes > self.limit / 4 {
+            self.set_crowded(true);
+        }
         self.grown.notify_one();
         true
+    }
+
+    fn set_crowded(&self, now: bool) {
+        self.crowded.send_if_modified(|crowded| std::mem::replace(crowded, now) != now);
     }
 
     fn end(&self, reason: SqlError) -> bool {
@@ -214,6 +255,9 @@ impl Backlog {
         match queue.epochs.pop_front() {
             Some((epoch, changes)) => {
                 queue.bytes -= size(&changes);
+                if queue.epochs.is_empty() {
+                    self.set_crowded(false);
+                }
                 Ok(Some((epoch, changes)))
             }
             None => queue.ended.clone().map_or(Ok(None), Err),

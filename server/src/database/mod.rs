@@ -3,12 +3,16 @@
 mod claims;
 mod definition;
 mod freshness;
+pub mod graph;
 mod hub;
+mod queries;
+pub mod topics;
 
 pub use claims::{Blocked, Claims, Held};
-pub use definition::Provisional;
+pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Backlog, Hub};
+pub use queries::{Removal, Status};
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -133,6 +137,12 @@ impl Database {
                     .with_detail("The statement may or may not have committed.")),
             }
         }
+    }
+
+    /// Has an epoch commit, even if nothing else calls for one.
+    pub async fn tick(&self) -> Result<()> {
+        let nothing = Request::Write { changes: Vec::new(), checked: Vec::new() };
+        self.submit(nothing, None).await.map(drop)
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.

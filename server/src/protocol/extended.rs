@@ -49,7 +49,7 @@ impl Session {
             ));
         }
         self.prepared.remove(&name);
-        let mut statements = parse(&message.query)?;
+        let mut statements = parse(&message.query, self.settings.context())?;
         if statements.len() > 1 {
             return Err(SqlError::syntax(
                 "cannot insert multiple commands into a prepared statement",

@@ -113,7 +113,7 @@ impl Session {
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
         self.prepared.remove("");
-        let statements = parse(sql)?;
+        let statements = parse(sql, self.settings.context())?;
         if statements.is_empty() {
             self.link.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
         }

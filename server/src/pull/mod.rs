@@ -101,7 +101,9 @@ impl Reading {
             Op::Scan { relation, positions, spans, sorted } => {
                 check_populated(&relation, &self.at)?;
                 match relation.kind {
-                    Kind::Stream(_) => topic::scan(self, relation, positions),
+                    _ if relation.gives_records(&positions) => {
+                        topic::scan(self, &relation, &positions)?
+                    }
                     Kind::System(view) => system::scan(self, view, relation.types(), positions),
                     _ if let Some(direction) = sorted => {
                         let span = spans.iter().flatten().next();
@@ -147,8 +149,8 @@ impl Reading {
             .flatten()
             .boxed(),
             Op::Join(join) => join::run(self, join, inputs.remove(0), inputs.remove(0))?,
-            Op::Events(_) => return Err(SqlError::internal("a step of a persistent query in a pull query")),
-Op::Aggregate { keys, calls, .. } => {
+            Op::Events(_) => return Err(needs_order()),
+            Op::Aggregate { keys, calls, .. } => {
                 aggregate::run(self, keys, calls, self.run(inputs.remove(0))?)
             }
             Op::Window(window) => window::run(self, window, inputs.remove(0))?,
@@ -175,7 +177,13 @@ Op::Aggregate { keys, calls, .. } => {
     }
 }
 
-/// Fails if reading a relation would give a wrong answer.
+fn needs_order() -> SqlError {
+    SqlError::unsupported("computing at one go what depends on the order in which records came")
+        .with_hint("Keep it in a materialized view or a persistent query, and select from that.")
+}
+
+/// Fails if reading a relation would give a wrong answer. A derived table is only ever as far as
+/// its query has come, so it can be read at any point.
 pub fn check_populated(relation: &Relation, at: &Committed) -> Result<()> {
     let source = at.progress.sources.get(&relation.id).filter(|source| source.lost);
     if let (Kind::Stream(_), Some(why)) =
@@ -186,6 +194,9 @@ pub fn check_populated(relation: &Relation, at: &Committed) -> Result<()> {
     let Some(backfill) = at.progress.backfills.get(&relation.id) else { return Ok(()) };
     if let Some(why) = &backfill.stopped {
         return Err(stopped(relation, why));
+    }
+    if matches!(relation.kind, Kind::Derived(_)) {
+        return Ok(());
     }
     let message = format!("materialized view \"{}\" is still catching up", relation.name);
     Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)

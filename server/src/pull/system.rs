@@ -10,6 +10,7 @@ use weir_planner::expr::Expr;
 use weir_types::{Datum, Result, Type, column};
 
 use super::{Batches, Reading, Scan, map};
+use crate::database::{Database, graph};
 
 /// How long `weir.sources` waits for the broker before it shows lag as NULL.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,8 +32,8 @@ pub fn scan(
                 SystemView::Views => at
                     .catalog
                     .iter()
-                    .filter(|view| matches!(view.kind, Kind::MaterializedView(_)))
-                    .map(|view| describe(view, &at))
+                    .filter(|view| is_listed(view))
+                    .map(|view| describe(view, &database, &at))
                     .collect::<Result<_>>()?,
                 _ => vec![vec![
                     database.address.to_string().into(),
@@ -55,8 +56,8 @@ pub fn scan(
 fn errors(relation: &Relation, at: &Committed) -> Batches {
     let (layout, topic) =
         (Layout::errors(relation), relation.topic().map(|topic| topic.name.as_str()));
-    let labels =
-        [Expr::literal(relation.name.as_str(), Type::Text), Expr::literal(topic, Type::Text)];
+    let object = graph::target(relation, &at.catalog).map_or(&relation.name, |target| &target.name);
+    let labels = [Expr::literal(object.as_str(), Type::Text), Expr::literal(topic, Type::Text)];
     let columns = layout.all_columns();
     map(Scan::new(at.snapshot.clone(), layout, &columns, None, None).rows(), move |batch| {
         Ok(column::batch(
@@ -66,13 +67,13 @@ fn errors(relation: &Relation, at: &Committed) -> Batches {
     })
 }
 
-async fn sources(database: &Arc<crate::database::Database>, at: &Committed) -> Vec<Vec<Datum>> {
+async fn sources(database: &Arc<Database>, at: &Committed) -> Vec<Vec<Datum>> {
     let sources: Vec<_> =
         at.catalog.iter().filter_map(|relation| Some((relation, relation.topic()?))).collect();
     let ask = |relation: &Arc<Relation>| {
         let relation = relation.clone();
         async move {
-            tokio::time::timeout(LAG_TIMEOUT, database.bounds([&*relation].into_iter()))
+            tokio::time::timeout(LAG_TIMEOUT, database.bounds(&[relation]))
                 .await
                 .ok()?
                 .ok()?
@@ -105,18 +106,18 @@ async fn sources(database: &Arc<crate::database::Database>, at: &Committed) -> V
     rows
 }
 
-fn describe(view: &Relation, at: &Committed) -> Result<Vec<Datum>> {
-    let status = match at.progress.backfills.get(&view.id).map(|backfill| &backfill.stopped) {
-        None => "running".to_owned(),
-        Some(None) => "backfilling".to_owned(),
-        Some(Some(why)) => format!("stopped: {why}"),
-    };
+fn is_listed(relation: &Relation) -> bool {
+    matches!(relation.kind, Kind::MaterializedView(_) | Kind::Derived(_))
+        || relation.sink().is_some()
+}
+
+fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result<Vec<Datum>> {
     let size = |table| at.snapshot.size(state_table(view.id, table)).map_err(storage_error);
     let bytes =
         (0..view.tables).map(|table| Ok(size(StateTable(table))?.bytes)).sum::<Result<i64>>()?;
     Ok(vec![
-        view.name.as_str().into(),
-        status.into(),
+        view.label().into(),
+        database.status(view, at).to_string().into(),
         size(StateTable::ROWS)?.rows.into(),
         bytes.into(),
         view.sql.as_str().into(),

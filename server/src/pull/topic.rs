@@ -1,22 +1,23 @@
-//! Reads a stream: its topic's records, up to the positions that an epoch has reached.
+//! Reads a stream's or a table's records, up to the positions that an epoch has reached.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use futures::{StreamExt, stream};
-use weir_connectors::format::Decoder;
+use weir_connectors::format::{Decoded, Decoder};
 use weir_dataflow::storage_error;
-use weir_planner::catalog::Relation;
+use weir_planner::catalog::{Pseudo, Relation};
 use weir_storage::Error;
-use weir_storage::log::{Fetched, Offset, Reader};
-use weir_types::Result;
+use weir_storage::log::{Fetched, Offset};
+use weir_types::{Result, SqlError};
 
-use super::{Batches, Reading};
+use super::{Batches, Reading, needs_order};
 use crate::database::Database;
+use crate::database::topics::Tap;
 
-const POLL: Duration = Duration::from_millis(200);
 /// How long the broker may deliver nothing of what it is known to hold.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -25,43 +26,47 @@ pub struct TopicCursor {
     topic: String,
     decoder: Decoder,
     columns: Vec<usize>,
+    /// Records with no value give rows too.
+    keeps_tombstones: bool,
     /// For each partition, the next offset to give; `None` until the topic's start is known.
     positions: Option<Vec<Offset>>,
-    /// With the number of partitions that it reads.
-    reader: Option<(Box<dyn Reader>, usize)>,
+    tap: Option<Tap>,
     /// Records that have been read, and lie at or beyond their position.
     ahead: VecDeque<Fetched>,
 }
 
-pub fn scan(reading: &Reading, stream: Arc<Relation>, columns: Vec<usize>) -> Batches {
-    let ends = reading.at.progress.sources[&stream.id].positions.clone();
-    let cursor = TopicCursor::new(reading.database.clone(), &stream, columns, None);
+pub fn scan(reading: &Reading, source: &Relation, columns: &[usize]) -> Result<Batches> {
+    let cursor = TopicCursor::new(reading.database.clone(), source, columns, None)?;
+    let ends = reading.at.progress.sources[&source.id].positions.clone();
     let next = |(mut cursor, ends): (TopicCursor, Vec<_>)| async {
         Ok(cursor.next(&ends).await?.map(|batch| (batch, (cursor, ends))))
     };
-    stream::try_unfold((cursor, ends), next).boxed()
+    Ok(stream::try_unfold((cursor, ends), next).boxed())
 }
 
 impl TopicCursor {
-    /// From `positions`, or else from the start.
+    /// From `positions`, or else from the start. The `columns` are numbered as a scan's are.
     pub fn new(
         database: Arc<Database>,
-        stream: &Relation,
-        columns: Vec<usize>,
+        source: &Relation,
+        columns: &[usize],
         positions: Option<Vec<Offset>>,
-    ) -> Self {
-        let (topic, schema) =
-            stream.topic().zip(stream.record_schema()).expect("a stream is on a topic");
-        let decoder = Decoder::new(schema);
-        Self {
+    ) -> Result<Self> {
+        let topic = source.topic().ok_or_else(|| SqlError::internal("records with no topic"))?;
+        if columns.iter().any(|&at| matches!(Pseudo::at(at), Some(Pseudo::Clock | Pseudo::Arrival)))
+        {
+            return Err(needs_order());
+        }
+        Ok(Self {
             database,
             topic: topic.name.clone(),
-            decoder,
-            columns,
+            decoder: Decoder::new(topic.whole_schema()),
+            columns: columns.iter().map(|&at| topic.column(at)).collect(),
+            keeps_tombstones: columns.contains(&Pseudo::Deleted.position()),
             positions,
-            reader: None,
+            tap: None,
             ahead: VecDeque::new(),
-        }
+        })
     }
 
     /// More rows from before `ends`, or `None` once there. As in a view, bad records are left out.
@@ -96,9 +101,7 @@ impl TopicCursor {
                 if self.ahead[index].next <= records.next {
                     self.ahead.remove(index);
                 }
-                match Some(self.decoder.decode(&records, &self.columns).rows)
-                    .filter(|rows| rows.num_rows() > 0)
-                {
+                match Some(self.decode(&records)?).filter(|rows| rows.num_rows() > 0) {
                     None => deadline = Instant::now() + PATIENCE,
                     rows => return Ok(rows),
                 }
@@ -114,31 +117,26 @@ impl TopicCursor {
         }
     }
 
-    async fn fetch(&mut self) -> Result<()> {
-        let from: Vec<_> = (0..).zip(self.positions.iter().flatten().copied()).collect();
-        let partitions = from.len();
-        let reader =
-            self.reader.take().filter(|reader| reader.1 == partitions).map(|reader| reader.0);
-        if reader.is_none() {
-            self.ahead.clear();
+    fn decode(&mut self, records: &Fetched) -> Result<RecordBatch> {
+        let Decoded { rows, tombstones, .. } = self.decoder.decode(records, &self.columns);
+        if self.keeps_tombstones || !tombstones.contains(&true) {
+            return Ok(rows);
         }
-        let topic = self.topic.clone();
-        let poll = move |log: &dyn weir_storage::Log| {
-            let mut reader = reader.map_or_else(|| log.reader(&topic, &from), Ok)?;
-            reader.poll(POLL).map(|batches| (reader, batches))
+        let valued: Vec<bool> = tombstones.into_iter().map(|deleted| !deleted).collect();
+        Ok(filter_record_batch(&rows, &BooleanArray::from(valued))?)
+    }
+
+    async fn fetch(&mut self) -> Result<()> {
+        let positions = self.positions.as_deref().unwrap_or_default();
+        let tap = match self.tap.take().filter(|tap| tap.partitions() == positions.len()) {
+            Some(tap) => tap,
+            None => {
+                self.ahead.clear();
+                Tap::new(self.database.clone(), self.topic.clone(), positions)
+            }
         };
-        let (reader, batches) = self.database.with_log(poll).await?;
-        self.reader = Some((reader, partitions));
+        let batches = self.tap.insert(tap).poll().await?;
         self.ahead.extend(batches);
         Ok(())
-    }
-}
-
-/// Closing a Kafka consumer blocks.
-impl Drop for TopicCursor {
-    fn drop(&mut self) {
-        if let Some(reader) = self.reader.take() {
-            tokio::task::spawn_blocking(|| drop(reader));
-        }
     }
 }

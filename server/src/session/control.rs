@@ -6,6 +6,7 @@ use weir_planner::bind::Parameters;
 use weir_planner::parse::{self, Statement};
 use weir_types::{Result, SqlError, SqlState};
 
+use super::ksql::needless;
 use super::transaction::Mode;
 use super::{Portal, Session};
 
@@ -49,6 +50,14 @@ impl Session {
                 self.roll_back();
                 "ROLLBACK"
             }
+            S::Set { name, value, .. } if let Some(why) = needless(name) => {
+                if value.is_some() {
+                    let message = format!("\"{name}\" has no effect in Weir: {why}");
+                    self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+                }
+                "SET"
+            }
+            S::Reset(Some(name)) if needless(name).is_some() => "RESET",
             S::Set { name, value, local } => {
                 self.settings.set(name, value.as_deref(), *local).map(|()| "SET")?
             }
@@ -107,6 +116,7 @@ impl Session {
             S::DiscardAll => {
                 self.portals.clear();
                 self.prepared.clear();
+                self.settings.variables().clear();
                 self.settings.reset_all();
                 "DISCARD ALL"
             }

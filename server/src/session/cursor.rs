@@ -6,9 +6,9 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
-use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, column};
+use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, column};
 
-use super::{Portal, Session, text_column};
+use super::{Portal, Session, spelled, text_column};
 use crate::protocol::{Encoding, Link};
 use crate::pull::{self, Batches};
 
@@ -46,14 +46,22 @@ impl Cursor {
         }
     }
 
+    /// A row may go on beyond the last field.
+    pub fn of_rows(verb: &'static str, fields: Vec<Field>, rows: Vec<Vec<Datum>>) -> Self {
+        let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
+        Self::new(verb, fields, pull::once(move || Ok(column::batch_of_rows(&types, &rows))), false)
+    }
+
     pub fn of_lines(verb: &'static str, name: &str, lines: Vec<String>) -> Self {
-        let rows: Vec<_> = lines.into_iter().map(|line| [Datum::Text(line)]).collect();
-        Self::new(
-            verb,
-            text_column(name),
-            pull::once(move || Ok(column::batch_of_rows(&[Type::Text], &rows))),
-            false,
-        )
+        let rows = lines.into_iter().map(|line| vec![Datum::Text(line)]).collect();
+        Self::of_rows(verb, text_column(name), rows)
+    }
+
+    pub fn spelled(self, dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Postgres => self,
+            Dialect::Ksqldb => Self { fields: spelled(&self.fields, dialect).into(), ..self },
+        }
     }
 
     pub fn tag(&self, rows: u64) -> String {

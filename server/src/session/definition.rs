@@ -1,14 +1,14 @@
-//! `CREATE` and `DROP`, which commit by themselves whatever transaction they are in.
+//! `CREATE`, which commits by itself whatever transaction it is in.
 
 use std::time::Duration;
 
-use weir_dataflow::Request;
 use weir_planner::bind::{Binder, Definition, Parameters};
-use weir_planner::parse::{Drop, Noun};
+use weir_planner::catalog::Relation;
+use weir_planner::parse::Noun;
 use weir_types::{Result, SqlError, SqlState};
 
-use super::Session;
-use crate::database::{Bounds, Goal, Provisional};
+use super::{DUPLICATES, Session};
+use crate::database::{Goal, Groundwork, Provisional, graph};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -20,9 +20,8 @@ impl Session {
         bind: impl FnOnce(&mut Binder) -> Result<Definition>,
     ) -> Result<String> {
         let tag = format!("CREATE {}", noun.keyword());
-        self.transaction.check_writable(&tag)?;
-        match self.define(bind).await {
-            Err(error) if if_not_exists && error.code == SqlState::DUPLICATE_TABLE => {
+        match self.define(&tag, bind).await {
+            Err(error) if if_not_exists && DUPLICATES.contains(&error.code) => {
                 self.notice(error.code, format!("{error}, skipping"))
             }
             outcome => outcome?,
@@ -30,32 +29,30 @@ impl Session {
         Ok(tag)
     }
 
-    async fn define(&mut self, bind: impl FnOnce(&mut Binder) -> Result<Definition>) -> Result<()> {
+    pub(super) async fn define(
+        &mut self,
+        verb: &str,
+        bind: impl FnOnce(&mut Binder) -> Result<Definition>,
+    ) -> Result<()> {
+        self.transaction.check_writable(verb)?;
         let (database, at) = (self.database.clone(), self.database.hub.latest()?);
         let (definition, catalog) =
             (bind(&mut self.binder(&at, &Parameters::none()))?, at.catalog.clone());
         drop(at);
-        if definition.replaces {
+        if !definition.replaces.is_empty() {
             self.catch_up().await?;
-            self.link
-                .wait(database.submit(Request::Replace(Box::new(definition.relation)), None))
-                .await?;
+            self.link.wait(database.redefine(definition)).await?;
             self.transaction.ran_ddl = true;
             return Ok(());
         }
-        catalog.check_name_is_free(&definition.relation.name)?;
-        let topics = self.link.wait(database.prepare(&definition, &catalog)).await?;
+        catalog.admit(&definition.relation)?;
+        let groundwork = self.link.wait(database.prepare(&definition, &catalog)).await?;
         self.catch_up().await?;
         // Before as well as after, so that a crash in between can't leave a false index behind.
         self.check_unique(&definition.relation).await?;
         let is_unique = definition.relation.index().is_some_and(|index| index.unique);
-        let created = self
-            .commit_relation(
-                definition,
-                topics,
-                is_unique || !self.settings.is_on("background_ddl"),
-            )
-            .await?;
+        let fill = is_unique || !self.settings.is_on("background_ddl");
+        let created = self.commit_relation(definition, groundwork, fill).await?;
         let relation = created.relation.clone();
         if let Err(error) = self.check_unique(&relation).await {
             created.remove(PROGRESS_INTERVAL).await;
@@ -63,53 +60,62 @@ impl Session {
         }
         created.keep();
         self.transaction.ran_ddl = true;
-        match database.hub.latest()?.catalog.get(relation.id) {
-            Some(_) => Ok(()),
-            None => Err(SqlError::new(
-                SqlState::UNDEFINED_TABLE,
-                format!("\"{}\" was dropped while it was being created", relation.name),
-            )),
-        }
+        self.announce(&relation)
     }
 
-    /// Makes a view for one statement, and waits until it has caught up.
+    /// Tells the client what it doesn't know of the relation that it has made.
+    fn announce(&mut self, relation: &Relation) -> Result<()> {
+        let (at, name) = (self.database.hub.latest()?, relation.label());
+        let Some(relation) = at.catalog.get(relation.id) else {
+            let message = format!("\"{name}\" was dropped while it was being created");
+            return Err(SqlError::new(SqlState::UNDEFINED_TABLE, message));
+        };
+        let query = graph::writers(relation.id, &at.catalog).next().unwrap_or(relation);
+        if graph::target(query, &at.catalog).is_some() {
+            let message = format!("created query with ID {}", query.label());
+            self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+        }
+        Ok(())
+    }
+
+    /// Makes a plan for one statement. Unless it starts paused, waits until it has caught up.
     pub(super) async fn create_temporary(&mut self, definition: Definition) -> Result<Provisional> {
-        let catalog = self.database.hub.latest()?.catalog.clone();
-        let topics = self.link.wait(self.database.prepare(&definition, &catalog)).await?;
-        self.commit_relation(definition, topics, true).await
+        let (catalog, fill) =
+            (self.database.hub.latest()?.catalog.clone(), !definition.relation.paused);
+        let groundwork = self.link.wait(self.database.prepare(&definition, &catalog)).await?;
+        self.commit_relation(definition, groundwork, fill).await
     }
 
     async fn commit_relation(
         &mut self,
         definition: Definition,
-        topics: (Option<u128>, Bounds),
+        groundwork: Groundwork,
         fill: bool,
     ) -> Result<Provisional> {
         // Once submitted it will commit, so it is seen through even if this statement is
         // interrupted, and is then taken back.
-        let creating = tokio::spawn(self.database.clone().create(definition, topics));
+        let creating = tokio::spawn(self.database.clone().create(definition, groundwork));
         let (created, goal) =
             self.link.wait(async { creating.await.map_err(SqlError::internal)? }).await?;
-        if fill && let Err(error) = self.fill(&created.relation.name, &goal).await {
+        if fill && let Err(error) = self.fill(&created.relation.label(), &goal).await {
             created.remove(PROGRESS_INTERVAL).await;
             return Err(error);
         }
         Ok(created)
     }
 
-    /// Waits for a new relation to catch up, telling the client how far it is.
-    async fn fill(&mut self, name: &str, goal: &Goal) -> Result<()> {
+    /// Waits for a relation to catch up, telling the client how far it is.
+    pub(super) async fn fill(&mut self, name: &str, goal: &Goal) -> Result<()> {
+        let database = self.database.clone();
+        let mut settling = std::pin::pin!(database.settle(goal));
         loop {
-            let reached = async {
-                tokio::time::timeout(PROGRESS_INTERVAL, self.database.reach(goal))
-                    .await
-                    .ok()
-                    .transpose()
+            let settled = async {
+                tokio::time::timeout(PROGRESS_INTERVAL, settling.as_mut()).await.ok().transpose()
             };
-            if self.link.wait(reached).await?.is_some() {
+            if self.link.wait(settled).await?.is_some() {
                 return Ok(());
             }
-            let message = match goal.remaining(&*self.database.hub.latest()?)? {
+            let message = match goal.remaining(&*database.hub.latest()?)? {
                 Some(records @ 1..) => {
                     format!("\"{name}\" is catching up: about {records} records to go")
                 }
@@ -118,44 +124,5 @@ impl Session {
             self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
             self.link.flush().await?;
         }
-    }
-
-    pub(super) async fn drop_relations(&mut self, drop: &Drop) -> Result<String> {
-        let tag = format!("DROP {}", drop.noun.keyword());
-        self.transaction.check_writable(&tag)?;
-        let at = self.database.hub.latest()?;
-        let (ids, missing) = self.binder(&at, &Parameters::none()).drop(drop)?;
-        at.catalog.to_drop(&ids, drop.cascade)?;
-        self.catch_up().await?;
-        for name in missing {
-            self.notice(
-                SqlState::SUCCESSFUL_COMPLETION,
-                format!(
-                    "{} \"{name}\" does not exist, skipping",
-                    drop.noun.keyword().to_lowercase()
-                ),
-            );
-        }
-        if ids.is_empty() {
-            return Ok(tag);
-        }
-        let dropped = self
-            .link
-            .wait(
-                self.database
-                    .submit(Request::Drop { ids: ids.clone(), cascade: drop.cascade }, None),
-            )
-            .await?;
-        self.transaction.ran_ddl = true;
-        for relation in dropped {
-            self.transaction.writes.tables.remove(&relation.id);
-            if !ids.contains(&relation.id) && !relation.is_incidental() {
-                self.notice(
-                    SqlState::SUCCESSFUL_COMPLETION,
-                    format!("drop cascades to {} {}", relation.noun(), relation.name),
-                );
-            }
-        }
-        Ok(tag)
     }
 }

@@ -5,7 +5,9 @@
 mod control;
 mod cursor;
 mod definition;
+mod ksql;
 mod read;
+mod removal;
 mod settings;
 mod transaction;
 mod unique;
@@ -21,7 +23,7 @@ use pgwire::messages::copy::CopyDone;
 use weir_dataflow::Committed;
 use weir_planner::bind::{self, Binder, Parameters};
 use weir_planner::parse::{self, Explained, Rows, Statement};
-use weir_types::{Field, Result, SqlError, SqlState, Type, Zone};
+use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
 use self::transaction::Transaction;
@@ -70,6 +72,10 @@ impl Portal {
 }
 
 impl bind::Session for Session {
+    fn dialect(&self) -> Dialect {
+        self.settings.dialect()
+    }
+
     fn zone(&self) -> Zone {
         self.settings.zone()
     }
@@ -91,7 +97,16 @@ fn text_column(name: &str) -> Vec<Field> {
     vec![Field::new(name, Type::Text)]
 }
 
+/// Columns, and the fields of the structs in them, named as a dialect shows them.
+fn spelled(fields: &[Field], dialect: Dialect) -> Vec<Field> {
+    let spell = |field: &Field| Field::new(dialect.spell(&field.name), field.ty.spelled(dialect));
+    fields.iter().map(spell).collect()
+}
+
 const PLAN_COLUMN: &str = "QUERY PLAN";
+
+/// The errors that `IF NOT EXISTS` passes over: for a relation, and for a type.
+const DUPLICATES: [SqlState; 2] = [SqlState::DUPLICATE_TABLE, SqlState("42710")];
 
 impl Session {
     pub fn new(database: Arc<Database>, link: Link, settings: Settings) -> Self {
@@ -165,9 +180,12 @@ impl Session {
             Rows::Subscribe(subscribe) => {
                 binder.subscribed(&subscribe.to).map(|relation| push::fields(&relation))
             }
+            Rows::Push(query) => binder.push(query).map(|push| push.relation.visible().to_vec()),
+            Rows::Print { .. } => Ok(ksql::printed_fields()),
         };
+        let shown = |fields: Vec<Field>| spelled(&fields, self.settings.dialect());
         let fields = match statement {
-            Statement::Rows(rows) => Some(columns(rows)?),
+            Statement::Rows(rows) => Some(shown(columns(rows)?)),
             Statement::CopyTo { rows, .. }
             | Statement::Session(parse::Session::Declare { rows, .. }) => {
                 columns(rows).map(|_| None)?
@@ -176,8 +194,17 @@ impl Session {
             Statement::Explain(Explained::Query(query)) => {
                 binder.query(query).map(|_| Some(text_column(PLAN_COLUMN)))?
             }
+            Statement::Explain(Explained::Push(query)) => {
+                binder.push(query).map(|_| Some(text_column(PLAN_COLUMN)))?
+            }
+            Statement::Ksql(statement) => {
+                if let Some(write) = ksql::ordinary_write(statement, &binder) {
+                    binder.write(write)?;
+                }
+                ksql::listed_fields(statement).map(shown)
+            }
             Statement::Explain(_) => Some(text_column(PLAN_COLUMN)),
-            Statement::Check(name) => Some(binder.materialized(name)?.audit_fields()),
+            Statement::Check(name) => Some(shown(binder.materialized(name)?.audit_fields())),
             Statement::Session(parse::Session::Show(name)) => {
                 Some(text_column(self.settings.get(name)?.0))
             }
@@ -203,7 +230,10 @@ impl Session {
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
-            (_, Statement::Check(name)) => self.audit(name).await?,
+            (_, Statement::Check(name)) => self.audit(name).await?.spelled(self.settings.dialect()),
+            (_, Statement::Ksql(listing)) if let Some(fields) = ksql::listed_fields(listing) => {
+                self.list(listing, fields).await?.spelled(self.settings.dialect())
+            }
             (_, Statement::Explain(explained)) => {
                 Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
             }
@@ -288,6 +318,7 @@ impl Session {
                 .await
             }
             Statement::Drop(drop) => self.drop_relations(drop).await,
+            Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
             Statement::Flush => {
                 self.catch_up().await?;
                 self.link.wait(self.database.flush()).await.map(|()| "FLUSH".to_owned())
@@ -302,7 +333,7 @@ impl Session {
     }
 
     fn notice(&mut self, code: SqlState, message: String) {
-        let severity = if code.0.starts_with("00") || code == SqlState::DUPLICATE_TABLE {
+        let severity = if code.0.starts_with("00") || DUPLICATES.contains(&code) {
             "NOTICE"
         } else {
             "WARNING"

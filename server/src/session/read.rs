@@ -3,31 +3,30 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_dataflow::Request;
 use weir_planner::bind::Parameters;
 use weir_planner::parse::{Explained, Name, Rows, Subscribe};
 use weir_types::{Result, SqlError};
 
-use super::Session;
 use super::cursor::Cursor;
+use super::{Session, ksql};
 use crate::pull::Reading;
 use crate::push;
 
 impl Session {
     pub(super) async fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
-        match rows {
+        let cursor = match rows {
             Rows::Query(query) => {
                 let reading = self.transaction.reading(&self.database)?;
                 let query = self.binder(&reading.at, parameters).query(query)?;
-                Ok(Cursor::new(
-                    "SELECT",
-                    query.fields,
-                    reading.run(reading.tuned(query.plan))?,
-                    false,
-                ))
+                Cursor::new("SELECT", query.fields, reading.run(reading.tuned(query.plan))?, false)
             }
-            Rows::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await,
-        }
+            Rows::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await?,
+            Rows::Push(query) => self.push(query, parameters).await?,
+            Rows::Print { topic, from_beginning, interval, limit } => {
+                self.print(topic, *from_beginning, interval.unwrap_or(1), *limit).await?
+            }
+        };
+        Ok(cursor.spelled(self.settings.dialect()))
     }
 
     /// It starts at the latest epoch, and holds no transaction's snapshot for its long life.
@@ -58,8 +57,7 @@ impl Session {
     pub(super) async fn audit(&mut self, name: &Name) -> Result<Cursor> {
         self.catch_up().await?;
         if self.database.hub.latest()?.progress.now == 0 {
-            let nothing = Request::Write { changes: Vec::new(), checked: Vec::new() };
-            self.link.wait(self.database.submit(nothing, None)).await?;
+            self.link.wait(self.database.tick()).await?;
         }
         let at = self.database.hub.latest()?;
         let view = self.binder(&at, &Parameters::none()).materialized(name)?;
@@ -89,7 +87,14 @@ impl Session {
             Explained::NewView(create) => {
                 Ok(binder.create_view(create)?.relation.explain(&at.catalog))
             }
-            Explained::View(name) => Ok(binder.materialized(name)?.explain(&at.catalog)),
+            Explained::View(name) => ksql::explain_named(name, &binder, &at.catalog),
+            Explained::Ksql(statement) if ksql::ordinary_write(statement, &binder).is_some() => {
+                Err(SqlError::unsupported("EXPLAIN of an INSERT that starts no query"))
+            }
+            Explained::Ksql(statement) => {
+                Ok(ksql::explain_new(binder.define(statement)?, &at.catalog))
+            }
+            Explained::Push(query) => Ok(binder.push(query)?.relation.explain(&at.catalog)),
         }
     }
 }

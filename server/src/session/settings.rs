@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_types::{Datum, Interval, Result, SqlError, SqlState, Type, Zone, text};
+use weir_planner::parse::Context;
+use weir_types::{Datum, Dialect, Interval, Result, SqlError, SqlState, Type, Zone, text};
+
+use super::ksql::property;
 
 /// Gives a value's normal form, or `None` if Weir won't take it.
 type Normalize = fn(&str) -> Option<String>;
@@ -29,8 +32,15 @@ const fn setting(
 const LEVELS: [&str; 9] =
     ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
-const DEFINITIONS: [Definition; 20] = [
+const DEFINITIONS: [Definition; 22] = [
     setting("application_name", "", true, Some(|name| Some(name.to_owned()))),
+    // Empty leaves it to the kind of query.
+    setting(
+        "auto.offset.reset",
+        "",
+        false,
+        Some(|value| one_of(value, &["earliest", "latest", ""])),
+    ),
     setting("background_ddl", "off", false, Some(switch)),
     setting("bytea_output", "hex", false, Some(|value| one_of(value, &["hex"]))),
     setting("client_encoding", "UTF8", true, Some(encoding)),
@@ -38,6 +48,7 @@ const DEFINITIONS: [Definition; 20] = [
     setting("DateStyle", "ISO, MDY", true, Some(date_style)),
     setting("default_transaction_isolation", "repeatable read", false, Some(isolation)),
     setting("default_transaction_read_only", "off", true, Some(switch)),
+    setting("dialect", "postgres", false, Some(|value| one_of(value, &["postgres", "ksqldb"]))),
     // Any positive value means the shortest text that reads back the same.
     setting("extra_float_digits", "1", false, Some(|value| one_of(value, &["1", "2", "3"]))),
     setting("in_hot_standby", "off", true, None),
@@ -130,6 +141,8 @@ pub struct Settings {
     told: Values,
     unreported: bool,
     zone: Zone,
+    /// Its variables belong to no transaction.
+    context: Context,
 }
 
 fn definition(name: &str) -> Result<&'static Definition> {
@@ -141,7 +154,7 @@ fn definition(name: &str) -> Result<&'static Definition> {
     };
     DEFINITIONS
         .iter()
-        .find(|definition| definition.name.eq_ignore_ascii_case(name))
+        .find(|definition| definition.name.eq_ignore_ascii_case(property(name)))
         .ok_or_else(unknown)
 }
 
@@ -159,6 +172,7 @@ impl Settings {
             told: Values::new(),
             unreported: true,
             zone: Zone::default(),
+            context: Context::default(),
         };
         startup.iter().try_for_each(|(name, value)| settings.set(name, Some(value), false))?;
         settings.end_transaction(true);
@@ -170,6 +184,12 @@ impl Settings {
     pub fn get(&self, name: &str) -> Result<(&'static str, String)> {
         let name = definition(name)?.name;
         Ok((name, self.current[name].clone()))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, &str)> {
+        DEFINITIONS
+            .iter()
+            .map(|definition| (definition.name, self.current[definition.name].as_str()))
     }
 
     pub fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
@@ -216,6 +236,8 @@ impl Settings {
 
     fn changed(&mut self) {
         (self.zone, self.unreported) = (self.current["TimeZone"].parse().unwrap_or_default(), true);
+        let is_ksql = self.current["dialect"] == "ksqldb";
+        self.context.dialect = if is_ksql { Dialect::Ksqldb } else { Dialect::Postgres };
     }
 
     /// The reported settings whose values the client has yet to be told.
@@ -236,6 +258,18 @@ impl Settings {
 
     pub fn zone(&self) -> Zone {
         self.zone
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.context.dialect
+    }
+
+    pub fn variables(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.context.variables
     }
 
     pub fn is_on(&self, name: &str) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! Outside `BEGIN`, each Query message, or everything up to a Sync, is a transaction of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pgwire::messages::response::TransactionStatus;
@@ -14,7 +14,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Database, Goal, Held};
+use crate::database::{Database, Goal, Held, graph};
 use crate::pull::{Reading, Uncommitted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -178,7 +178,12 @@ impl Session {
         if self.transaction.mode == Mode::Implicit { self.commit_writes().await } else { Ok(()) }
     }
 
-    /// Returns once every view reflects the writes.
+    /// For the statements that wait for records, which may be the ones that came before them.
+    pub(super) async fn catch_up_unless_begun(&mut self) -> Result<()> {
+        if self.transaction.mode == Mode::Implicit { self.catch_up().await } else { Ok(()) }
+    }
+
+    /// Returns once every view and sink topic reflects the writes.
     async fn commit_writes(&mut self) -> Result<()> {
         if self.transaction.writes.bytes == 0 {
             return Ok(());
@@ -200,6 +205,7 @@ async fn store(
     Writes { tables, unique, held, records, .. }: Writes,
 ) -> Result<()> {
     let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
+    let written: BTreeSet<_> = tables.keys().copied().collect();
     for (id, rows) in tables {
         let dropped = || {
             SqlError::new(
@@ -215,7 +221,7 @@ async fn store(
         }
         changes.push((id, decoder.finish()));
     }
-    let topics: Vec<_> = records.keys().cloned().collect();
+    let topics: BTreeSet<_> = records.keys().cloned().collect();
     let mut bounds = BTreeMap::new();
     for (topic, records) in records {
         let name = topic.clone();
@@ -227,14 +233,17 @@ async fn store(
             .submit(Request::Write { changes, checked: unique.into_keys().collect() }, Some(held))
             .await?;
     }
-    let reads_them = |relation: &&Arc<Relation>| {
-        relation.topic().is_some_and(|topic| topics.contains(&topic.name))
+    let is_written =
+        |relation: &Relation| written.contains(&relation.id) || graph::reads_any(relation, &topics);
+    // Without a sink in between, a view changes in the same epoch as what it reads.
+    let changed = match catalog.iter().any(|relation| relation.sink().is_some()) {
+        true => graph::downstream(catalog.iter(), is_written),
+        false => catalog.iter().filter(|relation| is_written(relation)).cloned().collect(),
     };
-    let goal = Goal::new(catalog.iter().filter(reads_them).cloned().collect(), bounds);
     database
-        .reach(&goal)
+        .settle(&Goal::new(changed, bounds))
         .await
-        .map_err(|error| error.with_detail("The records have been produced."))
+        .map_err(|error| error.with_detail("The writes themselves have been committed."))
 }
 
 /// Appends records, and returns bounds that each partition's new ones lie within.

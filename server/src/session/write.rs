@@ -8,13 +8,13 @@ use itertools::Itertools;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::copy::CopyInResponse;
 
-use weir_connectors::format;
+use weir_connectors::format::Encoder;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
 use weir_planner::bind::{Parameters, WriteKind};
 use weir_planner::catalog::{Relation, RelationId};
 use weir_planner::expr::Expr;
 use weir_planner::parse::{CopyOptions, Name, syntax};
-use weir_types::{Result, SqlError, SqlState, Zone, column};
+use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};
 
 use super::Session;
 use super::transaction::Mode;
@@ -57,7 +57,8 @@ impl Session {
             let (mut batches, mut staged, width) = (
                 reading.run(reading.tuned(write.plan))?,
                 Staged::default(),
-                write.relation.columns.len(),
+                // A record has its time after its columns.
+                write.relation.columns.len() + usize::from(write.relation.topic().is_some()),
             );
             while let Some(batch) = self.link.wait(batches.try_next()).await? {
                 let part = |start: usize| {
@@ -147,12 +148,14 @@ impl Session {
             );
             return Err(SqlError::new(SqlState::NOT_NULL_VIOLATION, message));
         }
-        if let Some(schema) = relation.record_schema() {
+        if let Some(schema) = relation.topic().map(|topic| topic.whole_schema()) {
+            let (width, mut encoder) = (schema.columns.len(), Encoder::new(schema));
             for row in 0..rows.num_rows() {
-                let record =
-                    staged.records.push_mut(format::encode(&schema, &column::row(rows, row)));
-                staged.bytes += record.key.iter().chain(&record.value).map(Vec::len).sum::<usize>()
-                    + ROW_OVERHEAD;
+                let mut row = column::row(rows, row);
+                row.resize(width, Datum::Null);
+                let record = encoder.encode(&row, false)?;
+                staged.bytes += record.size() + ROW_OVERHEAD;
+                staged.records.push(record);
             }
         } else {
             let (keys, values) = Layout::rows(relation).encode(rows);

@@ -1,0 +1,88 @@
+//! `PAUSE`, `RESUME` and `TERMINATE`, which commit by themselves as `CREATE` does.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use weir_planner::catalog::{Catalog, Relation};
+use weir_planner::parse::Action;
+use weir_types::{Result, SqlError, SqlState};
+
+use super::query_id;
+use crate::database::graph;
+use crate::session::Session;
+
+/// The query with this id or, failing that, those that write the stream or table of this name.
+/// Case counts only where it has to.
+pub fn queries_named(name: &str, catalog: &Catalog) -> Vec<Arc<Relation>> {
+    let queries = || catalog.iter().filter(|relation| relation.query().is_some());
+    let ids: Vec<_> = queries().map(|query| (query_id(query), query)).collect();
+    let targets: Vec<_> = queries()
+        .filter_map(|query| Some((graph::target(query, catalog)?.name.clone(), query)))
+        .collect();
+    for candidates in [ids, targets] {
+        let names = || candidates.iter().map(|candidate| candidate.0.as_str());
+        let meant = [name.to_owned(), name.to_ascii_lowercase()]
+            .into_iter()
+            .find(|spelling| names().any(|other| other == spelling.as_str()))
+            .or(names().find(|other| other.eq_ignore_ascii_case(name)).map(str::to_owned));
+        if let Some(meant) = meant {
+            let found = candidates.iter().filter(|candidate| candidate.0 == meant);
+            return found.map(|candidate| Arc::clone(candidate.1)).collect();
+        }
+    }
+    Vec::new()
+}
+
+fn chosen(action: Action, name: Option<&str>, catalog: &Catalog) -> Result<Vec<Arc<Relation>>> {
+    let Some(name) = name else {
+        return Ok(catalog.iter().filter(|query| query.sink().is_some()).cloned().collect());
+    };
+    let queries = queries_named(name, catalog);
+    if queries.is_empty() {
+        let message = format!("query \"{name}\" does not exist");
+        return Err(SqlError::new(SqlState::UNDEFINED_OBJECT, message)
+            .with_hint("SHOW QUERIES lists their ids."));
+    }
+    if action != Action::Terminate && queries.iter().any(|query| query.temporary) {
+        let message = format!("\"{name}\" is a push query, which goes at its client's pace");
+        return Err(
+            SqlError::new(SqlState::WRONG_OBJECT_TYPE, message).with_hint("TERMINATE can end it.")
+        );
+    }
+    Ok(queries)
+}
+
+impl Session {
+    /// With no name, it is about every persistent query. Returns the command tag.
+    pub(super) async fn control_queries(
+        &mut self,
+        action: Action,
+        name: Option<&str>,
+    ) -> Result<&'static str> {
+        let tag = match action {
+            Action::Pause => "PAUSE",
+            Action::Resume => "RESUME",
+            Action::Terminate => "TERMINATE",
+        };
+        self.transaction.check_writable(tag)?;
+        let database = self.database.clone();
+        let queries = chosen(action, name, &database.hub.latest()?.catalog)?;
+        self.catch_up().await?;
+        self.transaction.ran_ddl = true;
+        let warnings = match action {
+            Action::Pause => self.link.wait(database.pause(&queries)).await?,
+            Action::Terminate => self.link.wait(database.terminate(&queries)).await?,
+            Action::Resume => {
+                let goal = self.link.wait(database.resume(&queries)).await?;
+                if !self.settings.is_on("background_ddl") {
+                    let names = queries.iter().map(|query| query.label()).join(", ");
+                    let filled = self.fill(&names, &goal).await;
+                    filled.map_err(|error| error.with_detail("RESUME itself has taken effect."))?;
+                }
+                Vec::new()
+            }
+        };
+        self.warn(warnings);
+        Ok(tag)
+    }
+}
