@@ -22,7 +22,8 @@ const TICK: Duration = Duration::from_millis(100);
 const UPKEEP_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Commit {
-    pub closed: Closed, pub touched: BTreeSet<RelationId>,
+    pub closed: Closed,
+    pub touched: BTreeSet<RelationId>,
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
     pub acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
@@ -37,12 +38,20 @@ pub enum Event {
 pub struct Committer {
     journal: Journal,
     observer: Arc<dyn Observer>,
-    events: Sender<Event>, publisher: Sender<Output>, upkeep: Option<JoinHandle<(Upkeep, Result<NewBases>)>>,
+    events: Sender<Event>,
+    publisher: Sender<Output>,
+    upkeep: Option<JoinHandle<(Upkeep, Result<NewBases>)>>,
     next_upkeep: Instant,
 }
 
 impl Committer {
-    pub fn new(journal: Journal, observer: Arc<dyn Observer>, events: Sender<Event>, publisher: Sender<Output>) -> Self { Self { journal, observer, events, publisher, upkeep: None, next_upkeep: Instant::now() }
+    pub fn new(
+        journal: Journal,
+        observer: Arc<dyn Observer>,
+        events: Sender<Event>,
+        publisher: Sender<Output>,
+    ) -> Self {
+        Self { journal, observer, events, publisher, upkeep: None, next_upkeep: Instant::now() }
     }
 
     pub fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
@@ -69,12 +78,14 @@ impl Committer {
             tracing::warn!(why, "cannot commit; retrying");
             std::thread::sleep(TICK);
         }
-        let output = Output { snapshot: self.journal.snapshot().clone(), catalog: catalog.clone(), touched };
-self.observer.committed(
+        let output =
+            Output { snapshot: self.journal.snapshot().clone(), catalog: catalog.clone(), touched };
+        self.observer.committed(
             Committed { snapshot: self.journal.snapshot().clone(), catalog, progress },
             closed.deltas,
         );
-        let _ = self.publisher.send(output); let _ = self.events.send(Event::Committed);
+        let _ = self.publisher.send(output);
+        let _ = self.events.send(Event::Committed);
         acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
         Ok(())
     }

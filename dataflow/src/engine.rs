@@ -49,11 +49,12 @@ pub trait Observer: Send + Sync {
 }
 
 pub enum Request {
-    Create { relation: Box<Relation>,
-/// Made in the same epoch. It refers to the other as [`RelationId::NEW`].
-query: Option<Box<Relation>>,
-/// Its plan reads streams from where their shared feeds are.
-from_end: bool,
+    Create {
+        relation: Box<Relation>,
+        /// Made in the same epoch. It refers to the other as [`RelationId::NEW`].
+        query: Option<Box<Relation>>,
+        /// Its plan reads streams from where their shared feeds are.
+        from_end: bool,
         /// Of its own topic.
         topic_id: Option<u128>,
         /// The bounds of its own topic, or of the topic of each stream that it reads, by name.
@@ -111,7 +112,9 @@ impl Engine {
             config.workers.min(snapshot.shards.count()),
             store,
             snapshot.shards,
-            config.cache_bytes, log.record_limit())
+            config.cache_bytes,
+            log.record_limit(),
+        )
         .map_err(SqlError::internal)?;
         let recovered = Committed {
             snapshot,
@@ -122,23 +125,45 @@ impl Engine {
         let ((requests, inbox), (commits, outbox), (notify, events)) =
             (unbounded(), unbounded(), unbounded());
         let (published, (outputs, epochs)) = (Published::default(), unbounded());
-    let (snapshot, catalog) = (recovered.snapshot.clone(), recovered.catalog.clone());
-    let _ = outputs.send(Output { snapshot, touched: catalog.iter().map(|relation| relation.id).collect(), catalog });
-    let publisher = Publisher::new(log.clone(), &config.journal, observer.clone(), published.clone());
-    let coordinator = Coordinator::new(registry, log, workers, inbox, commits.clone(), published, config.epoch_bytes)
-                .map_err(SqlError::internal)?;
+        let (snapshot, catalog) = (recovered.snapshot.clone(), recovered.catalog.clone());
+        let _ = outputs.send(Output {
+            snapshot,
+            touched: catalog.iter().map(|relation| relation.id).collect(),
+            catalog,
+        });
+        let publisher =
+            Publisher::new(log.clone(), &config.journal, observer.clone(), published.clone());
+        let coordinator = Coordinator::new(
+            registry,
+            log,
+            workers,
+            inbox,
+            commits.clone(),
+            published,
+            config.epoch_bytes,
+        )
+        .map_err(SqlError::internal)?;
         let committer = Committer::new(journal, observer.clone(), notify, outputs.clone());
         observer.committed(recovered, Vec::new());
         // An orderly stop passes from each thread to the next as its sender goes, and only the last
-    // reports it, so that it can't get in before a failure.
-    let halt = observer.clone();
-    spawn("publisher", move || publisher.run(&epochs).map_err(storage_error), move |outcome| halt.halted(outcome.err()))?;
-    spawn("committer", move || committer.run(&outbox).map_err(storage_error), passing_on(outputs, observer.clone()))?;
-    spawn(
+        // reports it, so that it can't get in before a failure.
+        let halt = observer.clone();
+        spawn(
+            "publisher",
+            move || publisher.run(&epochs).map_err(storage_error),
+            move |outcome| halt.halted(outcome.err()),
+        )?;
+        spawn(
+            "committer",
+            move || committer.run(&outbox).map_err(storage_error),
+            passing_on(outputs, observer.clone()),
+        )?;
+        spawn(
             "coordinator",
             move || coordinator.run(&events).map_err(SqlError::internal),
-            passing_on(commits, observer))?;
-Ok(Self { requests })
+            passing_on(commits, observer),
+        )?;
+        Ok(Self { requests })
     }
 
     /// Calls `reply` once the request has committed and been observed, with the relations that it
@@ -160,7 +185,9 @@ Ok(Self { requests })
 /// Reports a thread's failure, and then lets the next thread end.
 fn passing_on<T>(next: Sender<T>, observer: Arc<dyn Observer>) -> impl FnOnce(Result<()>) {
     move |outcome| {
-        if let Err(error) = outcome { observer.halted(Some(error)); }
+        if let Err(error) = outcome {
+            observer.halted(Some(error));
+        }
         drop(next);
     }
 }
@@ -187,9 +214,11 @@ pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
-        Error::Rejected(_) | Error::Refused { .. } | Error::Overtaken { .. } | Error::Recreated(_) | Error::Mismatch(_) => {
-            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
-        }
+        Error::Rejected(_)
+        | Error::Refused { .. }
+        | Error::Overtaken { .. }
+        | Error::Recreated(_)
+        | Error::Mismatch(_) => SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
         Error::Corrupt(_) => SqlState("XX001"),
         Error::Disk(_) => SqlState::IO_ERROR,
     };

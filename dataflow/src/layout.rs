@@ -209,12 +209,17 @@ impl Delta {
 
     /// As history keeps it: each change's shard, key, value and weight, one after another.
     pub(crate) fn chunks(&self) -> Result<Vec<Vec<u8>>> {
-        pack((0..self.len()).map(|index| self.get(index)).map(|(shard, key, value, weight)| (shard, Bytes(key), Bytes(value), weight)))
+        pack(
+            (0..self.len())
+                .map(|index| self.get(index))
+                .map(|(shard, key, value, weight)| (shard, Bytes(key), Bytes(value), weight)),
+        )
     }
 
     pub fn from_chunk(chunk: &[u8]) -> Result<Self> {
         let mut delta = Self::default();
-        unpack(chunk, |(shard, key, value, weight)| delta.push(shard, key, value, weight)).map(|()| delta)
+        unpack(chunk, |(shard, key, value, weight)| delta.push(shard, key, value, weight))
+            .map(|()| delta)
     }
 
     /// A batch of the changes from number `next` on whose keys `wanted` accepts.

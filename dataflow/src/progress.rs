@@ -17,7 +17,8 @@ pub struct Progress {
     /// What `now()` is in every view, in microseconds since 1970; 0 until an epoch has set it.
     pub now: i64,
     /// Of the plans that keep event time.
-    pub times: BTreeMap<RelationId, EventTime>, }
+    pub times: BTreeMap<RelationId, EventTime>,
+}
 
 /// A source, and one of its partitions.
 pub type Partition = (RelationId, u32);
@@ -33,7 +34,9 @@ pub struct EventTime {
 }
 
 impl Default for EventTime {
-    fn default() -> Self { Self { clocks: BTreeMap::new(), watermark: i64::MIN, waits_for: None } }
+    fn default() -> Self {
+        Self { clocks: BTreeMap::new(), watermark: i64::MIN, waits_for: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,14 +70,23 @@ impl Progress {
     /// What holds a plan's event time back, if it has output that waits for that.
     pub fn holdup(&self, view: RelationId, catalog: &Catalog) -> Option<String> {
         let (time, relation) = (self.times.get(&view)?, catalog.get(view)?);
-        let (source, partition) = time.waits_for.filter(|_| relation.plan().is_some_and(Node::awaits_watermark))?;
+        let (source, partition) =
+            time.waits_for.filter(|_| relation.plan().is_some_and(Node::awaits_watermark))?;
         let topic = catalog.get(source)?.topic()?;
         let at = time.watermark.checked_mul(1000).and_then(|micros| check_timestamp(micros).ok());
-        let at = at.map_or(String::new(), |at| format!(" at {}", text::to_string(&at.into(), &Type::Timestamp, Zone::default())));
-        let idle = if relation.idle_timeout.or(topic.idle_timeout).is_some() { "or for idle_timeout" } else { "as there is no idle_timeout" };
-        Some(format!("the watermark waits{at} for a later record in partition {partition} of topic \"{}\", {idle}", topic.name))
+        let at = at.map_or(String::new(), |at| {
+            format!(" at {}", text::to_string(&at.into(), &Type::Timestamp, Zone::default()))
+        });
+        let idle = if relation.idle_timeout.or(topic.idle_timeout).is_some() {
+            "or for idle_timeout"
+        } else {
+            "as there is no idle_timeout"
+        };
+        Some(format!(
+            "the watermark waits{at} for a later record in partition {partition} of topic \"{}\", {idle}",
+            topic.name
+        ))
     }
-
 
     /// About how many records a view has yet to catch up on.
     pub fn records_behind(&self, view: RelationId) -> i64 {

@@ -52,9 +52,25 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(log: Arc<dyn Log>, config: &journal::Config, observer: Arc<dyn Observer>, published: Published) -> Self {
-        let (markers, manifest, (pending, stuck)) = (config.topic("sinks"), config.topic("manifest"), Default::default());
-        Self { log, observer, published, markers, manifest, transactor: None, transactions: 0, pending, stuck }
+    pub fn new(
+        log: Arc<dyn Log>,
+        config: &journal::Config,
+        observer: Arc<dyn Observer>,
+        published: Published,
+    ) -> Self {
+        let (markers, manifest, (pending, stuck)) =
+            (config.topic("sinks"), config.topic("manifest"), Default::default());
+        Self {
+            log,
+            observer,
+            published,
+            markers,
+            manifest,
+            transactor: None,
+            transactions: 0,
+            pending,
+            stuck,
+        }
     }
 
     /// Runs until no more epochs can come, and it has tried the last.
@@ -66,7 +82,9 @@ impl Publisher {
                 latest = next;
             }
             self.pending.append(&mut latest.touched);
-            let is_sink = |id: &RelationId| latest.catalog.get(*id).is_some_and(|relation| relation.sink().is_some());
+            let is_sink = |id: &RelationId| {
+                latest.catalog.get(*id).is_some_and(|relation| relation.sink().is_some())
+            };
             self.pending.retain(is_sink);
             self.stuck.retain(|id, _| is_sink(id));
             match self.publish(&latest) {
@@ -76,7 +94,10 @@ impl Publisher {
                 }
                 Err(error @ (Error::Corrupt(_) | Error::Disk(_))) => return Err(error),
                 Err(Error::Unavailable(why)) => tracing::warn!(why, "cannot publish; retrying"),
-                Err(error) => self.observer.published(latest.snapshot.epoch, self.pending.iter().map(|id| (*id, error.to_string())).collect()),
+                Err(error) => self.observer.published(
+                    latest.snapshot.epoch,
+                    self.pending.iter().map(|id| (*id, error.to_string())).collect(),
+                ),
             }
             match epochs.recv_timeout(if self.pending.is_empty() { Duration::MAX } else { RETRY }) {
                 Ok(next) => latest = next,
@@ -88,15 +109,23 @@ impl Publisher {
 
     fn publish(&mut self, at: &Output) -> Result<()> {
         loop {
-            let is_due = |id: &&RelationId| self.stuck.get(id).is_none_or(|stuck| stuck.1 <= Instant::now());
-            let due: Vec<_> = self.pending.iter().filter(is_due).filter_map(|&id| Some((id, at.catalog.get(id)?.sink()?))).collect();
+            let is_due =
+                |id: &&RelationId| self.stuck.get(id).is_none_or(|stuck| stuck.1 <= Instant::now());
+            let due: Vec<_> = self
+                .pending
+                .iter()
+                .filter(is_due)
+                .filter_map(|&id| Some((id, at.catalog.get(id)?.sink()?)))
+                .collect();
             if due.is_empty() {
                 return Ok(());
             }
             let (mut transactor, key) = self.transactor.take().map_or_else(|| self.begin(), Ok)?;
-            let (mut marker, mut batches, mut done) = (self.published.lock().clone(), Vec::new(), Vec::new());
+            let (mut marker, mut batches, mut done) =
+                (self.published.lock().clone(), Vec::new(), Vec::new());
             for &(id, sink) in &due {
-                let (records, is_all) = unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
+                let (records, is_all) =
+                    unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
                 batches.extend((!records.is_empty()).then_some((sink.topic.as_str(), records)));
                 done.extend(is_all.then_some(id));
             }
@@ -111,8 +140,15 @@ impl Publisher {
                 }
                 Err(Error::Refused { topic, why }) if topic != self.markers => {
                     tracing::warn!(topic, why, "a sink's topic refuses its records");
-                    let stuck = (Error::Refused { topic: topic.clone(), why }.to_string(), Instant::now() + STUCK_FOR);
-                    self.stuck.extend(due.iter().filter(|sink| sink.1.topic == topic).map(|sink| (sink.0, stuck.clone())));
+                    let stuck = (
+                        Error::Refused { topic: topic.clone(), why }.to_string(),
+                        Instant::now() + STUCK_FOR,
+                    );
+                    self.stuck.extend(
+                        due.iter()
+                            .filter(|sink| sink.1.topic == topic)
+                            .map(|sink| (sink.0, stuck.clone())),
+                    );
                     drop(transactor);
                     // The open transaction would hold up the other topics' readers.
                     self.transactor = Some(self.begin()?);
@@ -122,16 +158,30 @@ impl Publisher {
         }
     }
 
-    fn commit<'a>(&'a mut self, transactor: &mut dyn Transactor, key: &[u8], marker: &Marker, mut batches: Vec<(&'a str, Vec<Record>)>) -> Result<()> {
+    fn commit<'a>(
+        &'a mut self,
+        transactor: &mut dyn Transactor,
+        key: &[u8],
+        marker: &Marker,
+        mut batches: Vec<(&'a str, Vec<Record>)>,
+    ) -> Result<()> {
         if batches.is_empty() {
             return Ok(());
         }
         self.transactions += 1;
-        let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1).then(|| self.log.ends(&self.markers)).transpose()?;
+        let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1)
+            .then(|| self.log.ends(&self.markers))
+            .transpose()?;
         let value = postcard::to_extend(marker, vec![FORMAT_VERSION])?;
-        batches.push((&self.markers, vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }]));
-        transactor.commit(&batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>())?;
-        if let Some(Err(error)) = obsolete.map(|ends| self.log.trim(&self.markers, &[(0, ends[0])])) {
+        batches.push((
+            &self.markers,
+            vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }],
+        ));
+        transactor.commit(
+            &batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>(),
+        )?;
+        if let Some(Err(error)) = obsolete.map(|ends| self.log.trim(&self.markers, &[(0, ends[0])]))
+        {
             tracing::warn!(%error, "cannot trim the sinks' markers");
         }
         Ok(())
@@ -139,17 +189,27 @@ impl Publisher {
 
     /// Fences every earlier transactor, and learns what they committed.
     fn begin(&mut self) -> Result<(Box<dyn Transactor>, Vec<u8>)> {
-        self.log.ensure_topic(&self.markers, &TopicSpec { partitions: 1, replicas: None, retention: Retention::Forever })?;
-        let (transactor, key) = (self.log.transactor(&self.markers)?, self.log.topic_id(&self.manifest)?.to_be_bytes());
+        self.log.ensure_topic(
+            &self.markers,
+            &TopicSpec { partitions: 1, replicas: None, retention: Retention::Forever },
+        )?;
+        let (transactor, key) =
+            (self.log.transactor(&self.markers)?, self.log.topic_id(&self.manifest)?.to_be_bytes());
         let (mut unread, mut marker) = (self.log.bounds(&self.markers)?.remove(0), Marker::new());
-        let (mut reader, deadline) = (self.log.reader(&self.markers, &[(0, unread.start)])?, Instant::now() + READ_TIMEOUT);
+        let (mut reader, deadline) =
+            (self.log.reader(&self.markers, &[(0, unread.start)])?, Instant::now() + READ_TIMEOUT);
         while !unread.is_empty() {
             if Instant::now() > deadline {
                 return Err(Error::Unavailable("reading the sinks' markers timed out".to_owned()));
             }
             for fetched in reader.poll(RETRY)? {
-                for value in fetched.iter().filter(|message| message.key == Some(&key)).filter_map(|message| message.value) {
-                    marker = postcard::from_bytes(Error::unless_current("a sink's marker", value)?)?;
+                for value in fetched
+                    .iter()
+                    .filter(|message| message.key == Some(&key))
+                    .filter_map(|message| message.value)
+                {
+                    marker =
+                        postcard::from_bytes(Error::unless_current("a sink's marker", value)?)?;
                 }
                 unread.start = fetched.next;
             }
@@ -161,16 +221,27 @@ impl Publisher {
 
 /// A sink's records in order, from the epochs after `epoch`, which is moved past them. Also says
 /// whether they are all that it has.
-fn unpublished(sink: RelationId, epoch: &mut Epoch, snapshot: &Snapshot) -> Result<(Vec<Record>, bool)> {
-    let (mut replay, mut records, mut bytes) = (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
+fn unpublished(
+    sink: RelationId,
+    epoch: &mut Epoch,
+    snapshot: &Snapshot,
+) -> Result<(Vec<Record>, bool)> {
+    let (mut replay, mut records, mut bytes) =
+        (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
     while bytes < TRANSACTION_BYTES {
         let Some((next, chunks)) = replay.next_epoch()? else { return Ok((records, true)) };
         let mut entries = Vec::<([i64; 2], &[u8])>::new();
         chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
         entries.sort_by_key(|entry| entry.0);
         for (_, encoded) in entries {
-            let (key, value, timestamp): (Option<&[u8]>, Option<&[u8]>, _) = postcard::from_bytes(encoded)?;
-            records.push(Record { partition: None, key: key.map(<[u8]>::to_vec), value: value.map(<[u8]>::to_vec), timestamp });
+            let (key, value, timestamp): (Option<&[u8]>, Option<&[u8]>, _) =
+                postcard::from_bytes(encoded)?;
+            records.push(Record {
+                partition: None,
+                key: key.map(<[u8]>::to_vec),
+                value: value.map(<[u8]>::to_vec),
+                timestamp,
+            });
             bytes += encoded.len();
         }
         *epoch = next;

@@ -13,7 +13,6 @@ use weir_planner::catalog::{RelationId, StateTable};
 use weir_storage::state::{Cached, Change, Stored, Table};
 use weir_storage::{Epoch, Error, KeyRange, Result, Shard, Snapshot, State, TableId};
 
-
 use crate::state_table;
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -23,7 +22,9 @@ const HORIZON: u8 = 0xFF;
 pub struct Bytes<'a>(pub &'a [u8]);
 
 impl serde::Serialize for Bytes<'_> {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> { to.serialize_bytes(self.0) }
+    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.serialize_bytes(self.0)
+    }
 }
 
 /// Entries one after another, in chunks.
@@ -36,7 +37,10 @@ pub fn pack(entries: impl Iterator<Item = impl serde::Serialize>) -> Result<Vec<
     Ok(chunks)
 }
 
-pub fn unpack<'a, T: serde::Deserialize<'a>>(mut chunk: &'a [u8], mut visit: impl FnMut(T)) -> Result<()> {
+pub fn unpack<'a, T: serde::Deserialize<'a>>(
+    mut chunk: &'a [u8],
+    mut visit: impl FnMut(T),
+) -> Result<()> {
     while !chunk.is_empty() {
         let (entry, rest) = postcard::take_from_bytes(chunk)?;
         visit(entry);
@@ -47,7 +51,10 @@ pub fn unpack<'a, T: serde::Deserialize<'a>>(mut chunk: &'a [u8], mut visit: imp
 
 /// An epoch, and its clock.
 #[derive(Clone, Copy)]
-pub struct Kept { pub epoch: Epoch, pub now: i64 }
+pub struct Kept {
+    pub epoch: Epoch,
+    pub now: i64,
+}
 
 fn leading_number(bytes: &[u8]) -> Result<u64> {
     let short = || Error::Corrupt("a retained entry is cut short".to_owned());
@@ -162,15 +169,24 @@ impl Replay {
         let replay = Self::of_what_is_left(epoch, relation, snapshot)?;
         for shard in snapshot.shards.all() {
             let horizon = snapshot.get(shard, replay.table, &horizon_key(shard))?;
-            if horizon.map_or(Ok(0), |horizon| i64::decode(&horizon))? as Epoch > epoch { return Ok(None); }
+            if horizon.map_or(Ok(0), |horizon| i64::decode(&horizon))? as Epoch > epoch {
+                return Ok(None);
+            }
         }
         Ok(Some(replay))
     }
 
-    pub(crate) fn of_what_is_left(after: Epoch, relation: RelationId, snapshot: &Snapshot) -> Result<Self> {
+    pub(crate) fn of_what_is_left(
+        after: Epoch,
+        relation: RelationId,
+        snapshot: &Snapshot,
+    ) -> Result<Self> {
         let table = state_table(relation, StateTable::RETAINED);
         let mut replay = Self { snapshot: snapshot.clone(), table, heads: Vec::new() };
-        snapshot.shards.all().try_for_each(|shard| replay.read(shard, after, &mut Vec::new(), false))?;
+        snapshot
+            .shards
+            .all()
+            .try_for_each(|shard| replay.read(shard, after, &mut Vec::new(), false))?;
         Ok(replay)
     }
 

@@ -100,7 +100,9 @@ fn on_postgresql() {
 
 #[test]
 fn on_embedded_topics() {
-    run_folders(&[&SHARED_WITH_POSTGRESQL[..], &["weir", "ksqldb"]].concat(), |_| Some(Weir::embedded()));
+    run_folders(&[&SHARED_WITH_POSTGRESQL[..], &["weir", "ksqldb"]].concat(), |_| {
+        Some(Weir::embedded())
+    });
 }
 
 #[test]

@@ -8,10 +8,10 @@ use weir_planner::catalog::{Kind, RelationId};
 
 use super::Coordinator;
 use super::pace::Pace;
-use crate::{Request, clock};
 use crate::committer::Commit;
 use crate::operator::{Result, Time};
 use crate::worker::Closed;
+use crate::{Request, clock};
 
 /// How long an epoch may take to settle before a waiting `DROP` cuts its views short.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -21,18 +21,23 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: i64 = 100_000;
 const LONGEST_WAIT: i64 = 600_000_000;
 
-
 impl Coordinator {
     pub(super) fn close(&mut self) -> Result<()> {
         let now = clock().max(self.registry.progress.now);
         self.registry.progress.now = now;
         self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
         let touched = self.take_touched();
-        let times = self.times(&touched, now)?; let mut closed = self.settle(times)?; (self.registry.epoch, self.arrivals) = (self.registry.epoch + 1, 0);
+        let times = self.times(&touched, now)?;
+        let mut closed = self.settle(times)?;
+        (self.registry.epoch, self.arrivals) = (self.registry.epoch + 1, 0);
         self.wakes.retain(|id, _| !touched.contains(id));
         let dues = closed.dues.drain(..).into_grouping_map().min();
-    for &id in &touched { closed.wakes.extend(self.wake_for_event_time(id, dues.get(&id).copied(), now).map(|wake| (id, wake))); }
-    self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
+        for &id in &touched {
+            closed.wakes.extend(
+                self.wake_for_event_time(id, dues.get(&id).copied(), now).map(|wake| (id, wake)),
+            );
+        }
+        self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
         self.scanning.retain(|view| closed.backfilling.contains(view));
         touched.iter().for_each(|&id| self.stop_if_halted(id));
         self.end_backfills();
@@ -124,10 +129,10 @@ impl Coordinator {
             let running = self.halts.get(&id).is_some_and(|halt| !halt.is_set());
             let inputs = self.registry.catalog.get(id).map_or(Vec::new(), |view| view.inputs());
             // A paused table is what it is, and its readers follow it from there.
-let is_ready = |input: &RelationId| !backfills.contains_key(input) || self.is_paused(*input);
-let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
-            if running && has_read_all && inputs.iter().all(is_ready)
-            {
+            let is_ready =
+                |input: &RelationId| !backfills.contains_key(input) || self.is_paused(*input);
+            let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
+            if running && has_read_all && inputs.iter().all(is_ready) {
                 self.registry.end_backfill(id);
             }
         }

@@ -51,9 +51,11 @@ pub struct Coordinator {
     /// The views that read each relation.
     readers: BTreeMap<RelationId, Vec<RelationId>>,
     /// Those of them that read its topic's records.
-record_readers: BTreeMap<RelationId, Vec<RelationId>>, halts: BTreeMap<RelationId, Halt>,
+    record_readers: BTreeMap<RelationId, Vec<RelationId>>,
+    halts: BTreeMap<RelationId, Halt>,
     feeds: BTreeMap<FeedId, Following>,
-listening: BTreeMap<RelationId, Listening>, published: Published,
+    listening: BTreeMap<RelationId, Listening>,
+    published: Published,
     deliveries: (Sender<Delivery>, Receiver<Delivery>),
     /// Spreads work that any worker can do, and numbers the feeds.
     turn: usize,
@@ -80,7 +82,9 @@ impl Coordinator {
         workers: Workers,
         inbox: Receiver<Letter>,
         commits: Sender<Commit>,
-        published: Published, epoch_bytes: usize) -> Result<Self> {
+        published: Published,
+        epoch_bytes: usize,
+    ) -> Result<Self> {
         let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
             Default::default();
         let (catalog, deliveries) = (registry.catalog.clone(), bounded(DELIVERIES));
@@ -102,7 +106,11 @@ impl Coordinator {
             committing: false,
             pace,
             touched,
-            arrivals: 0, defined: Vec::new(), listening: BTreeMap::new(), record_readers: BTreeMap::new(), published,
+            arrivals: 0,
+            defined: Vec::new(),
+            listening: BTreeMap::new(),
+            record_readers: BTreeMap::new(),
+            published,
             acknowledgements,
         };
         catalog.iter().try_for_each(|relation| coordinator.install(relation))?;
@@ -163,5 +171,4 @@ impl Coordinator {
             Ok(())
         }
     }
-
 }

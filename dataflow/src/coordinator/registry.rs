@@ -53,7 +53,7 @@ impl Registry {
                 RELATION => catalog.insert(Arc::new(decode_relation(value)?)),
                 SOURCE => drop(progress.sources.insert(id, postcard::from_bytes(value)?)),
                 EVENT_TIME => drop(progress.times.insert(id, postcard::from_bytes(value)?)),
-_ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
+                _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
             }
             Ok(ControlFlow::Continue(()))
         })?;
@@ -87,7 +87,8 @@ _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
     pub fn remove(&mut self, id: RelationId) {
         Arc::make_mut(&mut self.catalog).remove(id);
         self.progress.sources.remove(&id);
-        self.progress.times.remove(&id); self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
+        self.progress.times.remove(&id);
+        self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
         self.end_backfill(id);
     }
 
@@ -104,7 +105,10 @@ _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
     }
 
     /// A plan's event time, to be changed.
-    pub fn time(&mut self, id: RelationId) -> &mut EventTime { self.changed.insert((EVENT_TIME, id)); self.progress.times.entry(id).or_default() }
+    pub fn time(&mut self, id: RelationId) -> &mut EventTime {
+        self.changed.insert((EVENT_TIME, id));
+        self.progress.times.entry(id).or_default()
+    }
 
     pub fn end_backfill(&mut self, id: RelationId) {
         self.progress.backfills.remove(&id);
@@ -124,7 +128,7 @@ _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
                 RELATION => self.catalog.get(id).map(serde_json::to_vec).transpose()?,
                 SOURCE => self.progress.sources.get(&id).map(postcard::to_stdvec).transpose()?,
                 EVENT_TIME => self.progress.times.get(&id).map(postcard::to_stdvec).transpose()?,
-_ => self.progress.backfills.get(&id).map(postcard::to_stdvec).transpose()?,
+                _ => self.progress.backfills.get(&id).map(postcard::to_stdvec).transpose()?,
             };
             let key = [&[kind][..], &id.0.to_be_bytes()].concat();
             writes.push((key, value.map(|value| [vec![FORMAT_VERSION], value].concat())));

@@ -27,30 +27,34 @@ impl Coordinator {
         };
         let relations = match request {
             Request::Create { relation, query, from_end, topic_id, bounds } => {
-        let made = self.create(*relation, topic_id, &bounds, from_end);
-        if let Some(mut query) = query {
-            query.refer_to(made);
-            self.create(*query, None, &bounds, from_end);
-        }
-        self.defined.clone()
-    }
-    Request::Flush => {
-        self.listening.values_mut().for_each(Listening::hush);
-        self.touched.extend(self.listening.keys());
-        relations
-    }
-    Request::Drop { .. } => relations
+                let made = self.create(*relation, topic_id, &bounds, from_end);
+                if let Some(mut query) = query {
+                    query.refer_to(made);
+                    self.create(*query, None, &bounds, from_end);
+                }
+                self.defined.clone()
+            }
+            Request::Flush => {
+                self.listening.values_mut().for_each(Listening::hush);
+                self.touched.extend(self.listening.keys());
+                relations
+            }
+            Request::Drop { .. } => relations
                 .iter()
                 .try_for_each(|relation| self.remove(relation))
                 .map(|()| relations)?,
             Request::Replace(pairs) => {
-        let first = pairs.first().map_or(RelationId::NEW, |pair| pair.0.id);
-        for (old, mut new) in pairs {
-            new.refer_to(first);
-            self.defined.push(self.registry.replace(Relation { id: old.id, created: old.created, ..new }));
-        }
-        self.defined.clone()
-    }
+                let first = pairs.first().map_or(RelationId::NEW, |pair| pair.0.id);
+                for (old, mut new) in pairs {
+                    new.refer_to(first);
+                    self.defined.push(self.registry.replace(Relation {
+                        id: old.id,
+                        created: old.created,
+                        ..new
+                    }));
+                }
+                self.defined.clone()
+            }
             Request::Write { changes, .. } => {
                 for (table, changes) in changes {
                     self.touched.insert(table);
@@ -71,12 +75,14 @@ impl Coordinator {
         let catalog = &self.registry.catalog;
         let needed = match request {
             Request::Create { relation, query, .. } => {
-        catalog.admit(relation)?;
-        query.iter().chain([relation]).flat_map(|new| new.needs.clone()).collect()
-    }
-    Request::Replace(pairs) => pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect(),
-    Request::Flush => Vec::new(),
-    Request::Drop { ids, .. } => ids.clone(),
+                catalog.admit(relation)?;
+                query.iter().chain([relation]).flat_map(|new| new.needs.clone()).collect()
+            }
+            Request::Replace(pairs) => {
+                pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
+            }
+            Request::Flush => Vec::new(),
+            Request::Drop { ids, .. } => ids.clone(),
             Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
         if needed.iter().any(|&id| id != RelationId::NEW && catalog.get(id).is_none()) {
@@ -87,7 +93,9 @@ impl Coordinator {
         }
         match request {
             Request::Drop { ids, cascade } => return catalog.to_drop(ids, *cascade),
-            Request::Replace(pairs) => pairs.iter().try_for_each(|(old, new)| catalog.check_replacement(old, new))?,
+            Request::Replace(pairs) => {
+                pairs.iter().try_for_each(|(old, new)| catalog.check_replacement(old, new))?
+            }
             Request::Write { checked, .. } => {
                 let mut indexes = needed.iter().flat_map(|&table| catalog.indexes(table));
                 if let Some((new, _)) = indexes
@@ -108,7 +116,9 @@ impl Coordinator {
         &mut self,
         relation: Relation,
         topic_id: Option<u128>,
-        bounds: &BTreeMap<String, Vec<Range<Offset>>>, from_end: bool) -> RelationId {
+        bounds: &BTreeMap<String, Vec<Range<Offset>>>,
+        from_end: bool,
+    ) -> RelationId {
         let (relation, catalog) = (self.registry.insert(relation), self.registry.catalog.clone());
         let bounds_of = |relation: &Relation| {
             relation.topic().and_then(|topic| bounds.get(&topic.name)).into_iter().flatten()
@@ -124,9 +134,12 @@ impl Coordinator {
                     bounds_of(&relation).map(|bounds| bounds.start).collect()
             }
             _ if relation.plan().is_some() => {
-        let (mut cursors, sources) = (BTreeMap::new(), relation.record_inputs(&catalog));
-        for stream in sources.into_iter().filter(|source| !(from_end && matches!(source.kind, Kind::Stream(_)))) {
-        let shared = &self.registry.progress.sources[&stream.id];
+                let (mut cursors, sources) = (BTreeMap::new(), relation.record_inputs(&catalog));
+                for stream in sources
+                    .into_iter()
+                    .filter(|source| !(from_end && matches!(source.kind, Kind::Stream(_))))
+                {
+                    let shared = &self.registry.progress.sources[&stream.id];
                     let behind = (0..)
                         .zip(bounds_of(stream))
                         .filter(|(partition, bounds)| bounds.start < shared.position(*partition));
@@ -146,39 +159,61 @@ impl Coordinator {
 
     pub(super) fn install(&mut self, relation: &Arc<Relation>) -> Result<()> {
         self.detach(relation.id);
-        let (halt, time) = (self.halts.entry(relation.id).or_default(), self.registry.progress.times.get(&relation.id).cloned().unwrap_or_default());
-        self.workers.broadcast(|| Command::Install(relation.clone(), halt.clone(), time.clone()))?;
-        for input in relation.inputs() { self.readers.entry(input).or_default().push(relation.id); }
-        for source in relation.record_inputs(&self.registry.catalog) { self.record_readers.entry(source.id).or_default().push(relation.id); }
-        if relation.keeps_time() { self.listening.insert(relation.id, Listening::new(clock(), time.watermark)); }
-        if relation.plan().is_none() && self.registry.progress.backfills.contains_key(&relation.id) {
+        let (halt, time) = (
+            self.halts.entry(relation.id).or_default(),
+            self.registry.progress.times.get(&relation.id).cloned().unwrap_or_default(),
+        );
+        self.workers
+            .broadcast(|| Command::Install(relation.clone(), halt.clone(), time.clone()))?;
+        for input in relation.inputs() {
+            self.readers.entry(input).or_default().push(relation.id);
+        }
+        for source in relation.record_inputs(&self.registry.catalog) {
+            self.record_readers.entry(source.id).or_default().push(relation.id);
+        }
+        if relation.keeps_time() {
+            self.listening.insert(relation.id, Listening::new(clock(), time.watermark));
+        }
+        if relation.plan().is_none() && self.registry.progress.backfills.contains_key(&relation.id)
+        {
             // Its query has been terminated, so its rows are all that they will be.
             self.registry.end_backfill(relation.id);
             self.pace.due_by(Instant::now());
         }
         if let Some(backfill) = self.registry.progress.backfills.get(&relation.id) {
-            if let Some(why) = &backfill.stopped { halt.set(why); return Ok(()); }
+            if let Some(why) = &backfill.stopped {
+                halt.set(why);
+                return Ok(());
+            }
             self.scanning.insert(relation.id);
             self.pace.due_by(Instant::now());
         }
-        self.wakes.extend((relation.follows_clock() || relation.is_ksql()).then_some((relation.id, 0)));
+        self.wakes
+            .extend((relation.follows_clock() || relation.is_ksql()).then_some((relation.id, 0)));
         self.start_feeds(relation.id)
     }
 
     /// Stops giving a relation's plan anything.
     fn detach(&mut self, id: RelationId) {
         self.feeds.retain(|&(_, view), _| view != Some(id));
-        self.readers.values_mut().chain(self.record_readers.values_mut()).for_each(|readers| readers.retain(|&reader| reader != id));
-        self.scanning.remove(&id); self.wakes.remove(&id); self.listening.remove(&id);
+        self.readers
+            .values_mut()
+            .chain(self.record_readers.values_mut())
+            .for_each(|readers| readers.retain(|&reader| reader != id));
+        self.scanning.remove(&id);
+        self.wakes.remove(&id);
+        self.listening.remove(&id);
     }
 
     pub(super) fn remove(&mut self, relation: &Relation) -> Result<()> {
         let id = relation.id;
         self.registry.remove(id);
         self.detach(id);
-    self.feeds.retain(|&(source, _), _| source != id);
-    self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
-    self.readers.remove(&id); self.record_readers.remove(&id); self.touched.remove(&id);
-    self.workers.broadcast(|| Command::Drop(id))
+        self.feeds.retain(|&(source, _), _| source != id);
+        self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
+        self.readers.remove(&id);
+        self.record_readers.remove(&id);
+        self.touched.remove(&id);
+        self.workers.broadcast(|| Command::Drop(id))
     }
 }

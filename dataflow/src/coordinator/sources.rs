@@ -26,7 +26,11 @@ pub type FeedId = (RelationId, Option<RelationId>);
 /// With the feed's number, as one that has been dropped may deliver once more.
 pub type Delivery = (FeedId, usize, weir_storage::Result<Fetched>);
 
-pub struct Following { _feed: Feed, number: usize, lag: Lag }
+pub struct Following {
+    _feed: Feed,
+    number: usize,
+    lag: Lag,
+}
 
 impl Coordinator {
     /// Starts the feeds that a source or a new view needs.
@@ -34,7 +38,11 @@ impl Coordinator {
         let progress = &self.registry.progress;
         let shared =
             progress.sources.get(&id).filter(|source| source.stopped.is_none()).map(|_| (id, None));
-        let cursors = progress.backfills.get(&id).filter(|_| !self.is_paused(id)).map(|backfill| &backfill.cursors);
+        let cursors = progress
+            .backfills
+            .get(&id)
+            .filter(|_| !self.is_paused(id))
+            .map(|backfill| &backfill.cursors);
         let own = cursors
             .into_iter()
             .flat_map(|cursors| cursors.keys())
@@ -52,7 +60,8 @@ impl Coordinator {
             };
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
-            self.turn += 1; let (deliveries, number) = (self.deliveries.0.clone(), self.turn);
+            self.turn += 1;
+            let (deliveries, number) = (self.deliveries.0.clone(), self.turn);
             let feed = Feed::start(
                 self.log.clone(),
                 topic.name.clone(),
@@ -65,9 +74,16 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) fn deliver(&mut self, (feed_id @ (source, view), number, fetched): Delivery) -> Result<()> {
-        let Some(Following { lag, .. }) = self.feeds.get_mut(&feed_id).filter(|feed| feed.number == number) else { return Ok(()) };
-let mut records = match fetched {
+    pub(super) fn deliver(
+        &mut self,
+        (feed_id @ (source, view), number, fetched): Delivery,
+    ) -> Result<()> {
+        let Some(Following { lag, .. }) =
+            self.feeds.get_mut(&feed_id).filter(|feed| feed.number == number)
+        else {
+            return Ok(());
+        };
+        let mut records = match fetched {
             Ok(records) => records,
             Err(error) => {
                 self.stop_feed(feed_id, &error);
@@ -83,41 +99,66 @@ let mut records = match fetched {
         let Some(views) = views else { return Ok(()) };
         self.pace.add_records(records.size(), behind, now);
         let mut timed = false;
-    for id in &views {
-        let Some(listening) = self.listening.get_mut(id) else { continue };
-        // Even a step past a transaction's marker can let time go on.
-        timed = true;
-        self.touched.insert(*id);
-        if !records.is_empty() {
-            let watermark = self.registry.progress.times.get(id).map_or(i64::MIN, |time| time.watermark);
-            listening.hear((source, records.partition), clock(), watermark);
+        for id in &views {
+            let Some(listening) = self.listening.get_mut(id) else { continue };
+            // Even a step past a transaction's marker can let time go on.
+            timed = true;
+            self.touched.insert(*id);
+            if !records.is_empty() {
+                let watermark =
+                    self.registry.progress.times.get(id).map_or(i64::MIN, |time| time.watermark);
+                listening.hear((source, records.partition), clock(), watermark);
+            }
         }
-    }
-    if records.is_empty() { return Ok(()); }
-    self.touched.extend(views.iter().chain([&source]));
-    // A table's records must stay in order, and a partition's clock on one worker.
-    self.turn += 1;
-    let is_stream = self.registry.catalog.get(source).is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
-    let lane = if is_stream && !timed { self.turn } else { records.partition as usize };
-    let arrival = ((self.registry.epoch as i64) << ARRIVAL_BITS) + self.arrivals;
-    self.arrivals += records.len() as i64;
-    self.workers.send(lane, Command::Records(Records { source, fetched: records, arrival, views, shared: view.is_none() }))
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.touched.extend(views.iter().chain([&source]));
+        // A table's records must stay in order, and a partition's clock on one worker.
+        self.turn += 1;
+        let is_stream = self
+            .registry
+            .catalog
+            .get(source)
+            .is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
+        let lane = if is_stream && !timed { self.turn } else { records.partition as usize };
+        let arrival = ((self.registry.epoch as i64) << ARRIVAL_BITS) + self.arrivals;
+        self.arrivals += records.len() as i64;
+        self.workers.send(
+            lane,
+            Command::Records(Records {
+                source,
+                fetched: records,
+                arrival,
+                views,
+                shared: view.is_none(),
+            }),
+        )
     }
 
     /// Moves a shared feed on. Returns the views that take its records; `None` if nothing is new.
     fn advance(&mut self, source: RelationId, records: &Fetched) -> Option<Vec<RelationId>> {
         let partition = records.partition;
-        let (place, position) = ((source, partition), self.registry.progress.sources[&source].position(partition));
-    if records.next <= position { return None; }
-    let positions = &mut self.registry.source(source).positions;
-    positions.resize(positions.len().max(partition as usize + 1), 0);
-    positions[partition as usize] = records.next;
-    let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
-    views.retain(|&view| {
-        if self.is_paused(view) { self.registry.backfill(view).cursors.entry(place).or_insert(position); }
-        self.registry.progress.backfills.get(&view).is_none_or(|backfill| !backfill.cursors.contains_key(&place))
-    });
-    Some(views)
+        let (place, position) =
+            ((source, partition), self.registry.progress.sources[&source].position(partition));
+        if records.next <= position {
+            return None;
+        }
+        let positions = &mut self.registry.source(source).positions;
+        positions.resize(positions.len().max(partition as usize + 1), 0);
+        positions[partition as usize] = records.next;
+        let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
+        views.retain(|&view| {
+            if self.is_paused(view) {
+                self.registry.backfill(view).cursors.entry(place).or_insert(position);
+            }
+            self.registry
+                .progress
+                .backfills
+                .get(&view)
+                .is_none_or(|backfill| !backfill.cursors.contains_key(&place))
+        });
+        Some(views)
     }
 
     /// Moves a view's own feed on, but not past the shared one.

@@ -52,10 +52,16 @@ type Ends = BTreeMap<RelationId, Option<Vec<Offset>>>;
 
 impl Coordinator {
     /// The time for each relation in the closing epoch.
-    pub(super) fn times(&mut self, touched: &BTreeSet<RelationId>, now: i64) -> Result<BTreeMap<RelationId, Time>> {
+    pub(super) fn times(
+        &mut self,
+        touched: &BTreeSet<RelationId>,
+        now: i64,
+    ) -> Result<BTreeMap<RelationId, Time>> {
         let catalog = self.registry.catalog.clone();
-        let queries = touched.iter().filter_map(|&id| catalog.get(id)).filter(|relation| relation.is_ksql());
-        let (ids, mut latest) = (queries.clone().map(|relation| relation.id).collect_vec(), Default::default());
+        let queries =
+            touched.iter().filter_map(|&id| catalog.get(id)).filter(|relation| relation.is_ksql());
+        let (ids, mut latest) =
+            (queries.clone().map(|relation| relation.id).collect_vec(), Default::default());
         if !ids.is_empty() {
             let report = self.workers.report(&ids)?;
             for (view, partition, clock) in report.clocks {
@@ -65,12 +71,17 @@ impl Coordinator {
             latest = report.latest.into_iter().into_grouping_map().max();
         }
         let plain = Time { epoch: self.registry.epoch, now, ..Time::default() };
-        let (mut times, mut ends): (BTreeMap<_, _>, _) = (touched.iter().map(|&id| (id, plain)).collect(), Ends::new());
+        let (mut times, mut ends): (BTreeMap<_, _>, _) =
+            (touched.iter().map(|&id| (id, plain)).collect(), Ends::new());
         for relation in queries {
             let (id, inputs) = (relation.id, relation.inputs());
             let published = self.published.lock().get(&id).copied().unwrap_or(0);
             let upstream = inputs.iter().filter_map(|input| times.get(input));
-            let latest = upstream.clone().filter_map(|time| time.latest).chain(latest.get(&id).copied()).max();
+            let latest = upstream
+                .clone()
+                .filter_map(|time| time.latest)
+                .chain(latest.get(&id).copied())
+                .max();
             let mut time = Time { latest, published, paused: relation.paused, ..plain };
             if relation.keeps_time() {
                 self.advance_time(relation, &mut time, &mut ends);
@@ -86,25 +97,50 @@ impl Coordinator {
     fn advance_time(&mut self, relation: &Relation, time: &mut Time, ends: &mut Ends) {
         let (id, behind) = (relation.id, self.partitions_behind(relation, ends));
         let backfills = &self.registry.progress.backfills;
-        let lacks_rows = self.scanning.contains(&id) || relation.inputs().iter().any(|&input| backfills.contains_key(&input) && !self.is_paused(input));
+        let lacks_rows = self.scanning.contains(&id)
+            || relation
+                .inputs()
+                .iter()
+                .any(|&input| backfills.contains_key(&input) && !self.is_paused(input));
         let idle_timeout = self.idle_timeout(relation);
-        let (stored, Some(listening)) = (self.registry.time(id), self.listening.get_mut(&id)) else { return };
-        let clock = |partition: &Partition| stored.clocks.get(partition).copied().unwrap_or(i64::MIN);
+        let (stored, Some(listening)) = (self.registry.time(id), self.listening.get_mut(&id))
+        else {
+            return;
+        };
+        let clock =
+            |partition: &Partition| stored.clocks.get(partition).copied().unwrap_or(i64::MIN);
         listening.heard.retain(|_, heard| time.now - *heard < SILENCE);
         listening.behind = lacks_rows || !behind.is_empty();
-        time.frontier = if lacks_rows || relation.paused { i64::MIN } else { behind.iter().map(clock).min().unwrap_or(i64::MAX) };
+        time.frontier = if lacks_rows || relation.paused {
+            i64::MIN
+        } else {
+            behind.iter().map(clock).min().unwrap_or(i64::MAX)
+        };
 
-        let slowest = behind.iter().chain(listening.heard.keys()).min_by_key(|partition| clock(partition)).copied();
-        let (fastest, greatest) = stored.clocks.iter().map(|(partition, clock)| (Some(*partition), *clock)).max_by_key(|entry| entry.1).unwrap_or((None, i64::MIN));
+        let slowest = behind
+            .iter()
+            .chain(listening.heard.keys())
+            .min_by_key(|partition| clock(partition))
+            .copied();
+        let (fastest, greatest) = stored
+            .clocks
+            .iter()
+            .map(|(partition, clock)| (Some(*partition), *clock))
+            .max_by_key(|entry| entry.1)
+            .unwrap_or((None, i64::MIN));
         let idle = (time.now - listening.last.0) / 1000;
         let reached = match slowest {
-            _ if behind.is_empty() && fastest.is_some() && idle_timeout.is_some_and(|timeout| idle >= timeout) => {
+            _ if behind.is_empty()
+                && fastest.is_some()
+                && idle_timeout.is_some_and(|timeout| idle >= timeout) =>
+            {
                 greatest.max(listening.last.1).saturating_add(idle)
             }
             Some(slowest) => clock(&slowest),
             None => greatest,
         };
-        (time.expired, time.watermark) = (stored.watermark, reached.min(time.frontier).max(stored.watermark));
+        (time.expired, time.watermark) =
+            (stored.watermark, reached.min(time.frontier).max(stored.watermark));
         (stored.watermark, stored.waits_for) = (time.watermark, slowest.or(fastest));
     }
 
@@ -114,7 +150,13 @@ impl Coordinator {
 
     /// The plan's own, or else the longest of those that its sources have.
     fn idle_timeout(&self, relation: &Relation) -> Option<i64> {
-        let sources = || relation.record_inputs(&self.registry.catalog).into_iter().filter_map(|source| source.topic()?.idle_timeout).max();
+        let sources = || {
+            relation
+                .record_inputs(&self.registry.catalog)
+                .into_iter()
+                .filter_map(|source| source.topic()?.idle_timeout)
+                .max()
+        };
         relation.idle_timeout.or_else(sources)
     }
 
@@ -123,16 +165,26 @@ impl Coordinator {
         let (progress, mut behind) = (&self.registry.progress, Vec::new());
         let cursors = progress.backfills.get(&relation.id).map(|backfill| &backfill.cursors);
         for source in relation.record_inputs(&self.registry.catalog) {
-            let (Some(topic), read) = (source.topic(), &progress.sources[&source.id]) else { continue };
+            let (Some(topic), read) = (source.topic(), &progress.sources[&source.id]) else {
+                continue;
+            };
             // A lone partition can't be ahead of another.
-            let is_alone = read.positions.len() == 1 && !relation.plan().is_some_and(Node::joins_events) && self.idle_timeout(relation).is_none();
+            let is_alone = read.positions.len() == 1
+                && !relation.plan().is_some_and(Node::joins_events)
+                && self.idle_timeout(relation).is_none();
             let ends = match is_alone || read.stopped.is_some() {
                 true => Some(&read.positions),
-                false => ends.entry(source.id).or_insert_with(|| self.log.ends(&topic.name).ok()).as_ref(),
+                false => ends
+                    .entry(source.id)
+                    .or_insert_with(|| self.log.ends(&topic.name).ok())
+                    .as_ref(),
             };
             let is_behind = |&partition: &u32| {
                 cursors.is_some_and(|cursors| cursors.contains_key(&(source.id, partition)))
-                    || ends.is_none_or(|ends| ends.get(partition as usize).is_some_and(|&end| read.position(partition) < end))
+                    || ends.is_none_or(|ends| {
+                        ends.get(partition as usize)
+                            .is_some_and(|&end| read.position(partition) < end)
+                    })
             };
             let count = read.positions.len().max(ends.map_or(0, Vec::len)) as u32;
             behind.extend((0..count).filter(is_behind).map(|partition| (source.id, partition)));
@@ -142,8 +194,17 @@ impl Coordinator {
 
     /// When a plan needs an epoch although no record comes, given the watermark that it next has
     /// work at.
-    pub(super) fn wake_for_event_time(&mut self, id: RelationId, due: Option<i64>, now: i64) -> Option<i64> {
-        let relation = self.registry.catalog.get(id).filter(|relation| !relation.paused && !self.halts[&id].is_set())?;
+    pub(super) fn wake_for_event_time(
+        &mut self,
+        id: RelationId,
+        due: Option<i64>,
+        now: i64,
+    ) -> Option<i64> {
+        let relation = self
+            .registry
+            .catalog
+            .get(id)
+            .filter(|relation| !relation.paused && !self.halts[&id].is_set())?;
         let (idle_timeout, listening) = (self.idle_timeout(relation), self.listening.get(&id)?);
         let stored = self.registry.time(id);
         stored.waits_for = stored.waits_for.filter(|_| due.is_some());

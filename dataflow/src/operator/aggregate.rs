@@ -83,7 +83,8 @@ impl Values {
             Values::Nothing => {}
             Values::Distinct(table, id) => {
                 let _ = state.scan(shard, *id, &KeyRange::prefix(group), |key, _| note(key, 0))?;
-                let slots = table.load(state, found.iter().map(|entry| &entry.0[..]), |_, _| shard)?;
+                let slots =
+                    table.load(state, found.iter().map(|entry| &entry.0[..]), |_, _| shard)?;
                 slots.into_iter().for_each(|slot| *table.change(slot) = None);
             }
             Values::Extreme(bag) | Values::All(bag) => {
@@ -105,7 +106,11 @@ pub struct Aggregate {
     /// The groups changed in this epoch, as they were before it.
     changed: Vec<(Slot, Option<Group>)>,
     /// This worker has the global aggregate's row, and has yet to make sure that it exists.
-    unseeded: bool, lifetime: Lifetime, expiries: Option<Timeline>, due: Option<i64>, }
+    unseeded: bool,
+    lifetime: Lifetime,
+    expiries: Option<Timeline>,
+    due: Option<i64>,
+}
 
 impl Aggregate {
     pub fn new(
@@ -139,7 +144,11 @@ impl Aggregate {
             calls,
             empty,
             groups,
-            changed: Vec::new(), unseeded, lifetime: plan.lifetime, expiries: plan.expiries.map(|id| Timeline::new(table(id), state, true)), due: None,
+            changed: Vec::new(),
+            unseeded,
+            lifetime: plan.lifetime,
+            expiries: plan.expiries.map(|id| Timeline::new(table(id), state, true)),
+            due: None,
         }
     }
 
@@ -237,8 +246,13 @@ impl Aggregate {
 
     /// Notes when the new groups among these will expire.
     fn schedule(&mut self, changed: &[(Slot, Option<Group>)], state: &State) -> Result<()> {
-        let (Lifetime::Until { key: at, after }, Some(expiries)) = (self.lifetime, &mut self.expiries) else { return Ok(()) };
-        let new = changed.iter().filter(|group| group.1.is_none()).map(|group| self.groups.key(group.0));
+        let (Lifetime::Until { key: at, after }, Some(expiries)) =
+            (self.lifetime, &mut self.expiries)
+        else {
+            return Ok(());
+        };
+        let new =
+            changed.iter().filter(|group| group.1.is_none()).map(|group| self.groups.key(group.0));
         let mut keys = decoder(self.keys[..=at].iter().map(|key| &key.ty));
         new.clone().try_for_each(|key| keys.push(key))?;
         for (key, end) in new.zip(column::datums(&keys.finish()[at])) {
@@ -254,7 +268,9 @@ impl Aggregate {
             let Some(expiries) = &mut self.expiries else { break };
             let expired = expiries.take(state, shard, &instant(watermark.saturating_add(1)))?;
             let keys = expired.iter().map(|expiry| &expiry.0[size_of::<i64>()..]);
-            for (slot, key) in self.groups.load(state, keys.clone(), |_, _| shard)?.into_iter().zip(keys) {
+            for (slot, key) in
+                self.groups.load(state, keys.clone(), |_, _| shard)?.into_iter().zip(keys)
+            {
                 self.touch(slot).rows = 0;
                 self.calls.iter_mut().try_for_each(|(_, values)| values.forget(key, state))?;
             }
@@ -382,18 +398,25 @@ impl Operator for Aggregate {
             self.touch(slot);
         }
         self.expire(time.expired, state)?;
-let drops_empty = !self.keys.is_empty() && self.lifetime != Lifetime::Forever;
-for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
+        let drops_empty = !self.keys.is_empty() && self.lifetime != Lifetime::Forever;
+        for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
             let slots: Vec<_> = changed.iter().map(|group| group.0).collect();
             self.recompute(&slots, state)?;
             for slot in slots {
                 self.groups.change(slot).take_if(|group| group.rows == 0 && drops_empty);
             }
-            self.schedule(changed, state)?; self.emit(changed, out)?; }
-    if let Some(expiries) = &mut self.expiries { self.due = expiries.first(state)?.map(|expiry| read_instant(&expiry)); }
-    Ok(()) }
+            self.schedule(changed, state)?;
+            self.emit(changed, out)?;
+        }
+        if let Some(expiries) = &mut self.expiries {
+            self.due = expiries.first(state)?.map(|expiry| read_instant(&expiry));
+        }
+        Ok(())
+    }
 
-    fn due_at(&self) -> Option<i64> { self.due }
+    fn due_at(&self) -> Option<i64> {
+        self.due
+    }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         let values = self.calls.iter_mut().filter_map(|(_, values)| match values {
@@ -401,6 +424,9 @@ for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
             Values::Distinct(table, _) => Some(table as &mut dyn Cached),
             Values::Extreme(bag) | Values::All(bag) => Some(bag),
         });
-        values.chain([&mut self.groups as &mut dyn Cached]).chain(self.expiries.as_mut().map(Timeline::cache)).collect()
+        values
+            .chain([&mut self.groups as &mut dyn Cached])
+            .chain(self.expiries.as_mut().map(Timeline::cache))
+            .collect()
     }
 }

@@ -24,7 +24,8 @@ pub struct Encode {
 
 impl Encode {
     pub fn new(sink: &Sink, types: Vec<Type>, record_limit: usize) -> Self {
-        let (encoder, deleted) = (Encoder::new(sink.schema.clone()), sink.schema.positions(&Origin::Deleted).pop());
+        let (encoder, deleted) =
+            (Encoder::new(sink.schema.clone()), sink.schema.positions(&Origin::Deleted).pop());
         Self { sink: sink.clone(), encoder, deleted, types, record_limit }
     }
 
@@ -34,7 +35,11 @@ impl Encode {
         let record = match rest.split_first().filter(|_| self.sink.debezium) {
             Some((is_new, before)) => {
                 let deleted = self.deleted.is_some_and(|at| row[at] == Datum::Bool(true));
-                self.encoder.debezium((*is_new != Datum::Bool(true)).then(|| &before[..row.len()]), (!deleted).then_some(row), now)?
+                self.encoder.debezium(
+                    (*is_new != Datum::Bool(true)).then(|| &before[..row.len()]),
+                    (!deleted).then_some(row),
+                    now,
+                )?
             }
             None => self.encoder.encode(row, false)?,
         };
@@ -43,7 +48,10 @@ impl Encode {
             return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
         if record.key.is_none() && self.sink.schema.keyed {
-            return Err(SqlError::new(SqlState::NOT_NULL_VIOLATION, "a table's record needs a key that is not null"));
+            return Err(SqlError::new(
+                SqlState::NOT_NULL_VIOLATION,
+                "a table's record needs a key that is not null",
+            ));
         }
         Ok(record)
     }
@@ -60,14 +68,26 @@ impl Operator for Encode {
             match record {
                 Ok(Record { key, value, timestamp, .. }) => {
                     bytes.clear();
-                    bytes = postcard::to_extend(&(key.as_deref().map(Bytes), value.as_deref().map(Bytes), timestamp), bytes)?;
+                    bytes = postcard::to_extend(
+                        &(key.as_deref().map(Bytes), value.as_deref().map(Bytes), timestamp),
+                        bytes,
+                    )?;
                     records.append_value(&bytes);
                 }
-                Err(error) => out.fail(&error.message, &values[..width - 2], &self.types, changes.weights[row]),
+                Err(error) => out.fail(
+                    &error.message,
+                    &values[..width - 2],
+                    &self.types,
+                    changes.weights[row],
+                ),
             }
         }
-        let Changes { rows: order, weights } = changes.project(width - 2..width).filter(&BooleanArray::from(encoded))?;
-        out.push(Changes { rows: beside(&order, &column::batch(vec![Arc::new(records.finish())], weights.len())), weights });
+        let Changes { rows: order, weights } =
+            changes.project(width - 2..width).filter(&BooleanArray::from(encoded))?;
+        out.push(Changes {
+            rows: beside(&order, &column::batch(vec![Arc::new(records.finish())], weights.len())),
+            weights,
+        });
         Ok(())
     }
 }

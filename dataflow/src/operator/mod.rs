@@ -57,7 +57,16 @@ pub struct Time {
 
 impl Default for Time {
     fn default() -> Self {
-        Self { epoch: 0, now: 0, watermark: i64::MIN, expired: i64::MIN, frontier: i64::MAX, latest: None, paused: false, published: 0 }
+        Self {
+            epoch: 0,
+            now: 0,
+            watermark: i64::MIN,
+            expired: i64::MIN,
+            frontier: i64::MAX,
+            latest: None,
+            paused: false,
+            published: 0,
+        }
     }
 }
 
@@ -87,10 +96,14 @@ pub trait Operator {
     }
 
     /// The time by the clock at which it needs an epoch, even if no input has come.
-    fn wakes_at(&self) -> Option<i64> { None }
+    fn wakes_at(&self) -> Option<i64> {
+        None
+    }
 
-/// The watermark at which it has something to emit or to forget.
-fn due_at(&self) -> Option<i64> { None }
+    /// The watermark at which it has something to emit or to forget.
+    fn due_at(&self) -> Option<i64> {
+        None
+    }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         Vec::new()
@@ -98,7 +111,12 @@ fn due_at(&self) -> Option<i64> { None }
 }
 
 /// `None` for the nodes that only route rows. `time` is that of the plan's last epoch.
-pub fn build(node: &Node, view: RelationId, time: Time, state: &State) -> Option<Box<dyn Operator>> {
+pub fn build(
+    node: &Node,
+    view: RelationId,
+    time: Time,
+    state: &State,
+) -> Option<Box<dyn Operator>> {
     let table = |table: StateTable| state_table(view, table);
     let input = || node.inputs[0].types();
     Some(match &node.operator {
@@ -120,8 +138,10 @@ pub fn build(node: &Node, view: RelationId, time: Time, state: &State) -> Option
                 state,
             ))
         }
-        stream::Operator::Events(events, first) => events::build(events, node, table(*first), time, state),
-stream::Operator::Project(exprs) => {
+        stream::Operator::Events(events, first) => {
+            events::build(events, node, table(*first), time, state)
+        }
+        stream::Operator::Project(exprs) => {
             Box::new(scalar::Project { exprs: exprs.clone(), input: input() })
         }
         stream::Operator::Aggregate(plan) => {
@@ -167,7 +187,13 @@ impl Output {
         self.failures.push(([Datum::Null, Datum::Null, message, payload], weight));
     }
 
-    fn fail_encoded(&mut self, message: &str, row: &[u8], types: &[Type], weight: i64) -> Result<()> {
+    fn fail_encoded(
+        &mut self,
+        message: &str,
+        row: &[u8],
+        types: &[Type],
+        weight: i64,
+    ) -> Result<()> {
         let mut rows = decoder(types);
         rows.push(row)?;
         self.fail(message, &column::row(&column::batch(rows.finish(), 1), 0), types, weight);

@@ -65,23 +65,28 @@ impl Sliding {
         Ok(())
     }
 
-    fn bound(&self, time: Time) -> Result<Vec<u8>> { let (value, ty) = self.plan.bound(time.now, time.watermark)?;
+    fn bound(&self, time: Time) -> Result<Vec<u8>> {
+        let (value, ty) = self.plan.bound(time.now, time.watermark)?;
         let equal = KeyRange::prefix(Rows::encode(&[column::build(&ty, [&value])], 1).get(0));
         Ok(equal.end.filter(|_| self.plan.inclusive).unwrap_or(equal.start))
     }
 
     /// The watermark that passes an item; or the first microsecond at which the clock does, if that
-/// is within a day.
+    /// is within a day.
     fn passing(&self, item: &[u8], time: Time) -> Result<i64> {
-    if self.plan.follows_watermark() {
-        let mut value = decoder([&Type::Int8]);
-        value.push(item)?;
-        return Ok(column::get(&value.finish()[0], 0).as_int().unwrap_or(i64::MAX));
-    }
-    let (mut before, mut after) = (time.now, time.now + MICROS_PER_DAY);
+        if self.plan.follows_watermark() {
+            let mut value = decoder([&Type::Int8]);
+            value.push(item)?;
+            return Ok(column::get(&value.finish()[0], 0).as_int().unwrap_or(i64::MAX));
+        }
+        let (mut before, mut after) = (time.now, time.now + MICROS_PER_DAY);
         while after - before > 1 {
             let middle = before.midpoint(after);
-            *if item < &self.bound(Time { now: middle, ..time })?[..] { &mut after } else { &mut before } = middle;
+            *if item < &self.bound(Time { now: middle, ..time })?[..] {
+                &mut after
+            } else {
+                &mut before
+            } = middle;
         }
         Ok(after)
     }
@@ -146,9 +151,12 @@ impl Operator for Sliding {
     }
 
     fn wakes_at(&self) -> Option<i64> {
-        self.next.as_ref().filter(|_| !self.plan.follows_watermark()).map(|next| next.1) }
+        self.next.as_ref().filter(|_| !self.plan.follows_watermark()).map(|next| next.1)
+    }
 
-fn due_at(&self) -> Option<i64> { self.next.as_ref().filter(|_| self.plan.follows_watermark()).map(|next| next.1) }
+    fn due_at(&self) -> Option<i64> {
+        self.next.as_ref().filter(|_| self.plan.follows_watermark()).map(|next| next.1)
+    }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         vec![self.waiting.cache(), &mut self.stored]

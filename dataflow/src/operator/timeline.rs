@@ -16,10 +16,14 @@ use super::Result;
 const CACHED_ITEMS: usize = 256;
 
 /// A time as bytes that sort as it does.
-pub fn instant(time: i64) -> [u8; 8] { (time ^ i64::MIN).to_be_bytes() }
+pub fn instant(time: i64) -> [u8; 8] {
+    (time ^ i64::MIN).to_be_bytes()
+}
 
 /// The time that `bytes` begin with.
-pub fn read_instant(bytes: &[u8]) -> i64 { bytes.first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes)) ^ i64::MIN }
+pub fn read_instant(bytes: &[u8]) -> i64 {
+    bytes.first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes)) ^ i64::MIN
+}
 
 pub struct Timeline(Bag);
 

@@ -52,19 +52,28 @@ impl Installed {
         if self.halt.is_set() {
             return;
         }
-        for (scan, input) in self.scans.iter().zip(&mut self.dataflow.inputs).filter(|input| wants(input.0)) {
-            input.send(changes.project(scan.positions.iter().filter_map(|column| positions.binary_search(column).ok())));
+        for (scan, input) in
+            self.scans.iter().zip(&mut self.dataflow.inputs).filter(|input| wants(input.0))
+        {
+            input.send(changes.project(
+                scan.positions.iter().filter_map(|column| positions.binary_search(column).ok()),
+            ));
         }
     }
 
     /// When it needs an epoch by the clock, and at what watermark.
     pub fn alarms(&self) -> [Option<i64>; 2] {
         let operators = || self.dataflow.operators.iter().map(|operator| operator.borrow());
-        let by_clock = operators().filter_map(|operator| operator.wakes_at()).chain(self.expiry).min();
-        [by_clock, operators().filter_map(|operator| operator.due_at()).min()].map(|alarm| alarm.filter(|_| !self.halt.is_set()))
+        let by_clock =
+            operators().filter_map(|operator| operator.wakes_at()).chain(self.expiry).min();
+        [by_clock, operators().filter_map(|operator| operator.due_at()).min()]
+            .map(|alarm| alarm.filter(|_| !self.halt.is_set()))
     }
 
-    pub fn each_cache(&mut self, mut visit: impl FnMut(&mut dyn Cached) -> Result<()>) -> Result<()> {
+    pub fn each_cache(
+        &mut self,
+        mut visit: impl FnMut(&mut dyn Cached) -> Result<()>,
+    ) -> Result<()> {
         self.cached_bytes = 0;
         for operator in &self.dataflow.operators {
             for cache in operator.borrow_mut().caches() {
@@ -83,7 +92,8 @@ impl Installed {
         let this = Kept { epoch: time.epoch, now: time.now };
         if self.relation.sink().is_some() {
             let chunks = self.dataflow.outbox.borrow_mut().take_chunks()?;
-            let oldest = self.retained.turn(state, this, chunks, |kept| kept.epoch <= time.published)?;
+            let oldest =
+                self.retained.turn(state, this, chunks, |kept| kept.epoch <= time.published)?;
             // The longer that publishing takes, the less often it is asked.
             self.expiry = oldest.map(|oldest| time.now + EXPIRY_DELAY.max(time.now - oldest.now));
         }
@@ -93,7 +103,8 @@ impl Installed {
         let delta = self.dataflow.rows.borrow_mut().finish(state)?;
         if let Some(history) = self.relation.history {
             let ends = |kept: Kept| kept.now.saturating_add(history);
-            let oldest = self.retained.turn(state, this, delta.chunks()?, |kept| ends(kept) < time.now)?;
+            let oldest =
+                self.retained.turn(state, this, delta.chunks()?, |kept| ends(kept) < time.now)?;
             self.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
         }
         Ok(delta)

@@ -71,8 +71,13 @@ pub struct Closed {
 
 impl Closed {
     fn absorb(&mut self, other: Closed) {
-        self.writes.extend(other.writes); self.deltas.extend(other.deltas); self.backfilling.extend(other.backfilling);
-        self.wakes.extend(other.wakes); self.dues.extend(other.dues); self.clocks.extend(other.clocks); self.latest.extend(other.latest);
+        self.writes.extend(other.writes);
+        self.deltas.extend(other.deltas);
+        self.backfilling.extend(other.backfilling);
+        self.wakes.extend(other.wakes);
+        self.dues.extend(other.dues);
+        self.clocks.extend(other.clocks);
+        self.latest.extend(other.latest);
     }
 }
 
@@ -86,10 +91,18 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(timely: &'a mut timely::worker::Worker, state: State, cache_budget: usize, record_limit: usize) -> Self {
+    fn new(
+        timely: &'a mut timely::worker::Worker,
+        state: State,
+        cache_budget: usize,
+        record_limit: usize,
+    ) -> Self {
         let registry = Table::new(REGISTRY, &state);
-        let context =
-            Rc::new(Context { state: RefCell::new(state), failure: RefCell::new(Ok(())), record_limit });
+        let context = Rc::new(Context {
+            state: RefCell::new(state),
+            failure: RefCell::new(Ok(())),
+            record_limit,
+        });
         Self {
             timely,
             context,
@@ -113,10 +126,13 @@ impl<'a> Worker<'a> {
     fn handle(&mut self, command: Command) -> Result<Option<Closed>> {
         match command {
             Command::Install(relation, halt, time) => self.install(relation, halt, time)?,
-    Command::Drop(id) => { let tables = self.uninstall(id).map_or(0, |old| old.relation.tables); self.drop_tables(id, 0..tables); }
-    Command::Records(records) => self.decode(records),
-    Command::Report(views) => return Ok(Some(self.report(&views))),
-    Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
+            Command::Drop(id) => {
+                let tables = self.uninstall(id).map_or(0, |old| old.relation.tables);
+                self.drop_tables(id, 0..tables);
+            }
+            Command::Records(records) => self.decode(records),
+            Command::Report(views) => return Ok(Some(self.report(&views))),
+            Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
             Command::Settle(times) => return self.settle(&times).map(Some),
             Command::Seal(registry) => return self.seal(&registry).map(Some),
             Command::Release => self.context.state.borrow_mut().release(),
@@ -130,11 +146,15 @@ impl<'a> Worker<'a> {
         if let Kind::Derived(Derived { plan: None, .. }) = relation.kind {
             self.drop_tables(id, StateTable::RESERVED..relation.tables);
         }
-        let scan = |(source, positions): (_, &[usize])| {
-            Scan { source, positions: positions.to_vec(), records: self.relations[&source].relation.gives_records(positions) }
+        let scan = |(source, positions): (_, &[usize])| Scan {
+            source,
+            positions: positions.to_vec(),
+            records: self.relations[&source].relation.gives_records(positions),
         };
-        let scans: Vec<_> = relation.plan().iter().flat_map(|plan| plan.scans()).map(scan).collect();
-        let stored: BTreeSet<_> = scans.iter().filter(|scan| !scan.records).map(|scan| scan.source).collect();
+        let scans: Vec<_> =
+            relation.plan().iter().flat_map(|plan| plan.scans()).map(scan).collect();
+        let stored: BTreeSet<_> =
+            scans.iter().filter(|scan| !scan.records).map(|scan| scan.source).collect();
         stored.iter().for_each(|&input| self.get(input).readers.push(id));
         let last = Time { watermark: time.watermark, paused: relation.paused, ..Time::default() };
         let installed = Installed {
@@ -142,7 +162,14 @@ impl<'a> Worker<'a> {
             cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
             retained: Retained::new(id, &context.state.borrow()),
             decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema())),
-            relation, halt, scans, readers, expiry: None, clocks: time.clocks, latest: None, cached_bytes: 0,
+            relation,
+            halt,
+            scans,
+            readers,
+            expiry: None,
+            clocks: time.clocks,
+            latest: None,
+            cached_bytes: 0,
         };
         self.relations.insert(id, installed);
         Ok(())
@@ -151,7 +178,9 @@ impl<'a> Worker<'a> {
     fn uninstall(&mut self, id: RelationId) -> Option<Installed> {
         let old = self.relations.remove(&id)?;
         self.cached_bytes -= old.cached_bytes;
-        old.scans.iter().for_each(|scan| self.get(scan.source).readers.retain(|&reader| reader != id));
+        old.scans
+            .iter()
+            .for_each(|scan| self.get(scan.source).readers.retain(|&reader| reader != id));
         Some(old)
     }
 
@@ -164,7 +193,9 @@ impl<'a> Worker<'a> {
         let mut closed = Closed::default();
         for &id in views {
             let view = self.get(id);
-            closed.clocks.extend(view.clocks.iter().map(|(&partition, &clock)| (id, partition, clock)));
+            closed
+                .clocks
+                .extend(view.clocks.iter().map(|(&partition, &clock)| (id, partition, clock)));
             closed.latest.extend(view.latest.take().map(|latest| (id, latest)));
         }
         closed
@@ -172,12 +203,21 @@ impl<'a> Worker<'a> {
 
     /// The columns of `source`'s rows that any of `views` reads, in order.
     fn columns_read(&self, source: RelationId, views: &[RelationId]) -> Vec<usize> {
-        let scans = views.iter().flat_map(|view| &self.relations[view].scans).filter(|scan| reads_rows(scan, source));
-        scans.flat_map(|scan| scan.positions.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
+        let scans = views
+            .iter()
+            .flat_map(|view| &self.relations[view].scans)
+            .filter(|scan| reads_rows(scan, source));
+        scans
+            .flat_map(|scan| scan.positions.iter().copied())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// Finishes the touched relations, each after those that it reads.
-    fn settle(&mut self, times: &BTreeMap<RelationId, Time>) -> Result<Closed> { let (mut closed, touched) = (Closed::default(), times.keys().copied().collect::<BTreeSet<_>>());
+    fn settle(&mut self, times: &BTreeMap<RelationId, Time>) -> Result<Closed> {
+        let (mut closed, touched) =
+            (Closed::default(), times.keys().copied().collect::<BTreeSet<_>>());
         for &id in &touched {
             self.backfill(id)?;
             closed
@@ -202,7 +242,10 @@ impl<'a> Worker<'a> {
                 .collect::<Vec<_>>()
             {
                 unfinished.remove(&id);
-                let delta = self.finish(id, times[&id])?; let [wake, due] = self.get(id).alarms().map(|alarm| alarm.map(|at| (id, at))); closed.wakes.extend(wake); closed.dues.extend(due);
+                let delta = self.finish(id, times[&id])?;
+                let [wake, due] = self.get(id).alarms().map(|alarm| alarm.map(|at| (id, at)));
+                closed.wakes.extend(wake);
+                closed.dues.extend(due);
                 self.forward(id, &delta)?;
                 closed.deltas.extend((!delta.is_empty()).then_some((id, delta)));
             }
@@ -228,7 +271,7 @@ impl<'a> Worker<'a> {
         let (before, halt, is_view) =
             (installed.cached_bytes, installed.halt.clone(), installed.relation.plan().is_some());
         let mut write = || installed.finish(time, state);
-let delta = if is_view { halt.contain(write) } else { write() };
+        let delta = if is_view { halt.contain(write) } else { write() };
         self.cached_bytes = self.cached_bytes + self.relations[&id].cached_bytes - before;
         delta
     }
@@ -248,7 +291,9 @@ let delta = if is_view { halt.contain(write) } else { write() };
                 let changes = delta.decode(&mut next, &mut decoder, |shard, key| {
                     cursors.has_read(id, shard, key)
                 })?;
-                views.iter().for_each(|&view| self.get(view).feed(|scan| reads_rows(scan, id), &changes, &positions));
+                views.iter().for_each(|&view| {
+                    self.get(view).feed(|scan| reads_rows(scan, id), &changes, &positions)
+                });
             }
         }
         Ok(())
@@ -294,4 +339,6 @@ let delta = if is_view { halt.contain(write) } else { write() };
     }
 }
 
-fn reads_rows(scan: &Scan, source: RelationId) -> bool { scan.source == source && !scan.records }
+fn reads_rows(scan: &Scan, source: RelationId) -> bool {
+    scan.source == source && !scan.records
+}

@@ -18,7 +18,11 @@ fn order(changes: &Changes, first: usize, row: usize) -> [i64; 2] {
 
 /// Each row's index, once for each of its copies.
 fn copies(changes: &Changes) -> impl Iterator<Item = usize> {
-    changes.weights.iter().enumerate().flat_map(|(row, &weight)| std::iter::repeat_n(row, weight.max(0) as usize))
+    changes
+        .weights
+        .iter()
+        .enumerate()
+        .flat_map(|(row, &weight)| std::iter::repeat_n(row, weight.max(0) as usize))
 }
 
 impl Outbox {
@@ -36,7 +40,9 @@ impl Outbox {
     pub fn take_delta(&mut self) -> Delta {
         let (mut rows, mut places, mut delta) = (Vec::new(), Vec::new(), Delta::default());
         for changes in std::mem::take(&mut self.0) {
-            places.extend(copies(&changes).map(|row| (order(&changes, changes.rows.num_columns() - 2, row), rows.len(), row)));
+            places.extend(copies(&changes).map(|row| {
+                (order(&changes, changes.rows.num_columns() - 2, row), rows.len(), row)
+            }));
             rows.push(Rows::encode(changes.rows.columns(), changes.len()));
         }
         places.sort_unstable();

@@ -31,7 +31,9 @@ impl Workers {
         count: usize,
         store: Arc<Store>,
         shards: Shards,
-        cache_budget: usize, record_limit: usize) -> Result<Self> {
+        cache_budget: usize,
+        record_limit: usize,
+    ) -> Result<Self> {
         let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
         let (reply, replies) = unbounded();
         let queues = std::sync::Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>());
@@ -45,7 +47,11 @@ impl Workers {
                 let owned: Vec<_> =
                     shards.all().filter(|&shard| owner(shard, count) == timely.index()).collect();
                 let state = State::open(store.clone(), shards, &owned)?;
-                serve(Worker::new(timely, state, cache_budget / count, record_limit), &queue, &reply)
+                serve(
+                    Worker::new(timely, state, cache_budget / count, record_limit),
+                    &queue,
+                    &reply,
+                )
             };
             let outcome = catch_unwind(AssertUnwindSafe(run))
                 .unwrap_or_else(|_| Err("a worker panicked".into()));
@@ -82,12 +88,17 @@ impl Workers {
     /// time that `patience` runs out meanwhile, it calls `late`.
     pub fn settle(
         &self,
-        times: BTreeMap<RelationId, Time>, patience: Duration, late: impl FnMut()) -> Result<Closed> {
+        times: BTreeMap<RelationId, Time>,
+        patience: Duration,
+        late: impl FnMut(),
+    ) -> Result<Closed> {
         let times = Arc::new(times);
         self.ask(|| Command::Settle(times.clone()), patience, late)
     }
 
-    pub fn report(&self, views: &[RelationId]) -> Result<Closed> { self.ask(|| Command::Report(views.to_vec()), Duration::MAX, || {}) }
+    pub fn report(&self, views: &[RelationId]) -> Result<Closed> {
+        self.ask(|| Command::Report(views.to_vec()), Duration::MAX, || {})
+    }
 
     /// The settled epoch's writes, with the registry's.
     pub fn seal(&self, registry: Vec<RegistryWrite>) -> Result<Vec<Sealed>> {
@@ -96,13 +107,21 @@ impl Workers {
     }
 
     /// Gives every worker a command, and puts their replies together.
-    fn ask(&self, command: impl Fn() -> Command, patience: Duration, mut late: impl FnMut()) -> Result<Closed> {
+    fn ask(
+        &self,
+        command: impl Fn() -> Command,
+        patience: Duration,
+        mut late: impl FnMut(),
+    ) -> Result<Closed> {
         self.broadcast(command)?;
         let (mut all, mut awaited) = (Closed::default(), self.commands.len());
         while awaited > 0 {
             match self.replies.recv_timeout(patience) {
                 Err(RecvTimeoutError::Timeout) => late(),
-                reply => { all.absorb(reply??); awaited -= 1; }
+                reply => {
+                    all.absorb(reply??);
+                    awaited -= 1;
+                }
             }
         }
         Ok(all)

@@ -31,9 +31,14 @@ pub struct Records {
 
 impl Worker<'_> {
     pub(super) fn decode(&mut self, Records { source, fetched, arrival, views, shared }: Records) {
-        let scans = views.iter().flat_map(|view| &self.relations[view].scans).filter(|scan| scan.records && scan.source == source);
+        let scans = views
+            .iter()
+            .flat_map(|view| &self.relations[view].scans)
+            .filter(|scan| scan.records && scan.source == source);
         let mut read: BTreeSet<_> = scans.flat_map(|scan| scan.positions.iter().copied()).collect();
-        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else { return };
+        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else {
+            return;
+        };
         let (Some(topic), width) = (relation.topic(), relation.columns.len()) else { return };
         let fills_table = shared && matches!(relation.kind, Kind::TopicTable(_));
         read.extend((0..width).filter(|_| fills_table));
@@ -46,26 +51,37 @@ impl Worker<'_> {
         let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
         if fills_table {
             let weights = tombstones.iter().map(|&deletes| if deletes { -1 } else { 1 }).collect();
-            dataflow.inputs[0].send(Changes { rows: column::batch(columns[..width].to_vec(), count), weights });
+            dataflow.inputs[0]
+                .send(Changes { rows: column::batch(columns[..width].to_vec(), count), weights });
         }
 
         let positions: Vec<_> = read.into_iter().collect();
-        let [time, clock, arrivals] = [TIME, CLOCK, ARRIVAL].map(|position| positions.binary_search(&position).ok());
+        let [time, clock, arrivals] =
+            [TIME, CLOCK, ARRIVAL].map(|position| positions.binary_search(&position).ok());
         let times = time.map(|at| columns[at].as_primitive::<Int64Type>().clone());
         // Each plan has clocks of its own, so the times only hold their place.
         columns.extend(clock.and(time).map(|at| columns[at].clone()));
-        columns.extend(arrivals.map(|_| Arc::new(Int64Array::from_iter_values((arrival..).take(count))) as ArrayRef));
-        let has_value = tombstones.contains(&true).then(|| tombstones.iter().map(|deletes| Some(!deletes)).collect::<BooleanArray>());
+        columns.extend(
+            arrivals.map(|_| {
+                Arc::new(Int64Array::from_iter_values((arrival..).take(count))) as ArrayRef
+            }),
+        );
+        let has_value = tombstones
+            .contains(&true)
+            .then(|| tombstones.iter().map(|deletes| Some(!deletes)).collect::<BooleanArray>());
         for id in views {
             let view = self.get(id);
             view.latest = view.latest.max(times.as_ref().and_then(arrow::compute::max));
-            if let Some((times, at)) = times.as_ref().zip(clock).filter(|_| view.relation.keeps_time()) {
+            if let Some((times, at)) =
+                times.as_ref().zip(clock).filter(|_| view.relation.keeps_time())
+            {
                 let clock = view.clocks.entry((source, fetched.partition)).or_insert(i64::MIN);
                 let advance = |&time: &i64| {
                     *clock = time.max(*clock);
                     *clock
                 };
-                columns[at] = Arc::new(Int64Array::from_iter_values(times.values().iter().map(advance)));
+                columns[at] =
+                    Arc::new(Int64Array::from_iter_values(times.values().iter().map(advance)));
             }
             let all = Changes::inserts(column::batch(columns.clone(), count));
             let reads = |scan: &Scan| scan.records && scan.source == source;
@@ -75,13 +91,22 @@ impl Worker<'_> {
             };
             let takes_all = |scan: &Scan| scan.positions.contains(&Pseudo::Deleted.position());
             view.feed(|scan| reads(scan) && takes_all(scan), &all, &positions);
-            view.feed(|scan| reads(scan) && !takes_all(scan), &all.filter(has_value).expect("a flag for each row"), &positions);
+            view.feed(
+                |scan| reads(scan) && !takes_all(scan),
+                &all.filter(has_value).expect("a flag for each row"),
+                &positions,
+            );
         }
     }
 }
 
 /// As rows of `weir.errors`.
 fn listed(failures: Vec<Failure>, partition: u32) -> Changes {
-    let row = |bad: Failure| [Datum::Int4(partition as i32), bad.offset.into(), bad.error.into(), bad.payload.into()];
-    Changes::inserts(column::batch_of_rows(&Layout::ERROR_TYPES, &failures.into_iter().map(row).collect::<Vec<_>>()))
+    let row = |bad: Failure| {
+        [Datum::Int4(partition as i32), bad.offset.into(), bad.error.into(), bad.payload.into()]
+    };
+    Changes::inserts(column::batch_of_rows(
+        &Layout::ERROR_TYPES,
+        &failures.into_iter().map(row).collect::<Vec<_>>(),
+    ))
 }

@@ -37,8 +37,9 @@ pub struct Context {
     pub state: RefCell<State>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
-/// The size of the largest record that a sink can write.
-pub record_limit: usize, }
+    /// The size of the largest record that a sink can write.
+    pub record_limit: usize,
+}
 
 pub struct Input(InputHandleVec<u64, Changes>);
 
@@ -58,7 +59,8 @@ pub struct Dataflow {
     pub operators: Vec<Shared<Box<dyn Operator>>>,
     pub rows: Shared<Materialize>,
     /// A query has this in place of rows.
-pub outbox: Shared<Outbox>, pub errors: Shared<Materialize>,
+    pub outbox: Shared<Outbox>,
+    pub errors: Shared<Materialize>,
     time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
@@ -66,7 +68,9 @@ pub outbox: Shared<Outbox>, pub errors: Shared<Materialize>,
 impl Dataflow {
     pub fn build(
         worker: &mut timely::worker::Worker,
-        relation: &Relation, last: Time, context: &Rc<Context>,
+        relation: &Relation,
+        last: Time,
+        context: &Rc<Context>,
         halt: &Halt,
     ) -> Self {
         let sink =
@@ -77,7 +81,7 @@ impl Dataflow {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
             let ((inputs, operators), time) = (Default::default(), Rc::new(Cell::new(last)));
-let outbox = Shared::<Outbox>::default();
+            let outbox = Shared::<Outbox>::default();
             let failures = vec![clock.clone()];
             let mut wiring = Wiring {
                 scope,
@@ -93,14 +97,19 @@ let outbox = Shared::<Outbox>::default();
 
             let stream = match &relation.kind {
                 Kind::Query(Query { plan, sink, .. }) => {
-        let (mut records, outbox) = (wiring.node(plan), outbox.clone());
-        if let Some(sink) = sink {
-            records = wiring.operator(Box::new(Encode::new(sink, plan.types(), context.record_limit)), vec![records]);
-        }
-        records.inspect(move |changes| outbox.borrow_mut().0.push(changes.clone())).probe_with(&probe);
-        None
-    }
-    Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
+                    let (mut records, outbox) = (wiring.node(plan), outbox.clone());
+                    if let Some(sink) = sink {
+                        records = wiring.operator(
+                            Box::new(Encode::new(sink, plan.types(), context.record_limit)),
+                            vec![records],
+                        );
+                    }
+                    records
+                        .inspect(move |changes| outbox.borrow_mut().0.push(changes.clone()))
+                        .probe_with(&probe);
+                    None
+                }
+                Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
                     .map(|input| wiring.exchange(input, rows.borrow().layout.key_exprs())),
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
@@ -117,7 +126,16 @@ let outbox = Shared::<Outbox>::default();
                     .probe_with(&probe);
             }
             let Wiring { inputs, operators, time, .. } = wiring;
-            Self { inputs, bad_records: Input(bad_records), operators, rows, outbox, errors, time, probe }
+            Self {
+                inputs,
+                bad_records: Input(bad_records),
+                operators,
+                rows,
+                outbox,
+                errors,
+                time,
+                probe,
+            }
         })
     }
 
@@ -157,7 +175,8 @@ impl<'scope> Wiring<'_, 'scope> {
 
     fn node(&mut self, node: &Node) -> Stream<'scope> {
         let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
-        let operator = operator::build(node, self.view, self.time.get(), &self.context.state.borrow());
+        let operator =
+            operator::build(node, self.view, self.time.get(), &self.context.state.borrow());
         match (operator, &node.operator) {
             (Some(operator), _) if inputs.is_empty() => {
                 self.operator(operator, vec![self.clock.clone()])

@@ -34,8 +34,9 @@ pub enum Function {
     },
     Min,
     Max,
-/// The greatest value that the group has ever had: a retraction leaves it as it is.
-Peak, StringAgg,
+    /// The greatest value that the group has ever had: a retraction leaves it as it is.
+    Peak,
+    StringAgg,
     ArrayAgg,
     /// Of values that are JSON already.
     JsonAgg,
@@ -101,7 +102,7 @@ impl Call {
                 self.function,
                 Function::ArrayAgg
                     | Function::JsonAgg
-| Function::JsonRowAgg
+                    | Function::JsonRowAgg
                     | Function::JsonObjectAgg
                     | Function::First { .. }
                     | Function::Last { .. }

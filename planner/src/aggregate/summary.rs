@@ -118,7 +118,7 @@ impl Summary {
         };
         Ok(match &self.totals {
             Totals::Nothing => count.into(),
-Totals::Extreme(best) => (**best).clone(),
+            Totals::Extreme(best) => (**best).clone(),
             _ if count <= 0 => Datum::Null,
             Totals::Integer(sum) if call.function == Function::WrappingSum => match call.ty {
                 Type::Int2 => Datum::Int2(*sum as i16),
@@ -148,7 +148,7 @@ Totals::Extreme(best) => (**best).clone(),
             }
             Totals::NumericSpread(spread) => spread.finish(count, sample, root)?.into(),
             Totals::FloatSpread(spread) => spread.finish(count, sample, root)?.into(),
-            
+
             Totals::Leaders(leaders) => leaders.finish()?,
             Totals::Tally(tally) => tally.finish(call)?,
             Totals::Paired(sums) => match call.function {

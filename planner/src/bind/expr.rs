@@ -80,7 +80,7 @@ impl Binder<'_> {
             E::TypedString(typed) => {
                 let value = self.value(&typed.value.value)?;
                 let (ty, digits) = cast_target(&typed.data_type);
-let ty = self.data_type(&ty)?;
+                let ty = self.data_type(&ty)?;
                 let value = self
                     .cast(value, &ty, Context::Explicit)
                     .map_err(|error| blame(error, &typed.value))?;
@@ -93,7 +93,7 @@ let ty = self.data_type(&ty)?;
                 array: false,
                 format: None,
             } => {
-let (ty, digits) = cast_target(data_type);
+                let (ty, digits) = cast_target(data_type);
                 let ty = self.data_type(&ty)?;
                 let value = self.towards(&ty, |binder| match (unnested(expr), ty.element()) {
                     (E::Array(array), Some(element))

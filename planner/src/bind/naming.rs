@@ -13,7 +13,7 @@ pub fn output_name(syntax: &ast::Expr, catalog: &Catalog) -> String {
     let weak = || match unnested(syntax) {
         ast::Expr::Cast { data_type, .. }
         | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
-Some(types::resolve(&cast_target(data_type).0, catalog).ok()?.short_name())
+            Some(types::resolve(&cast_target(data_type).0, catalog).ok()?.short_name())
         }
         ast::Expr::Case { .. } => Some("case"),
         ast::Expr::Interval(_) => Some("interval"),

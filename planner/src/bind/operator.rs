@@ -54,7 +54,7 @@ impl Binder<'_> {
                 if let E::Identifier(word) = &**right =>
             {
                 self.arrow(left, word, scope)
-}
+            }
             E::BinaryOp { left, op: BinaryOperator::Overlaps, right } => {
                 self.overlaps([&**left, &**right], scope)
             }
@@ -230,9 +230,12 @@ impl Binder<'_> {
         right: &ast::Expr,
         scope: &Scope,
     ) -> Result<Expr> {
-let values = self.compared_row(left, right, scope)?;
-let right = match unnested(right) { ast::Expr::Subquery(query) if values.len() > 1 => self.row_subquery(query, scope)?, _ => self.compared_row(right, left, scope)? };
-self.compare_rows(comparison, values, right).map(|test| self.two_valued(test))
+        let values = self.compared_row(left, right, scope)?;
+        let right = match unnested(right) {
+            ast::Expr::Subquery(query) if values.len() > 1 => self.row_subquery(query, scope)?,
+            _ => self.compared_row(right, left, scope)?,
+        };
+        self.compare_rows(comparison, values, right).map(|test| self.two_valued(test))
     }
 
     pub(super) fn compare_rows(

@@ -30,8 +30,8 @@ pub struct Item {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Column,
-/// A pseudo-column: `*` leaves it out, and any other column of its name comes first.
-Hidden,
+    /// A pseudo-column: `*` leaves it out, and any other column of its name comes first.
+    Hidden,
     /// A function's only column, for which its table's name stands too.
     Scalar,
     /// No name reaches it. It is NULL where an outer join has padded its table.
@@ -102,8 +102,9 @@ impl<'a> Scope<'a> {
     /// A column of this query alone.
     pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<&Item>> {
         let hidden = self.visible(table).all(|item| item.name != name);
-        let mut found =
-            self.reachable(table).filter(|item| item.name == name && (item.role == Role::Hidden) == hidden);
+        let mut found = self
+            .reachable(table)
+            .filter(|item| item.name == name && (item.role == Role::Hidden) == hidden);
         match (found.next(), found.next()) {
             (Some(_), Some(_)) => Err(SqlError::new(
                 SqlState::AMBIGUOUS_COLUMN,

@@ -34,14 +34,21 @@ impl Catalog {
     }
 
     /// What `CREATE TYPE` made, in a namespace of its own.
-    pub fn alias(&self, name: &str) -> Option<&Arc<Relation>> { self.iter().find(|alias| matches!(alias.kind, Kind::Type) && alias.name == name) }
+    pub fn alias(&self, name: &str) -> Option<&Arc<Relation>> {
+        self.iter().find(|alias| matches!(alias.kind, Kind::Type) && alias.name == name)
+    }
 
-    pub fn type_named(&self, name: &str) -> Option<&Type> { Some(&self.alias(name)?.columns[0].ty) }
+    pub fn type_named(&self, name: &str) -> Option<&Type> {
+        Some(&self.alias(name)?.columns[0].ty)
+    }
 
     /// Whether a new relation's name is free.
     pub fn admit(&self, new: &Relation) -> Result<()> {
         match new.kind {
-            Kind::Type if self.alias(&new.name).is_some() => Err(SqlError::new(SqlState("42710"), format!("type \"{}\" already exists", new.name))),
+            Kind::Type if self.alias(&new.name).is_some() => Err(SqlError::new(
+                SqlState("42710"),
+                format!("type \"{}\" already exists", new.name),
+            )),
             _ if new.is_named() => self.check_name_is_free(&new.name),
             _ => Ok(()),
         }
@@ -96,9 +103,12 @@ impl Catalog {
     pub fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
         if !self.get(old.id).is_some_and(|current| Arc::ptr_eq(current, old)) {
             let message = format!("{} \"{}\" has just been changed", old.noun(), old.label());
-            return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run the statement again."));
+            return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
+                .with_hint("Run the statement again."));
         }
-        if !matches!(view.kind, Kind::View(_)) { return Ok(()); }
+        if !matches!(view.kind, Kind::View(_)) {
+            return Ok(());
+        }
         let dependents = self.dependents(&[old.id]);
         let (name, mut dependents) = (&view.name, dependents.iter().map(|dependent| dependent.0));
         if view.needs.contains(&old.id)
@@ -130,7 +140,9 @@ impl Catalog {
         let is_doomed = |id| ids.contains(&id) || reasons.iter().any(|reason| reason.0.id == id);
         let doomed = self.iter().rev().filter(|relation| is_doomed(relation.id)).cloned().collect();
         let goes_with_its_target = |query: &Query| matches!(query.purpose, Purpose::Makes(target) if ids.contains(&target));
-    reasons.retain(|reason| !reason.0.is_incidental() && !reason.0.query().is_some_and(goes_with_its_target));
+        reasons.retain(|reason| {
+            !reason.0.is_incidental() && !reason.0.query().is_some_and(goes_with_its_target)
+        });
         if let Some((_, first)) = reasons.first().filter(|_| !cascade) {
             let name = |relation: &Relation| format!("{} {}", relation.noun(), relation.label());
             let reasons: Vec<_> = reasons

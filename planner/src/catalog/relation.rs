@@ -76,9 +76,12 @@ pub enum Kind {
     MaterializedView(Node),
     /// The text of a query, which is planned into each query that reads it.
     View(String),
-    Index(Index), Derived(Derived), Query(Query),
-/// A name for a type, which is that of its one column.
-Type, System(SystemView),
+    Index(Index),
+    Derived(Derived),
+    Query(Query),
+    /// A name for a type, which is that of its one column.
+    Type,
+    System(SystemView),
 }
 
 /// A copy of a relation's rows, stored by other columns. Its own columns are the canonical values
@@ -108,77 +111,111 @@ impl Relation {
             needs,
             created,
             history,
-            temporary, paused, idle_timeout, dialect, sql }
+            temporary,
+            paused,
+            idle_timeout,
+            dialect,
+            sql,
+        }
     }
 
     pub fn types(&self) -> Vec<Type> {
         self.columns.iter().map(|column| column.ty.clone()).collect()
     }
 
-        /// The topic that it is read from.
-pub fn topic(&self) -> Option<&Topic> {
+    /// The topic that it is read from.
+    pub fn topic(&self) -> Option<&Topic> {
         match &self.kind {
             Kind::Stream(topic) | Kind::TopicTable(topic) => Some(topic),
             _ => None,
         }
     }
 
-pub fn query(&self) -> Option<&Query> { match &self.kind { Kind::Query(query) => Some(query), _ => None } }
+    pub fn query(&self) -> Option<&Query> {
+        match &self.kind {
+            Kind::Query(query) => Some(query),
+            _ => None,
+        }
+    }
 
-pub fn sink(&self) -> Option<&Sink> { self.query()?.sink.as_ref() }
+    pub fn sink(&self) -> Option<&Sink> {
+        self.query()?.sink.as_ref()
+    }
 
-/// Whether one of ksqlDB's queries computes it.
-    pub fn is_ksql(&self) -> bool { matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_)) }
+    /// Whether one of ksqlDB's queries computes it.
+    pub fn is_ksql(&self) -> bool {
+        matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_))
+    }
 
     /// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
-pub fn label(&self) -> String {
-    match self.query().map(|query| query.purpose) {
-        Some(Purpose::Makes(_) | Purpose::Inserts(_)) => format!("{}_{}", self.name, self.id.0),
-        _ => self.name.clone(),
+    pub fn label(&self) -> String {
+        match self.query().map(|query| query.purpose) {
+            Some(Purpose::Makes(_) | Purpose::Inserts(_)) => format!("{}_{}", self.name, self.id.0),
+            _ => self.name.clone(),
+        }
     }
-}
 
-/// Whether statements can refer to it by its name as a relation.
-pub fn is_named(&self) -> bool {
-    !self.temporary && !matches!(self.kind, Kind::Type) && self.query().is_none_or(|query| query.purpose == Purpose::Sink)
-}
+    /// Whether statements can refer to it by its name as a relation.
+    pub fn is_named(&self) -> bool {
+        !self.temporary
+            && !matches!(self.kind, Kind::Type)
+            && self.query().is_none_or(|query| query.purpose == Purpose::Sink)
+    }
 
-/// The columns that `*` stands for.
-pub fn visible(&self) -> &[Field] {
-    &self.columns[..self.columns.len() - match self.kind { Kind::Derived(_) => 1, Kind::Query(_) => 2, _ => 0 }]
-}
+    /// The columns that `*` stands for.
+    pub fn visible(&self) -> &[Field] {
+        &self.columns[..self.columns.len()
+            - match self.kind {
+                Kind::Derived(_) => 1,
+                Kind::Query(_) => 2,
+                _ => 0,
+            }]
+    }
 
-/// Whether a scan of these positions reads its topic's records, rather than its rows.
-pub fn gives_records(&self, positions: &[usize]) -> bool {
-    matches!(self.kind, Kind::Stream(_)) || positions.contains(&Pseudo::Deleted.position())
-}
+    /// Whether a scan of these positions reads its topic's records, rather than its rows.
+    pub fn gives_records(&self, positions: &[usize]) -> bool {
+        matches!(self.kind, Kind::Stream(_)) || positions.contains(&Pseudo::Deleted.position())
+    }
 
-/// The streams and tables whose topics its plan reads.
+    /// The streams and tables whose topics its plan reads.
     pub fn record_inputs<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Relation> {
         let scans = self.plan().into_iter().flat_map(Node::scans);
-        let sources = scans.filter_map(|(id, positions)| catalog.get(id).filter(|source| source.gives_records(positions)));
+        let sources = scans.filter_map(|(id, positions)| {
+            catalog.get(id).filter(|source| source.gives_records(positions))
+        });
         sources.unique_by(|source| source.id).map(|source| &**source).collect()
     }
 
     /// Whether its plan has a watermark of its own.
-pub fn keeps_time(&self) -> bool {
-    self.plan().iter().flat_map(|plan| plan.scans()).any(|scan| scan.1.contains(&Pseudo::Clock.position()))
-}
-
-/// Gives the relation that it was made with its real id.
-pub fn refer_to(&mut self, made: RelationId) {
-    let resolve = |id: &mut RelationId| if *id == RelationId::NEW { *id = made };
-    self.needs.iter_mut().for_each(resolve);
-    if let Kind::Query(query) = &mut self.kind {
-        query.plan.for_each_scan(&resolve);
-        if let Purpose::Makes(id) = &mut query.purpose { resolve(id); }
+    pub fn keeps_time(&self) -> bool {
+        self.plan()
+            .iter()
+            .flat_map(|plan| plan.scans())
+            .any(|scan| scan.1.contains(&Pseudo::Clock.position()))
     }
-}
 
+    /// Gives the relation that it was made with its real id.
+    pub fn refer_to(&mut self, made: RelationId) {
+        let resolve = |id: &mut RelationId| {
+            if *id == RelationId::NEW {
+                *id = made
+            }
+        };
+        self.needs.iter_mut().for_each(resolve);
+        if let Kind::Query(query) = &mut self.kind {
+            query.plan.for_each_scan(&resolve);
+            if let Purpose::Makes(id) = &mut query.purpose {
+                resolve(id);
+            }
+        }
+    }
 
     pub fn plan(&self) -> Option<&Node> {
         match &self.kind {
-            Kind::MaterializedView(plan) | Kind::Index(Index { plan, .. }) | Kind::Query(Query { plan, .. }) => Some(plan), Kind::Derived(derived) => derived.plan.as_ref(),
+            Kind::MaterializedView(plan)
+            | Kind::Index(Index { plan, .. })
+            | Kind::Query(Query { plan, .. }) => Some(plan),
+            Kind::Derived(derived) => derived.plan.as_ref(),
             _ => None,
         }
     }
@@ -212,7 +249,10 @@ pub fn refer_to(&mut self, made: RelationId) {
     /// What SQL calls it.
     pub fn noun(&self) -> &'static str {
         match self.kind {
-            Kind::Table | Kind::TopicTable(_) | Kind::Derived(_) => "table", Kind::Query(Query { purpose: Purpose::Sink, .. }) => "sink", Kind::Query(_) => "query", Kind::Type => "type",
+            Kind::Table | Kind::TopicTable(_) | Kind::Derived(_) => "table",
+            Kind::Query(Query { purpose: Purpose::Sink, .. }) => "sink",
+            Kind::Query(_) => "query",
+            Kind::Type => "type",
             Kind::Stream(_) => "stream",
             Kind::MaterializedView(_) => "materialized view",
             Kind::View(_) => "view",

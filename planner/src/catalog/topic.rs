@@ -34,7 +34,8 @@ pub enum Pseudo {
 }
 
 impl Pseudo {
-    pub const ALL: [Pseudo; 6] = [Self::Time, Self::Partition, Self::Offset, Self::Deleted, Self::Clock, Self::Arrival];
+    pub const ALL: [Pseudo; 6] =
+        [Self::Time, Self::Partition, Self::Offset, Self::Deleted, Self::Clock, Self::Arrival];
     /// Beyond any declared column, so that adding one moves none.
     const FIRST: usize = 1 << 16;
 
@@ -62,7 +63,10 @@ impl Pseudo {
 impl Topic {
     /// The schema with the pseudo-columns that are in the record itself after the others.
     pub fn whole_schema(&self) -> RecordSchema {
-        let (mut schema, origins) = (self.schema.clone(), [Origin::Time, Origin::Partition, Origin::Offset, Origin::Deleted]);
+        let (mut schema, origins) = (
+            self.schema.clone(),
+            [Origin::Time, Origin::Partition, Origin::Offset, Origin::Deleted],
+        );
         schema.columns.extend(Pseudo::ALL[..origins.len()].iter().map(|pseudo| pseudo.field()));
         schema.origins.extend(origins);
         schema

@@ -13,7 +13,6 @@ impl Words<'_> {
         let nouns: [(&[&str], _); _] = [
             (&["view"], Noun::View),
             (&["index"], Noun::Index),
-        
             (&["materialized", "view"], Noun::MaterializedView),
             (&["table"], Noun::Table),
             (&["stream"], Noun::Stream),

@@ -200,7 +200,7 @@ impl Dialect for Postgres {
         ]) {
             Expr::IsNotDistinctFrom
         } else {
-return ksql::infix(parser, left).or_else(|| qualified_between(parser, left));
+            return ksql::infix(parser, left).or_else(|| qualified_between(parser, left));
         };
         Some(
             parser

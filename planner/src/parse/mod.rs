@@ -68,7 +68,8 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-pub(crate) fn parse_query(sql: &str, dialect: Dialect) -> Result<Box<ast::Query>> { Words::new(sql, dialect)?.with(Parser::parse_query)
+pub(crate) fn parse_query(sql: &str, dialect: Dialect) -> Result<Box<ast::Query>> {
+    Words::new(sql, dialect)?.with(Parser::parse_query)
 }
 
 impl<'a> Words<'a> {

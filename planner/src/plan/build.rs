@@ -135,7 +135,11 @@ impl Plan {
         let (mut columns, keys): (Vec<_>, _) = keys.into_iter().unzip();
         let (results, calls): (Vec<_>, _) = calls.into_iter().unzip();
         columns.extend(results);
-        Plan { op: Op::Aggregate { keys, calls, lifetime: Lifetime::default() }, inputs: vec![input], columns }
+        Plan {
+            op: Op::Aggregate { keys, calls, lifetime: Lifetime::default() },
+            inputs: vec![input],
+            columns,
+        }
     }
 
     pub(crate) fn distinct(self, ids: &mut Ids) -> Plan {

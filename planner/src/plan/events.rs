@@ -42,7 +42,14 @@ pub enum Events {
     Lookup { outer: bool, keys: [Vec<Expr>; 2], stamps: [Stamp; 2] },
     /// Joins two streams where `left - before <= right <= left + after`. A side that is `outer`
     /// gives an unmatched event padded: at once or, with `grace`, when no match can come.
-    Within { outer: [bool; 2], keys: [Vec<Expr>; 2], stamps: [Stamp; 2], before: i64, after: i64, grace: Option<i64> },
+    Within {
+        outer: [bool; 2],
+        keys: [Vec<Expr>; 2],
+        stamps: [Stamp; 2],
+        before: i64,
+        after: i64,
+        grace: Option<i64>,
+    },
     /// Lists as late, and drops, an event whose window `closes` no later than its own `clock`, or
     /// closed `slack` or more before the watermark.
     OnTime { closes: Expr, clock: Expr, slack: i64 },
@@ -62,7 +69,10 @@ pub enum Lifetime {
     WhileItHasRows,
     Forever,
     /// Until the watermark is `after` milliseconds past the group key at this index.
-    Until { key: usize, after: i64 },
+    Until {
+        key: usize,
+        after: i64,
+    },
 }
 
 impl Stamp {
@@ -75,14 +85,22 @@ impl Events {
     pub(super) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
             Events::Hold => Vec::new(),
-            Events::Latest { key, deleted, stamp, .. } => key.iter_mut().chain([deleted]).chain(stamp.exprs_mut()).collect(),
-            Events::Changelog { key, time, expires, .. } => key.iter_mut().chain(time).chain(expires).collect(),
-            Events::Lookup { keys, stamps, .. } | Events::Within { keys, stamps, .. } => {
-                keys.iter_mut().flatten().chain(stamps.iter_mut().flat_map(Stamp::exprs_mut)).collect()
+            Events::Latest { key, deleted, stamp, .. } => {
+                key.iter_mut().chain([deleted]).chain(stamp.exprs_mut()).collect()
             }
+            Events::Changelog { key, time, expires, .. } => {
+                key.iter_mut().chain(time).chain(expires).collect()
+            }
+            Events::Lookup { keys, stamps, .. } | Events::Within { keys, stamps, .. } => keys
+                .iter_mut()
+                .flatten()
+                .chain(stamps.iter_mut().flat_map(Stamp::exprs_mut))
+                .collect(),
             Events::OnTime { closes, clock, .. } => vec![closes, clock],
             Events::Closed { closes } => vec![closes],
-            Events::Sessions { key, stamp, .. } => key.iter_mut().chain(stamp.exprs_mut()).collect(),
+            Events::Sessions { key, stamp, .. } => {
+                key.iter_mut().chain(stamp.exprs_mut()).collect()
+            }
         }
     }
 }
@@ -96,9 +114,15 @@ impl Plan {
     /// A `Lookup` or a `Within`. The keys of the two sides must be encoded alike.
     pub(crate) fn join_events(self, right: Plan, mut events: Events, ids: &mut Ids) -> Plan {
         let mut inputs = vec![self, right];
-        if let Events::Lookup { keys, stamps, .. } | Events::Within { keys, stamps, .. } = &mut events {
+        if let Events::Lookup { keys, stamps, .. } | Events::Within { keys, stamps, .. } =
+            &mut events
+        {
             let sides = inputs.into_iter().zip(keys.iter_mut().zip(stamps));
-            inputs = sides.map(|(input, (keys, stamp))| input.precompute(keys.iter_mut().chain(stamp.exprs_mut()), ids)).collect();
+            inputs = sides
+                .map(|(input, (keys, stamp))| {
+                    input.precompute(keys.iter_mut().chain(stamp.exprs_mut()), ids)
+                })
+                .collect();
         }
         Plan::over(inputs, events, Vec::new())
     }

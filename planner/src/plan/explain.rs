@@ -37,7 +37,7 @@ impl Plan {
             Op::Project(exprs) => show_projection(exprs, outputs(), &names),
             Op::Join(join) => join.show(&names, self.inputs[0].columns.len()),
             Op::Events(events) => events.show(&[names.as_slice(); 2]),
-Op::Aggregate { keys, calls, .. } => show_aggregate(keys, calls, &names),
+            Op::Aggregate { keys, calls, .. } => show_aggregate(keys, calls, &names),
             Op::Union => "Union".to_owned(),
             Op::Window(window) => window.show(&names),
             Op::Expand(expansion) => format!("Expand {}", expansion.show(&names)),

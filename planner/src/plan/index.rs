@@ -61,7 +61,8 @@ impl Plan {
         let is_point =
             |spans: &Vec<KeySpan>| spans.iter().all(|span| span.prefix.len() == own_key.len());
         if matches!(&self.op, Op::Scan { spans: Some(spans), .. } if is_point(spans))
-            || relation.gives_records(positions) || matches!(relation.kind, Kind::System(_))
+            || relation.gives_records(positions)
+            || matches!(relation.kind, Kind::System(_))
         {
             return false;
         }

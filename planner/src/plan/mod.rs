@@ -81,8 +81,10 @@ pub enum Op {
     /// Gives the keys, then the calls. With no keys there is always one row.
     Aggregate {
         keys: Vec<Expr>,
-        calls: Vec<aggregate::Call>, lifetime: Lifetime, },
-Events(Events),
+        calls: Vec<aggregate::Call>,
+        lifetime: Lifetime,
+    },
+    Events(Events),
     /// Of inputs whose columns line up by position.
     Union,
     /// Gives the input's columns, then the calls'.
@@ -151,7 +153,7 @@ impl Op {
                 .chain(residual)
                 .collect(),
             Op::Events(events) => events.exprs_mut(),
-Op::Aggregate { keys, calls, .. } => keys
+            Op::Aggregate { keys, calls, .. } => keys
                 .iter_mut()
                 .chain(calls.iter_mut().flat_map(aggregate::Call::exprs_mut))
                 .collect(),

@@ -85,15 +85,20 @@ pub fn push(mut plan: Plan, mut conditions: Vec<Expr>, ids: &mut Ids) -> Plan {
                     .map(|pair| pair.0)
             };
             let key: Option<Vec<_>> = relation.key.iter().flatten().map(id_of).collect();
-            *spans = key.filter(|_| !relation.gives_records(positions)).and_then(|key| access::spans(&key, &conditions));
+            *spans = key
+                .filter(|_| !relation.gives_records(positions))
+                .and_then(|key| access::spans(&key, &conditions));
             plan.filter(conditions)
         }
         Op::Events(ref events) => {
-        let (events, added) = (events.clone(), plan.added_to_all());
-        let inputs = plan.inputs.into_iter().map(|input| { let columns = input.columns.clone(); push(input, Vec::new(), ids).select(columns) });
-        Plan::over(inputs.collect(), events, added).filter(conditions)
-    }
-    Op::Values(_) | Op::Recursive { .. } | Op::Previous { .. } => {
+            let (events, added) = (events.clone(), plan.added_to_all());
+            let inputs = plan.inputs.into_iter().map(|input| {
+                let columns = input.columns.clone();
+                push(input, Vec::new(), ids).select(columns)
+            });
+            Plan::over(inputs.collect(), events, added).filter(conditions)
+        }
+        Op::Values(_) | Op::Recursive { .. } | Op::Previous { .. } => {
             let input = |input: Plan| {
                 let columns = input.columns.clone();
                 push(input, Vec::new(), ids).select(columns)

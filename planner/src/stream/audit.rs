@@ -86,8 +86,10 @@ impl Node {
             Operator::Project(exprs) => Op::Project(exprs.clone()),
             Operator::Aggregate(aggregate) => Op::Aggregate {
                 keys: aggregate.keys.clone(),
-                calls: aggregate.calls.iter().map(|call| in_stored_order(&call.0)).collect(), lifetime: aggregate.lifetime },
-Operator::Events(events, _) => Op::Events(events.clone()),
+                calls: aggregate.calls.iter().map(|call| in_stored_order(&call.0)).collect(),
+                lifetime: aggregate.lifetime,
+            },
+            Operator::Events(events, _) => Op::Events(events.clone()),
             Operator::Join(join, _) => Op::Join(join.clone()),
             Operator::Union => Op::Union,
             Operator::Window(window, _) => Op::Window(window.clone()),

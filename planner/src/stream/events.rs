@@ -18,8 +18,12 @@ impl Events {
 
     /// Makes each side's expressions read that side alone, as its operator does.
     pub(super) fn separate(&mut self, left_width: usize) {
-        if let Events::Lookup { keys: [_, keys], stamps: [_, stamp], .. } | Events::Within { keys: [_, keys], stamps: [_, stamp], .. } = self {
-            keys.iter_mut().chain(stamp.exprs_mut()).for_each(|expr| expr.renumber(&|at| at - left_width));
+        if let Events::Lookup { keys: [_, keys], stamps: [_, stamp], .. }
+        | Events::Within { keys: [_, keys], stamps: [_, stamp], .. } = self
+        {
+            keys.iter_mut()
+                .chain(stamp.exprs_mut())
+                .for_each(|expr| expr.renumber(&|at| at - left_width));
         }
     }
 
@@ -27,8 +31,12 @@ impl Events {
     pub(super) fn place(&self, inputs: Vec<Placed>) -> Vec<Placed> {
         let place = |(side, input): (usize, Placed)| match self {
             Events::Hold | Events::OnTime { .. } => input,
-            Events::Latest { key, .. } | Events::Changelog { key, .. } | Events::Sessions { key, .. } => input.exchanged(key.clone()),
-            Events::Lookup { keys, .. } | Events::Within { keys, .. } => input.exchanged(keys[side].clone()),
+            Events::Latest { key, .. }
+            | Events::Changelog { key, .. }
+            | Events::Sessions { key, .. } => input.exchanged(key.clone()),
+            Events::Lookup { keys, .. } | Events::Within { keys, .. } => {
+                input.exchanged(keys[side].clone())
+            }
             Events::Closed { .. } => {
                 let keys = storage_key(&input.node.types(), input.node.key.as_deref());
                 input.exchanged(keys)
@@ -38,10 +46,15 @@ impl Events {
     }
 
     /// The output's unique key, what it is spread by, and whether it is append-only.
-    pub(super) fn properties(&self, Placed { node, by }: &Placed) -> (Option<Vec<usize>>, Option<Vec<usize>>, bool) {
+    pub(super) fn properties(
+        &self,
+        Placed { node, by }: &Placed,
+    ) -> (Option<Vec<usize>>, Option<Vec<usize>>, bool) {
         match self {
             Events::Hold => (node.key.clone(), None, node.append_only),
-            Events::OnTime { .. } | Events::Closed { .. } => (node.key.clone(), by.clone(), node.append_only),
+            Events::OnTime { .. } | Events::Closed { .. } => {
+                (node.key.clone(), by.clone(), node.append_only)
+            }
             Events::Latest { key, versions: false, .. } => (plain_columns(key), by.clone(), false),
             Events::Latest { .. } | Events::Sessions { .. } => (None, by.clone(), false),
             Events::Changelog { .. } | Events::Lookup { .. } => (None, by.clone(), true),
@@ -52,21 +65,41 @@ impl Events {
     /// `names` has each input's columns.
     pub(crate) fn show(&self, names: &[&[&str]]) -> String {
         let list = |exprs: &[Expr], side: usize| Expr::show_all(exprs, names[side]);
-        let on = |keys: &[Vec<Expr>; 2]| format!("({}) = ({})", list(&keys[0], 0), list(&keys[1], 1));
+        let on =
+            |keys: &[Vec<Expr>; 2]| format!("({}) = ({})", list(&keys[0], 0), list(&keys[1], 1));
         match self {
             Events::Hold => "Hold [state: changes, while paused]".to_owned(),
-            Events::Latest { key, .. } => format!("Latest by {} [state: a row per key]", list(key, 0)),
+            Events::Latest { key, .. } => {
+                format!("Latest by {} [state: a row per key]", list(key, 0))
+            }
             Events::Changelog { key, .. } => format!("Changelog by {}", list(key, 0)),
             Events::Lookup { outer, keys, .. } => {
-                format!("{}Lookup on {} [state: the table, and events that are ahead of it]", if *outer { "Left" } else { "" }, on(keys))
+                format!(
+                    "{}Lookup on {} [state: the table, and events that are ahead of it]",
+                    if *outer { "Left" } else { "" },
+                    on(keys)
+                )
             }
             Events::Within { outer, keys, before, after, .. } => {
-                let kind = match outer { [false, false] => "Inner", [true, false] => "Left", [false, true] => "Right", [true, true] => "Full" };
-                format!("{kind}Within {before} ms before and {after} ms after on {} [state: events, until they expire]", on(keys))
+                let kind = match outer {
+                    [false, false] => "Inner",
+                    [true, false] => "Left",
+                    [false, true] => "Right",
+                    [true, true] => "Full",
+                };
+                format!(
+                    "{kind}Within {before} ms before and {after} ms after on {} [state: events, until they expire]",
+                    on(keys)
+                )
             }
             Events::OnTime { closes, .. } => format!("OnTime until {}", closes.show(names[0])),
-            Events::Closed { closes } => format!("Closed at {} [state: the open windows]", closes.show(names[0])),
-            Events::Sessions { key, gap, .. } => format!("Sessions by {} with a gap of {gap} ms [state: events, until they expire]", list(key, 0)),
+            Events::Closed { closes } => {
+                format!("Closed at {} [state: the open windows]", closes.show(names[0]))
+            }
+            Events::Sessions { key, gap, .. } => format!(
+                "Sessions by {} with a gap of {gap} ms [state: events, until they expire]",
+                list(key, 0)
+            ),
         }
     }
 }

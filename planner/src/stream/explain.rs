@@ -12,10 +12,13 @@ impl Relation {
     pub fn explain(&self, catalog: &Catalog) -> Vec<String> {
         let Some(plan) = self.plan() else { return Vec::new() };
         if let Some(query) = self.query() {
-        let line = query.sink.as_ref().map_or("Push".to_owned(), |sink| format!("Sink to topic {}", sink.topic));
-        return tree(line, [plan.explain(catalog)].into_iter());
-    }
-    let stored = match &self.key {
+            let line = query
+                .sink
+                .as_ref()
+                .map_or("Push".to_owned(), |sink| format!("Sink to topic {}", sink.topic));
+            return tree(line, [plan.explain(catalog)].into_iter());
+        }
+        let stored = match &self.key {
             Some(key) => {
                 format!("key: ({})", key.iter().map(|&at| &self.columns[at].name).join(", "))
             }
@@ -74,8 +77,10 @@ impl Node {
                     join.show(&names, self.inputs[0].columns.len())
                 )
             }
-            Operator::Events(events, _) => events.show(&<[_; 2]>::from(names.split_at(self.inputs[0].columns.len()))),
-Operator::Union => "Union".to_owned(),
+            Operator::Events(events, _) => {
+                events.show(&<[_; 2]>::from(names.split_at(self.inputs[0].columns.len())))
+            }
+            Operator::Union => "Union".to_owned(),
             Operator::Window(window, _) => {
                 let state = match window.depth() {
                     Some(depth) if self.inputs[0].append_only => format!("the first {depth} rows"),
@@ -103,7 +108,10 @@ impl Aggregate {
         });
         let calls: Vec<_> = self.calls.iter().map(|call| call.0.clone()).collect();
         format!(
-            "{} [state: a row per group{}{}]", show_aggregate(&self.keys, &calls, names), extra.format(""), if self.expiries.is_some() { ", until it expires" } else { "" }
+            "{} [state: a row per group{}{}]",
+            show_aggregate(&self.keys, &calls, names),
+            extra.format(""),
+            if self.expiries.is_some() { ", until it expires" } else { "" }
         )
     }
 }

@@ -28,7 +28,9 @@ pub fn lower_records(plan: Plan, push: bool) -> Result<(Node, u32)> {
 }
 
 /// A node, and the columns by whose shard its rows are spread over the workers.
-pub(super) struct Placed { pub node: Node, pub by: Option<Vec<usize>>,
+pub(super) struct Placed {
+    pub node: Node,
+    pub by: Option<Vec<usize>>,
 }
 
 pub(super) fn plain_columns(exprs: &[Expr]) -> Option<Vec<usize>> {
@@ -111,9 +113,10 @@ impl Lowering {
             plan.inputs.into_iter().map(|input| self.lower(input)).collect::<Result<_>>()?;
         let mut append_only = inputs.iter().all(|input| input.node.append_only);
         if !append_only && plan.op.exprs_mut().iter().any(|expr| expr.is_volatile()) {
-        return Err(SqlError::unsupported("a volatile function of rows that can change").with_hint("Call it on the stream, before any aggregate."));
-    }
-    let inherited = |input: &Placed| (input.node.key.clone(), input.by.clone());
+            return Err(SqlError::unsupported("a volatile function of rows that can change")
+                .with_hint("Call it on the stream, before any aggregate."));
+        }
+        let inherited = |input: &Placed| (input.node.key.clone(), input.by.clone());
 
         let (operator, (key, by)) = match plan.op {
             Op::Scan { relation, positions, .. } => {
@@ -121,10 +124,11 @@ impl Lowering {
                     return Err(unmaintainable(format!("system view weir.{}", relation.name)));
                 }
                 let records = relation.gives_records(&positions);
-    append_only = records || relation.plan().is_some_and(|plan| plan.append_only);
-    let key = relation.key.clone().filter(|_| !records);
+                append_only = records || relation.plan().is_some_and(|plan| plan.append_only);
+                let key = relation.key.clone().filter(|_| !records);
                 let sources: Vec<_> = positions.iter().copied().map(Some).collect();
-                let stored_by = key.as_ref()
+                let stored_by = key
+                    .as_ref()
                     .and_then(|key| plain_columns(&storage_key(&relation.types(), Some(key))));
                 (
                     Operator::Scan { relation: relation.id, positions },
@@ -150,15 +154,15 @@ impl Lowering {
             Op::Union => (Operator::Union, (None, None)),
             Op::Expand(expansion) => (Operator::Expand(expansion), (None, inputs[0].by.clone())),
             Op::Events(mut events) => {
-        events.separate(inputs[0].node.columns.len());
-        inputs = events.place(inputs);
-        let (key, by, appends) = events.properties(&inputs[0]);
-        let first = StateTable(self.tables);
-        (append_only, self.tables) = (appends, self.tables + events.tables());
-        (Operator::Events(events, first), (key, by))
-    }
-    Op::Aggregate { keys, calls, lifetime } => {
-    let expiries = matches!(lifetime, Lifetime::Until { .. }).then(|| self.table());
+                events.separate(inputs[0].node.columns.len());
+                inputs = events.place(inputs);
+                let (key, by, appends) = events.properties(&inputs[0]);
+                let first = StateTable(self.tables);
+                (append_only, self.tables) = (appends, self.tables + events.tables());
+                (Operator::Events(events, first), (key, by))
+            }
+            Op::Aggregate { keys, calls, lifetime } => {
+                let expiries = matches!(lifetime, Lifetime::Until { .. }).then(|| self.table());
                 let calls: Vec<_> = calls
                     .iter()
                     .map(|call| (call.clone(), self.method(call, append_only)))
@@ -167,7 +171,13 @@ impl Lowering {
                 inputs = vec![inputs.remove(0).exchanged(keys.clone())];
                 let key: Vec<_> = (0..keys.len()).collect();
                 (
-                    Operator::Aggregate(Aggregate { keys, calls, groups: self.table(), lifetime, expiries }),
+                    Operator::Aggregate(Aggregate {
+                        keys,
+                        calls,
+                        groups: self.table(),
+                        lifetime,
+                        expiries,
+                    }),
                     (Some(key.clone()), Some(key)),
                 )
             }

@@ -62,17 +62,20 @@ pub enum Operator {
     /// With the table of each partition's rows, in order.
     Window(Window, StateTable),
     Expand(Expansion),
-/// With the first of the state tables that it has, if it has any.
-Events(Events, StateTable), }
+    /// With the first of the state tables that it has, if it has any.
+    Events(Events, StateTable),
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Aggregate {
     pub keys: Vec<Expr>,
     pub calls: Vec<(Call, Method)>,
     /// Each group's row count and the state of its calls.
-    pub groups: StateTable, pub lifetime: Lifetime,
-/// The groups in the order that they expire, if they do.
-pub expiries: Option<StateTable>, }
+    pub groups: StateTable,
+    pub lifetime: Lifetime,
+    /// The groups in the order that they expire, if they do.
+    pub expiries: Option<StateTable>,
+}
 
 /// How one aggregate call is kept up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,25 +105,37 @@ impl Node {
         self.columns.iter().map(|column| column.ty.clone()).collect()
     }
 
-    pub fn any(&self, test: &impl Fn(&Operator) -> bool) -> bool { test(&self.operator) || self.inputs.iter().any(|input| input.any(test)) }
+    pub fn any(&self, test: &impl Fn(&Operator) -> bool) -> bool {
+        test(&self.operator) || self.inputs.iter().any(|input| input.any(test))
+    }
 
-pub fn slides(&self) -> bool { self.any(&|operator| matches!(operator, Operator::Sliding { .. })) }
+    pub fn slides(&self) -> bool {
+        self.any(&|operator| matches!(operator, Operator::Sliding { .. }))
+    }
 
-/// Whether some of its output comes only when the watermark moves.
+    /// Whether some of its output comes only when the watermark moves.
     pub fn awaits_watermark(&self) -> bool {
         self.any(&|operator| match operator {
-            Operator::Events(Events::Within { outer, grace, .. }, _) => grace.is_some() && outer.contains(&true),
+            Operator::Events(Events::Within { outer, grace, .. }, _) => {
+                grace.is_some() && outer.contains(&true)
+            }
             other => matches!(other, Operator::Events(Events::Closed { .. }, _)),
         })
     }
 
     /// Whether it reads its inputs in step by event time.
-    pub fn joins_events(&self) -> bool { self.any(&|operator| matches!(operator, Operator::Events(Events::Lookup { .. } | Events::Within { .. }, _))) }
+    pub fn joins_events(&self) -> bool {
+        self.any(&|operator| {
+            matches!(operator, Operator::Events(Events::Lookup { .. } | Events::Within { .. }, _))
+        })
+    }
 
     pub(crate) fn for_each_scan(&mut self, visit: &impl Fn(&mut RelationId)) {
-    if let Operator::Scan { relation, .. } = &mut self.operator { visit(relation); }
-    self.inputs.iter_mut().for_each(|input| input.for_each_scan(visit));
-}
+        if let Operator::Scan { relation, .. } = &mut self.operator {
+            visit(relation);
+        }
+        self.inputs.iter_mut().for_each(|input| input.for_each_scan(visit));
+    }
 
     /// What it reads, depth first: the order in which a dataflow numbers its inputs.
     pub fn scans(&self) -> Vec<(RelationId, &[usize])> {

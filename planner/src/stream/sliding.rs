@@ -59,10 +59,19 @@ impl Sliding {
 
     /// Lets a row in when the watermark reaches its value.
     pub fn by_watermark(value: &Expr) -> Self {
-        Self { condition: value.clone(), value: value.clone(), bound: None, lag: None, enters: true, inclusive: true }
+        Self {
+            condition: value.clone(),
+            value: value.clone(),
+            bound: None,
+            lag: None,
+            enters: true,
+            inclusive: true,
+        }
     }
 
-    pub fn follows_watermark(&self) -> bool { self.bound.is_none() }
+    pub fn follows_watermark(&self) -> bool {
+        self.bound.is_none()
+    }
 
     /// The bound at a time, with a type that encodes as the value's does.
     pub fn bound(&self, now: i64, watermark: i64) -> Result<(Datum, Type)> {

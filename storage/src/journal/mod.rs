@@ -71,7 +71,9 @@ impl Default for Limits {
 
 impl Config {
     /// The name of one of the database's own topics.
-    pub fn topic(&self, kind: &str) -> String { format!("_weir-{}-{kind}", self.cluster) }
+    pub fn topic(&self, kind: &str) -> String {
+        format!("_weir-{}-{kind}", self.cluster)
+    }
 }
 
 #[derive(Clone)]

@@ -33,7 +33,9 @@ impl Decoder {
     #[inline]
     pub fn push_padded(&mut self, mut bytes: &[u8]) -> Result<()> {
         let read = self.columns.iter_mut().try_for_each(|column| {
-            if bytes.is_empty() { bytes = &[NULL_LAST]; }
+            if bytes.is_empty() {
+                bytes = &[NULL_LAST];
+            }
             column.read(&mut bytes)
         });
         read.ok_or_else(mismatch)
@@ -45,7 +47,9 @@ impl Decoder {
     }
 }
 
-fn mismatch() -> Error { Error::corrupt("a row does not match its columns") }
+fn mismatch() -> Error {
+    Error::corrupt("a row does not match its columns")
+}
 
 enum Column {
     Bool(BooleanBuilder),

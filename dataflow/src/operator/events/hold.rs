@@ -35,7 +35,9 @@ impl Operator for Hold {
             out.push(changes);
             return Ok(());
         }
-        for (row, weight) in Rows::encode(changes.rows.columns(), changes.len()).iter().zip(changes.weights) {
+        for (row, weight) in
+            Rows::encode(changes.rows.columns(), changes.len()).iter().zip(changes.weights)
+        {
             self.held.add(state, state.owned()[0], &[&[0], row].concat(), weight);
         }
         Ok(())
@@ -47,7 +49,10 @@ impl Operator for Hold {
         }
         let mut emitter = Emitter::new(&self.types);
         for &shard in state.owned() {
-            self.held.take(state, shard, &[1])?.iter().try_for_each(|(item, weight)| emitter.push(&[&item[1..]], [], *weight))?;
+            self.held
+                .take(state, shard, &[1])?
+                .iter()
+                .try_for_each(|(item, weight)| emitter.push(&[&item[1..]], [], *weight))?;
         }
         out.changes.extend(emitter.finish());
         Ok(())

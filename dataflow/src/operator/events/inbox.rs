@@ -32,8 +32,16 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn both([left, right]: [Vec<Expr>; 2], [first, second]: [Stamp; 2], node: &Node) -> [Side; 2] {
-        [(left, first, 0), (right, second, 1)].map(|(key, stamp, input)| Side { key, stamp, types: node.inputs[input].types() })
+    pub fn both(
+        [left, right]: [Vec<Expr>; 2],
+        [first, second]: [Stamp; 2],
+        node: &Node,
+    ) -> [Side; 2] {
+        [(left, first, 0), (right, second, 1)].map(|(key, stamp, input)| Side {
+            key,
+            stamp,
+            types: node.inputs[input].types(),
+        })
     }
 }
 
@@ -53,7 +61,16 @@ impl<'a> Event<'a> {
         let length = u32::from_be_bytes([bytes[25], bytes[26], bytes[27], bytes[28]]);
         let (key, row) = bytes[HEADER..].split_at(length as usize);
         let [clock, arrival, time] = [0, 9, ORDER].map(|at| read_instant(&bytes[at..]));
-        Self { clock, rank: bytes[8], arrival, time, key, key_has_null: bytes[29] != 0, row, weight }
+        Self {
+            clock,
+            rank: bytes[8],
+            arrival,
+            time,
+            key,
+            key_has_null: bytes[29] != 0,
+            row,
+            weight,
+        }
     }
 }
 
@@ -68,12 +85,14 @@ impl Inbox {
     /// rows have NULL for clock and arrival, so that a retraction equals its insertion.
     pub fn add(&mut self, side: &Side, rank: u8, changes: &Changes, unstamped: bool) -> Result<()> {
         let (rows, Stamp { time, clock, arrival }) = (&changes.rows, &side.stamp);
-        let (key_columns, mut columns) = (Expr::eval_all(&side.key, rows)?, rows.columns().to_vec());
+        let (key_columns, mut columns) =
+            (Expr::eval_all(&side.key, rows)?, rows.columns().to_vec());
         for at in [clock, arrival].into_iter().filter_map(Expr::as_column).filter(|_| unstamped) {
             columns[at] = new_null_array(columns[at].data_type(), changes.len());
         }
         let (keys, whole) = (Rows::encode(&key_columns, changes.len()), Encoder::new(&columns));
-        let (times, clocks, arrivals) = (numbers(time, rows)?, numbers(clock, rows)?, numbers(arrival, rows)?);
+        let (times, clocks, arrivals) =
+            (numbers(time, rows)?, numbers(clock, rows)?, numbers(arrival, rows)?);
         for (row, key) in keys.iter().enumerate() {
             self.events.push_with(|out| {
                 out.extend(instant(clocks[row]));
@@ -92,9 +111,16 @@ impl Inbox {
 
     /// Trades the events whose clock has reached the `frontier` for those waiting that are before
     /// it, and then gives them all in order.
-    pub fn in_step(&mut self, waiting: &mut Timeline, frontier: i64, state: &State) -> Result<impl Iterator<Item = Event<'_>>> {
+    pub fn in_step(
+        &mut self,
+        waiting: &mut Timeline,
+        frontier: i64,
+        state: &State,
+    ) -> Result<impl Iterator<Item = Event<'_>>> {
         let end = instant(frontier);
-        for (bytes, weight) in self.events.iter().zip(&mut self.weights).filter(|event| event.0 >= &end[..]) {
+        for (bytes, weight) in
+            self.events.iter().zip(&mut self.weights).filter(|event| event.0 >= &end[..])
+        {
             let shard = state.shards().of(Event::read(bytes, 0).key);
             waiting.add(state, shard, bytes, std::mem::take(weight));
         }
@@ -108,7 +134,8 @@ impl Inbox {
     }
 
     pub fn in_order(&self) -> impl Iterator<Item = Event<'_>> + Clone {
-        let mut order: Vec<_> = (0..self.weights.len()).filter(|&at| self.weights[at] != 0).collect();
+        let mut order: Vec<_> =
+            (0..self.weights.len()).filter(|&at| self.weights[at] != 0).collect();
         order.sort_by_key(|&at| &self.events.get(at)[..ORDER]);
         order.into_iter().map(|at| Event::read(self.events.get(at), self.weights[at]))
     }

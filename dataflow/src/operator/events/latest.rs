@@ -27,8 +27,22 @@ pub struct Latest {
 }
 
 impl Latest {
-    pub fn new(key: Vec<Expr>, deleted: Expr, stamp: Stamp, versions: bool, types: Vec<Type>, table: TableId, state: &State) -> Self {
-        Self { side: Side { key, stamp, types }, deleted, versions, inbox: Inbox::default(), rows: Table::new(table, state) }
+    pub fn new(
+        key: Vec<Expr>,
+        deleted: Expr,
+        stamp: Stamp,
+        versions: bool,
+        types: Vec<Type>,
+        table: TableId,
+        state: &State,
+    ) -> Self {
+        Self {
+            side: Side { key, stamp, types },
+            deleted,
+            versions,
+            inbox: Inbox::default(),
+            rows: Table::new(table, state),
+        }
     }
 }
 
@@ -40,19 +54,27 @@ impl Operator for Latest {
     }
 
     fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
-        let (inbox, mut emitter) = (std::mem::take(&mut self.inbox), Emitter::new(&self.side.types));
+        let (inbox, mut emitter) =
+            (std::mem::take(&mut self.inbox), Emitter::new(&self.side.types));
         let records = inbox.in_order();
-        let slots = self.rows.load(state, records.clone().map(|record| record.key), |_, key| state.shards().of(key))?;
+        let slots = self.rows.load(state, records.clone().map(|record| record.key), |_, key| {
+            state.shards().of(key)
+        })?;
         for (record, slot) in records.zip(slots) {
-            let (new, stamp) = ((record.weight > 0).then_some(record.row), [record.clock, record.arrival]);
+            let (new, stamp) =
+                ((record.weight > 0).then_some(record.row), [record.clock, record.arrival]);
             let old = std::mem::replace(self.rows.change(slot), new.map(<[u8]>::to_vec));
             old.map_or(Ok(()), |old| emitter.push(&[&old], stamp, -1))?;
             new.map_or(Ok(()), |new| emitter.push(&[new], stamp, 1))?;
         }
         let (width, Stamp { clock, arrival, .. }) = (self.side.types.len(), &self.side.stamp);
-        let stamped = |at| [clock, arrival].iter().position(|expr| self.versions && expr.as_column() == Some(at));
+        let stamped = |at| {
+            [clock, arrival].iter().position(|expr| self.versions && expr.as_column() == Some(at))
+        };
         for changes in emitter.finish() {
-            out.push(changes.project((0..width).map(|at| stamped(at).map_or(at, |which| width + which))));
+            out.push(
+                changes.project((0..width).map(|at| stamped(at).map_or(at, |which| width + which))),
+            );
         }
         Ok(())
     }

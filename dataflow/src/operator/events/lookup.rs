@@ -31,8 +31,14 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn new(outer: bool, sides: [Side; 2], [waiting, table, ..]: [TableId; 4], state: &State) -> Self {
-        let (waiting, table) = (Timeline::new(waiting, state, false), Bag::new(table, state, CACHED_ROWS, false));
+    pub fn new(
+        outer: bool,
+        sides: [Side; 2],
+        [waiting, table, ..]: [TableId; 4],
+        state: &State,
+    ) -> Self {
+        let (waiting, table) =
+            (Timeline::new(waiting, state, false), Bag::new(table, state, CACHED_ROWS, false));
         Self { outer, sides, inbox: Inbox::default(), waiting, table }
     }
 }

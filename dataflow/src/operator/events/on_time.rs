@@ -22,7 +22,9 @@ pub struct OnTime {
 
 impl Operator for OnTime {
     fn apply(&mut self, _: usize, changes: Changes, _: &State, out: &mut Output) -> Result<()> {
-        let limits = numbers(&self.closes, &changes.rows)?.into_iter().zip(numbers(&self.clock, &changes.rows)?);
+        let limits = numbers(&self.closes, &changes.rows)?
+            .into_iter()
+            .zip(numbers(&self.clock, &changes.rows)?);
         let floor = self.watermark.saturating_sub(self.slack);
         let on_time: Vec<_> = limits.map(|(closes, clock)| closes > clock.max(floor)).collect();
         for row in (0..changes.len()).filter(|&row| !on_time[row]) {

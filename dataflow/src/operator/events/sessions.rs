@@ -62,9 +62,23 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(side: Side, rules: Rules, [sessions, events, expiries, _]: [TableId; 4], state: &State) -> Self {
-        let (sessions, events) = (Bag::new(sessions, state, CACHED, true), Bag::new(events, state, CACHED, false));
-        Self { side, rules, inbox: Inbox::default(), sessions, events, expiries: Timeline::new(expiries, state, true), due: None }
+    pub fn new(
+        side: Side,
+        rules: Rules,
+        [sessions, events, expiries, _]: [TableId; 4],
+        state: &State,
+    ) -> Self {
+        let (sessions, events) =
+            (Bag::new(sessions, state, CACHED, true), Bag::new(events, state, CACHED, false));
+        Self {
+            side,
+            rules,
+            inbox: Inbox::default(),
+            sessions,
+            events,
+            expiries: Timeline::new(expiries, state, true),
+            due: None,
+        }
     }
 
     fn record(&mut self, key: &[u8], session: Session, weight: i64, state: &State) {
@@ -73,13 +87,27 @@ impl Sessions {
         self.expiries.add(state, state.shards().of(key), &[&bytes, key].concat(), weight);
     }
 
-    fn put(&mut self, key: &[u8], number: i64, (row, weight): (&[u8], i64), state: &State, emitter: &mut Emitter<1>) -> Result<()> {
+    fn put(
+        &mut self,
+        key: &[u8],
+        number: i64,
+        (row, weight): (&[u8], i64),
+        state: &State,
+        emitter: &mut Emitter<1>,
+    ) -> Result<()> {
         self.events.add(state, key, &[&instant(number), row].concat(), weight);
         Ok(emitter.push(&[row], [number], weight)?)
     }
 
     /// Takes a session's events out of it, and puts them into another or nowhere.
-    fn empty(&mut self, key: &[u8], from: i64, into: Option<i64>, state: &State, emitter: &mut Emitter<1>) -> Result<()> {
+    fn empty(
+        &mut self,
+        key: &[u8],
+        from: i64,
+        into: Option<i64>,
+        state: &State,
+        emitter: &mut Emitter<1>,
+    ) -> Result<()> {
         let (prefix, mut rows) = (instant(from), Vec::new());
         let _ = self.events.scan(state, key, Some(&prefix), |item, copies| {
             let Some(row) = item.strip_prefix(&prefix) else { return Ok(ControlFlow::Break(())) };
@@ -93,13 +121,21 @@ impl Sessions {
         Ok(())
     }
 
-    fn take(&mut self, event: &Event, watermark: i64, state: &State, emitter: &mut Emitter<1>, out: &mut Output) -> Result<()> {
+    fn take(
+        &mut self,
+        event: &Event,
+        watermark: i64,
+        state: &State,
+        emitter: &mut Emitter<1>,
+        out: &mut Output,
+    ) -> Result<()> {
         let Rules { gap, grace, retention, sealed } = self.rules;
         let now = if sealed { event.clock.max(watermark) } else { event.clock };
         // The earliest end of a session that is still kept, and of one that is still open.
         let kept = event.clock.max(watermark).saturating_sub(retention).saturating_add(1);
         let open = now.saturating_sub(gap + grace).max(kept);
-        let (earliest, mut near) = (event.time.saturating_sub(gap).max(if sealed { open } else { kept }), Vec::new());
+        let (earliest, mut near) =
+            (event.time.saturating_sub(gap).max(if sealed { open } else { kept }), Vec::new());
         let _ = self.sessions.scan(state, event.key, Some(&instant(earliest)), |item, _| {
             let session = Session::read(item);
             if session.start > event.time.saturating_add(gap) {
@@ -108,8 +144,16 @@ impl Sessions {
             near.push(session);
             Ok(ControlFlow::Continue(()))
         })?;
-        let alone = Session { end: event.time, start: event.time, number: near.first().map_or(event.time, |first| first.number) };
-        let merged = near.iter().fold(alone, |all, next| Session { end: all.end.max(next.end), start: all.start.min(next.start), ..all });
+        let alone = Session {
+            end: event.time,
+            start: event.time,
+            number: near.first().map_or(event.time, |first| first.number),
+        };
+        let merged = near.iter().fold(alone, |all, next| Session {
+            end: all.end.max(next.end),
+            start: all.start.min(next.start),
+            ..all
+        });
         if merged.end < open {
             return out.fail_encoded(LATE, event.row, &self.side.types, event.weight);
         }
@@ -130,7 +174,8 @@ impl Operator for Sessions {
     }
 
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
-        let (inbox, mut emitter) = (std::mem::take(&mut self.inbox), Emitter::new(&self.side.types));
+        let (inbox, mut emitter) =
+            (std::mem::take(&mut self.inbox), Emitter::new(&self.side.types));
         let kept = instant(time.expired.saturating_sub(self.rules.retention).saturating_add(1));
         for &shard in state.owned() {
             for (expiry, _) in self.expiries.take(state, shard, &kept)? {
@@ -139,8 +184,13 @@ impl Operator for Sessions {
                 self.empty(key, Session::read(session).number, None, state, &mut emitter)?;
             }
         }
-        inbox.in_order().try_for_each(|event| self.take(&event, time.expired, state, &mut emitter, out))?;
-        self.due = self.expiries.first(state)?.map(|expiry| read_instant(&expiry).saturating_add(self.rules.retention));
+        inbox
+            .in_order()
+            .try_for_each(|event| self.take(&event, time.expired, state, &mut emitter, out))?;
+        self.due = self
+            .expiries
+            .first(state)?
+            .map(|expiry| read_instant(&expiry).saturating_add(self.rules.retention));
         out.changes.extend(emitter.finish());
         Ok(())
     }

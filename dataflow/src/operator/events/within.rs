@@ -43,7 +43,14 @@ pub struct Within {
 }
 
 impl Within {
-    pub fn new(outer: [bool; 2], sides: [Side; 2], reach: [i64; 2], grace: Option<i64>, [waiting, left, right, expiries]: [TableId; 4], state: &State) -> Self {
+    pub fn new(
+        outer: [bool; 2],
+        sides: [Side; 2],
+        reach: [i64; 2],
+        grace: Option<i64>,
+        [waiting, left, right, expiries]: [TableId; 4],
+        state: &State,
+    ) -> Self {
         Self {
             padding: sides.each_ref().map(|side| padding(&side.types)),
             sides,
@@ -60,28 +67,51 @@ impl Within {
     }
 
     /// One side's stored events of a key, in a span of time.
-    fn find(&mut self, side: usize, key: &[u8], times: RangeInclusive<i64>, state: &State) -> Result<Vec<(Vec<u8>, i64)>> {
+    fn find(
+        &mut self,
+        side: usize,
+        key: &[u8],
+        times: RangeInclusive<i64>,
+        state: &State,
+    ) -> Result<Vec<(Vec<u8>, i64)>> {
         let mut found = Vec::new();
-        let _ = self.events[side].scan(state, key, Some(&instant(*times.start())), |item, copies| {
-            if read_instant(item) > *times.end() {
-                return Ok(ControlFlow::Break(()));
-            }
-            found.push((item.to_vec(), copies));
-            Ok(ControlFlow::Continue(()))
-        })?;
+        let _ = self.events[side].scan(
+            state,
+            key,
+            Some(&instant(*times.start())),
+            |item, copies| {
+                if read_instant(item) > *times.end() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                found.push((item.to_vec(), copies));
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         Ok(found)
     }
 
-    fn take(&mut self, event: &Event, watermark: i64, state: &State, emitter: &mut Emitter<0>, out: &mut Output) -> Result<()> {
+    fn take(
+        &mut self,
+        event: &Event,
+        watermark: i64,
+        state: &State,
+        emitter: &mut Emitter<0>,
+        out: &mut Output,
+    ) -> Result<()> {
         let (own, now) = (usize::from(event.rank), event.clock.max(watermark));
         let other = 1 - own;
         // What has expired by the event's clock counts as gone, whether or not it has been removed.
-        let earliest = event.time.max(now.saturating_sub(self.grace)).saturating_sub(self.reach[other]);
+        let earliest =
+            event.time.max(now.saturating_sub(self.grace)).saturating_sub(self.reach[other]);
         let latest = event.time.saturating_add(self.reach[own]);
         let matches = self.find(other, event.key, earliest..=latest, state)?;
         let matched = !matches.is_empty();
         for (mut item, copies) in matches {
-            emitter.push(&in_order(own, event.row, &item[OWED + 1..]), [], event.weight * copies)?;
+            emitter.push(
+                &in_order(own, event.row, &item[OWED + 1..]),
+                [],
+                event.weight * copies,
+            )?;
             if item[OWED] != 0 {
                 self.events[other].add(state, event.key, &item, -copies);
                 item[OWED] = 0;
@@ -89,7 +119,8 @@ impl Within {
             }
         }
         let last_moment = latest.saturating_add(self.grace);
-        let (is_kept, mut is_owed) = (!event.key_has_null && last_moment >= now, self.outer[own] && !matched);
+        let (is_kept, mut is_owed) =
+            (!event.key_has_null && last_moment >= now, self.outer[own] && !matched);
         if is_owed && (self.pads_at_once || !is_kept) {
             is_owed = false;
             emitter.push(&in_order(own, event.row, &self.padding[other]), [], event.weight)?;
@@ -98,7 +129,12 @@ impl Within {
         }
         if is_kept {
             let time = instant(event.time);
-            self.events[own].add(state, event.key, &[&time[..], &[is_owed.into()], event.row].concat(), event.weight);
+            self.events[own].add(
+                state,
+                event.key,
+                &[&time[..], &[is_owed.into()], event.row].concat(),
+                event.weight,
+            );
             let expiry = [&instant(last_moment)[..], &[event.rank], &time, event.key].concat();
             self.expiries.add(state, state.shards().of(event.key), &expiry, 1);
         }
@@ -110,7 +146,11 @@ impl Within {
         for (item, copies) in self.find(side, key, time..=time, state)? {
             self.events[side].add(state, key, &item, -copies);
             if item[OWED] != 0 {
-                emitter.push(&in_order(side, &item[OWED + 1..], &self.padding[1 - side]), [], copies)?;
+                emitter.push(
+                    &in_order(side, &item[OWED + 1..], &self.padding[1 - side]),
+                    [],
+                    copies,
+                )?;
             }
         }
         Ok(())
@@ -137,7 +177,8 @@ impl Operator for Within {
                 self.expire(&expiry, state, &mut emitter)?;
             }
         }
-        self.due = self.expiries.first(state)?.map(|expiry| read_instant(&expiry).saturating_add(1));
+        self.due =
+            self.expiries.first(state)?.map(|expiry| read_instant(&expiry).saturating_add(1));
         out.changes.extend(emitter.finish());
         Ok(())
     }

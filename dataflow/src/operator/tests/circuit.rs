@@ -30,9 +30,11 @@ impl Session for Nobody {
         Zone::default()
     }
 
-    fn dialect(&self) -> weir_types::Dialect { Default::default() }
+    fn dialect(&self) -> weir_types::Dialect {
+        Default::default()
+    }
 
-fn now(&self) -> i64 {
+    fn now(&self) -> i64 {
         0
     }
 
@@ -50,8 +52,10 @@ fn plan(query: &str) -> Relation {
     let sql = format!(
         "CREATE TABLE a (k int, v int); CREATE TABLE b (k int, v int); CREATE MATERIALIZED VIEW m AS {query}"
     );
-    for (statement, id) in
-        parse(&sql, &Default::default()).unwrap().iter().zip(TABLES.into_iter().chain([RelationId(300)]))
+    for (statement, id) in parse(&sql, &Default::default())
+        .unwrap()
+        .iter()
+        .zip(TABLES.into_iter().chain([RelationId(300)]))
     {
         let mut binder = Binder::new(&catalog, &Nobody, Parameters::none());
         let definition = match statement {

@@ -62,8 +62,12 @@ impl Binder<'_> {
             return self.iterate(iteration, &written.args, scope);
         }
         let mut args = Vec::from_iter(bare_unit(written));
-        let name = match written.args[..] { [arg] if written.name == "row_to_json" && is_row(arg, scope) => "to_json", _ => written.name.as_str() };
-    args.extend(self.arguments(name, written.args[args.len()..].iter().copied(), scope)?); self.plain_call(name, args)
+        let name = match written.args[..] {
+            [arg] if written.name == "row_to_json" && is_row(arg, scope) => "to_json",
+            _ => written.name.as_str(),
+        };
+        args.extend(self.arguments(name, written.args[args.len()..].iter().copied(), scope)?);
+        self.plain_call(name, args)
     }
 
     /// Calls a function by a name that a user wrote.
