@@ -11,6 +11,7 @@ mod listing;
 mod naming;
 mod nested;
 mod predicate;
+mod query;
 
 pub use aggregate::AGGREGATES;
 pub use call::SPECIAL_FUNCTIONS;

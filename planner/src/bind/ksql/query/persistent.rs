@@ -1,0 +1,327 @@
+//! `CREATE STREAM … AS`, `CREATE TABLE … AS` and `INSERT INTO … SELECT`.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use weir_types::record::{Origin, TimeColumn};
+use weir_types::{Field, Result, SqlError, SqlState, Type};
+
+use super::output::{Part, layout, parts, sink_to};
+use super::source::{Reading, is_stream, topic_of};
+use super::{BOUNDS, Flow, coalesce, invalid, wrong_kind};
+use crate::bind::definition::{check_names, new_name};
+use crate::bind::topic::{Output, TopicOptions};
+use crate::bind::{Binder, Definition, Parameters};
+use crate::cast::Context;
+use crate::catalog::{Derived, Kind, Pseudo, Purpose, Relation, RelationId, Topic};
+use crate::expr::{Expr, Op};
+use crate::parse::{Ksql, Query, duration};
+use crate::plan::Events;
+use crate::stream::{self, Operator};
+
+const PSEUDO_COLUMNS: [&str; 3] = ["rowtime", "rowpartition", "rowoffset"];
+
+fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
+    Err(match (flow.is_table, wants_table) {
+        (true, false) => {
+            let what = if query.group_by.is_empty() { "a query on tables" } else { "an aggregate" };
+            wrong_kind(format!("{what} makes a table, not a stream")).with_hint(
+                "Use CREATE TABLE ... AS. TO_STREAM reads a table's changes as a stream.",
+            )
+        }
+        (false, true) => {
+            wrong_kind("a query on a stream with no GROUP BY makes a stream, not a table")
+                .with_hint("Use CREATE STREAM ... AS.")
+        }
+        (true, true) if flow.key.is_empty() => invalid("the query's result has no key")
+            .with_hint("Add GROUP BY, or use CREATE MATERIALIZED VIEW."),
+        _ => return Ok(()),
+    })
+}
+
+/// Whether a query's plan can be exchanged for another between two epochs.
+fn is_stateless(query: &Relation) -> bool {
+    let keeps_state = |operator: &Operator| match operator {
+        Operator::Events(events, _) => !matches!(events, Events::Hold | Events::Changelog { .. }),
+        Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
+        Operator::Exchange(_) | Operator::Expand(_) => false,
+        _ => true,
+    };
+    query.plan().is_some_and(|plan| !plan.any(&keeps_state))
+}
+
+/// Whether `new` reads the records that were written by `old`, as well as its own.
+fn only_appends(old: &Topic, new: &Topic) -> bool {
+    let (mut cut, width) = (new.schema.clone(), old.schema.columns.len());
+    let appends_values = cut.origins.iter().skip(width).all(|origin| *origin == Origin::Value);
+    cut.columns.truncate(width);
+    cut.origins.truncate(width);
+    appends_values && old.name == new.name && old.schema == cut
+}
+
+impl Binder<'_> {
+    pub(in crate::bind) fn create_as(&mut self, statement: &Ksql) -> Result<Definition> {
+        let Ksql::CreateAs { table, or_replace, name, options, query, sql, .. } = statement else {
+            return Err(SqlError::internal("not CREATE ... AS"));
+        };
+        let (new, options) = (new_name(name)?, TopicOptions::take(&mut options.clone())?);
+        let (flow, parts) = self.persistent_flow(query, *table)?;
+        let first = self.relation(&query.from.name)?;
+        let output = Output { default_name: new.clone(), like: topic_of(&first) };
+        let (topic, wanted) = options.finish(layout(&flow, &parts), Some(output), self.dialect)?;
+
+        let (sink, purpose) = (sink_to(&topic, false), Purpose::Makes(RelationId::NEW));
+        let (made, writer) = if *table {
+            let written = Topic { schema: sink.schema.clone(), ..topic.clone() };
+            let made = Relation { name: new.clone(), ..self.derived_table(flow, parts, written)? };
+            let rows = self.stored_flow(&Arc::new(made.clone()), &new);
+            (made, self.table_writer(rows, sink, purpose)?)
+        } else {
+            let parts = self.for_stream(&flow, parts);
+            let mut writer = self.writer(flow, parts, None, sink, purpose)?;
+            writer.needs.push(RelationId::NEW);
+            let (columns, kind) = (topic.schema.columns.clone(), Kind::Stream(topic.clone()));
+            (Relation::new(new.clone(), columns, kind, String::new()), writer)
+        };
+        self.check_no_loop(if *table { &made } else { &writer }, &topic.name)?;
+        let label = format!("{}_{}", if *table { "CTAS" } else { "CSAS" }, new.to_uppercase());
+        let described = |relation: Relation| Relation {
+            sql: sql.clone(),
+            dialect: self.dialect,
+            idle_timeout: topic.idle_timeout,
+            ..relation
+        };
+        let (made, mut writer) = (described(made), Relation { name: label, ..described(writer) });
+        let replaces = match self.catalog.named(&new).filter(|_| *or_replace) {
+            Some(old) => {
+                self.replaced_query(old, &made, &mut writer).map_err(|error| name.blame(error))?
+            }
+            None => Vec::new(),
+        };
+        let from_end = self.reads_from_end(query, false)?;
+        Ok(Definition {
+            query: Some(writer),
+            topic: Some(wanted),
+            replaces,
+            from_end,
+            ..made.into()
+        })
+    }
+
+    fn persistent_flow(&mut self, query: &Query, wants_table: bool) -> Result<(Flow, Vec<Part>)> {
+        self.parameters = Parameters::none();
+        let (flow, outputs) =
+            self.query_flow(query, Reading { persistent: true, ..Reading::default() })?;
+        check_kind(&flow, query, wants_table)?;
+        let has_bounds = self.is_ksql() || flow.window.is_some();
+        let is_reserved =
+            |name: &str| PSEUDO_COLUMNS.contains(&name) || has_bounds && BOUNDS.contains(&name);
+        if let Some((name, _)) = outputs.iter().find(|output| is_reserved(&output.0)) {
+            let message = format!("the column name \"{name}\" is reserved");
+            return Err(
+                SqlError::new(SqlState("42939"), message).with_hint("Give it another, with AS.")
+            );
+        }
+        let parts = parts(&flow, outputs)?;
+        check_names(&layout(&flow, &parts).columns)?;
+        if parts.iter().all(|part| part.origin != Origin::Value) {
+            return Err(invalid("the projection has no value columns").with_hint(
+                "A key column goes in the record's key. AS_VALUE copies it to the value.",
+            ));
+        }
+        Ok((flow, parts))
+    }
+
+    /// Lets a record with no value through, whatever would come of computing one.
+    fn for_stream(&self, flow: &Flow, mut parts: Vec<Part>) -> Vec<Part> {
+        for part in parts
+            .iter_mut()
+            .filter(|part| part.origin == Origin::Value && !part.value.cannot_fail())
+        {
+            part.value = flow.unless_deleted(self.lenient(part.value.clone()));
+        }
+        parts
+    }
+
+    fn derived_table(&mut self, flow: Flow, parts: Vec<Part>, topic: Topic) -> Result<Relation> {
+        let key: Vec<_> = parts.iter().positions(|part| part.origin != Origin::Value).collect();
+        let mut outputs: Vec<_> =
+            parts.into_iter().map(|part| (part.name, self.lenient(part.value))).collect();
+        let time = match &topic.schema.time {
+            Some(time) => {
+                coalesce(self.millis_of(outputs[time.column].1.clone(), time)?, flow.stamp.time)
+            }
+            None => flow.stamp.time,
+        };
+        outputs.push((Pseudo::Time.field().name, time));
+        let window = flow.window.and_then(|window| Some((window.kind, window.retention?)));
+        let lower = |plan| stream::lower(plan, Some(key.clone()));
+        let kind = |plan| Kind::Derived(Derived { plan: Some(plan), topic, window });
+        let table = self.running(flow.plan, outputs, lower, kind)?;
+        Ok(Relation { key: Some(key), ..table })
+    }
+
+    /// The time that a `TIMESTAMP` column gives a row, or NULL if it gives none.
+    fn millis_of(&mut self, value: Expr, time: &TimeColumn) -> Result<Expr> {
+        let millis = match (&time.pattern, &value.ty) {
+            (None, Type::Int8) => return Ok(value),
+            (Some(pattern), _) => {
+                let pattern = Expr::literal(pattern.as_str(), Type::Text);
+                self.call("ksql.stringtotimestamp", vec![value, pattern])?
+            }
+            (None, Type::Timestamp) => self.call("ksql.unix_timestamp", vec![value])?,
+            (None, _) => {
+                let in_utc =
+                    self.call("timezone", vec![Expr::literal("UTC", Type::Text), value])?;
+                self.call("ksql.unix_timestamp", vec![in_utc])?
+            }
+        };
+        Ok(Expr::new(Op::OrNull, vec![millis], Type::Int8))
+    }
+
+    /// The stream and the query whose places these take, where the old query left off.
+    fn replaced_query(
+        &self,
+        old: &Arc<Relation>,
+        made: &Relation,
+        writer: &mut Relation,
+    ) -> Result<Vec<Arc<Relation>>> {
+        let makes_it =
+            |it: &&Arc<Relation>| it.query().is_some_and(|it| it.purpose == Purpose::Makes(old.id));
+        let reason = match (self.catalog.iter().find(makes_it), &old.kind, &made.kind) {
+            (None, ..) => "no query computes it",
+            (Some(query), Kind::Stream(before), Kind::Stream(after))
+                if is_stateless(query) && is_stateless(writer) =>
+            {
+                if query.inputs() != writer.inputs() || query.tables != writer.tables {
+                    "the new query reads something else"
+                } else if !only_appends(before, after) {
+                    "only columns can be added, at the end, and the topic and formats must stay"
+                } else {
+                    writer.paused = query.paused;
+                    return Ok(vec![old.clone(), query.clone()]);
+                }
+            }
+            _ => "only a stream whose query keeps no state can be replaced, by another such",
+        };
+        let message = format!("cannot replace {} \"{}\": {reason}", old.noun(), old.name);
+        Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+            .with_hint("Drop it and create it again, which rebuilds it from its sources' history."))
+    }
+
+    /// Fails if what `reader` writes to `topic` would come back to it.
+    pub(super) fn check_no_loop(&self, reader: &Relation, topic: &str) -> Result<()> {
+        let (mut reached, mut next) = (reader.inputs(), 0);
+        while let Some(input) = reached.get(next).and_then(|&id| self.catalog.get(id)) {
+            let read = input.topic().map(|read| read.name.as_str());
+            if read == Some(topic) {
+                let message = format!(
+                    "the query would feed itself, since {} \"{}\" reads topic \"{topic}\"",
+                    input.noun(),
+                    input.name
+                );
+                return Err(
+                    SqlError::new(SqlState("42P17"), message).with_hint("Write to another topic.")
+                );
+            }
+            let writers = self
+                .catalog
+                .iter()
+                .filter(|it| it.sink().is_some_and(|sink| read == Some(sink.topic.as_str())));
+            let earlier = writers.map(|writer| writer.id).chain(input.inputs());
+            let new: Vec<_> = earlier.filter(|id| !reached.contains(id)).collect();
+            reached.extend(new);
+            next += 1;
+        }
+        Ok(())
+    }
+
+    /// Whether an `INSERT INTO … SELECT` starts a query, rather than writes once. It does if it
+    /// goes from a stream to a stream or, in ksqlDB's dialect, from one topic to another.
+    pub fn is_persistent(&self, statement: &Ksql) -> bool {
+        let Ksql::InsertInto { name, query, once, .. } = statement else { return false };
+        let flows = |relation: Arc<Relation>| {
+            is_stream(&relation) || self.is_ksql() && topic_of(&relation).is_some()
+        };
+        once.is_none()
+            || query.from.as_stream
+            || [name, &query.from.name].into_iter().all(|name| self.relation(name).is_ok_and(flows))
+    }
+
+    pub(in crate::bind) fn insert_into(&mut self, statement: &Ksql) -> Result<Definition> {
+        let Ksql::InsertInto { name, options, query, sql, .. } = statement else {
+            return Err(SqlError::internal("not INSERT INTO"));
+        };
+        let mut options = options.clone();
+        let idle_timeout = options.take("idle_timeout", duration)?.filter(|&millis| millis > 0);
+        options.finish(&["idle_timeout"])?;
+        let target = self.relation(name)?;
+        let topic = match &target.kind {
+            Kind::Stream(topic) if topic.read_only => {
+                let error = wrong_kind(format!("stream \"{name}\" is read-only"));
+                return Err(name.blame(error.with_hint("Create it without SOURCE to write to it.")));
+            }
+            Kind::Stream(topic) => topic,
+            _ => {
+                let error =
+                    wrong_kind(format!("a query can't insert into {} \"{name}\"", target.noun()));
+                return Err(name.blame(error.with_hint("Only a stream takes a persistent INSERT.")));
+            }
+        };
+        let (flow, parts) = self.persistent_flow(query, false)?;
+        let parts = self.fit_to(&flow, parts, topic).map_err(|error| name.blame(error))?;
+        let mut sink = sink_to(topic, false);
+        // The stream's readers take the time from its column. The record keeps the event's.
+        sink.schema.time = None;
+        let parts = self.for_stream(&flow, parts);
+        let mut writer = self.writer(flow, parts, None, sink, Purpose::Inserts(target.id))?;
+        self.check_no_loop(&writer, &topic.name)?;
+        writer.needs.push(target.id);
+        let writer =
+            Relation { name: "INSERTQUERY".to_owned(), sql: sql.clone(), idle_timeout, ..writer };
+        Ok(Definition { from_end: self.reads_from_end(query, false)?, ..writer.into() })
+    }
+
+    /// Matches a query's columns to a stream's by name, and widens them to its types.
+    fn fit_to(&mut self, flow: &Flow, mut parts: Vec<Part>, topic: &Topic) -> Result<Vec<Part>> {
+        let (given, schema) = (layout(flow, &parts), &topic.schema);
+        let mismatch = || {
+            let (given, wanted) =
+                (listed(&given.columns, &given.origins), listed(&schema.columns, &schema.origins));
+            SqlError::new(
+                SqlState::DATATYPE_MISMATCH,
+                "the query's columns don't match the stream's",
+            )
+            .with_detail(format!("The query gives ({given}), and the stream has ({wanted})."))
+            .with_hint("Names, types and keys must agree. Use AS, CAST or PARTITION BY.")
+        };
+        if given.windowed != schema.windowed {
+            return Err(SqlError::new(
+                SqlState::DATATYPE_MISMATCH,
+                "the query's keys and the stream's have different windows",
+            ));
+        }
+        let mut fitted = Vec::new();
+        for (field, origin) in schema.columns.iter().zip(&schema.origins) {
+            let at =
+                parts.iter().position(|part| part.name == field.name && part.origin == *origin);
+            let part = parts.remove(at.ok_or_else(mismatch)?);
+            let rounds = matches!(
+                (&part.value.ty, &field.ty),
+                (Type::Numeric(Some((_, from))), Type::Numeric(Some((_, to)))) if from > to
+            );
+            let value = self.conform(part.value, &field.ty, Context::Implicit)?;
+            fitted.push(Part { value: value.filter(|_| !rounds).ok_or_else(mismatch)?, ..part });
+        }
+        if parts.is_empty() { Ok(fitted) } else { Err(mismatch()) }
+    }
+}
+
+fn listed(columns: &[Field], origins: &[Origin]) -> String {
+    let show = |(Field { name, ty }, origin): (&Field, &Origin)| match origin {
+        Origin::Key => format!("{name} {ty} KEY"),
+        Origin::Headers | Origin::Header(_) => format!("{name} {ty} HEADER"),
+        _ => format!("{name} {ty}"),
+    };
+    columns.iter().zip(origins).map(show).join(", ")
+}
