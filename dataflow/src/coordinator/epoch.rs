@@ -88,7 +88,7 @@ impl Coordinator {
             for (request, _) in deferred
                 .iter()
                 .flatten()
-                .take_while(|next| !matches!(next.0, Request::Create { .. } | Request::Replace(_)))
+                .take_while(|next| !matches!(next.0, Request::Create { .. }))
             {
                 let Request::Drop { ids, cascade } = request else { continue };
                 let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();

@@ -120,6 +120,7 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
         Function::Mode => vec![(vec![Param::Element], Param::Element)],
         // These have no name in PostgreSQL.
         Function::WrappingSum
+        | Function::Peak
         | Function::First { .. }
         | Function::Last { .. }
         | Function::Set

@@ -3,8 +3,8 @@
 use sqlparser::ast::{self, DataType};
 use weir_types::{Result, SqlError, Type};
 
+use super::Binder;
 use super::scope::Scope;
-use super::{Binder, types};
 use crate::expr::Expr;
 
 /// The type that a cast gives, and the digits of a second that it keeps, if not all.

@@ -108,7 +108,7 @@ impl Events {
 impl Plan {
     /// A step over this plan alone. It computes the step's expressions first.
     pub(crate) fn events(self, mut events: Events, added: Vec<Column>, ids: &mut Ids) -> Plan {
-        self.precompute(events.exprs_mut(), ids).adding(Op::Events(events), added)
+        self.precompute(events.exprs_mut(), ids).adding(Op::Events(Box::new(events)), added)
     }
 
     /// A `Lookup` or a `Within`. The keys of the two sides must be encoded alike.
@@ -129,7 +129,7 @@ impl Plan {
 
     pub(super) fn over(inputs: Vec<Plan>, events: Events, added: Vec<Column>) -> Plan {
         let columns = inputs.iter().flat_map(|input| input.columns.clone()).chain(added).collect();
-        Plan { op: Op::Events(events), inputs, columns }
+        Plan { op: Op::Events(Box::new(events)), inputs, columns }
     }
 
     /// The columns that an `Events` node adds.

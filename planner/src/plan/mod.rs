@@ -84,7 +84,7 @@ pub enum Op {
         calls: Vec<aggregate::Call>,
         lifetime: Lifetime,
     },
-    Events(Events),
+    Events(Box<Events>),
     /// Of inputs whose columns line up by position.
     Union,
     /// Gives the input's columns, then the calls'.

@@ -43,7 +43,7 @@ fn narrow(Plan { mut op, mut inputs, mut columns }: Plan, needed: &Needed) -> Pl
         Op::Events(events) => {
             let added = columns.split_off(inputs.iter().map(|input| input.columns.len()).sum());
             // Whether a row has changed depends on all of it.
-            let whole = matches!(events, Events::Changelog { .. });
+            let whole = matches!(*events, Events::Changelog { .. });
             let trim = |input: Plan| {
                 let kept = if whole {
                     input.columns.iter().map(|column| column.id).collect()
@@ -52,7 +52,7 @@ fn narrow(Plan { mut op, mut inputs, mut columns }: Plan, needed: &Needed) -> Pl
                 };
                 prune(input, &kept)
             };
-            Plan::over(inputs.into_iter().map(trim).collect(), events, added)
+            Plan::over(inputs.into_iter().map(trim).collect(), *events, added)
         }
         Op::Join(join) => {
             let mut side = || prune(inputs.remove(0), &with_reads());

@@ -4,7 +4,7 @@
 
 use weir_types::Datum;
 
-use super::{Column, Ids, Join, JoinKey, JoinKind, Op, Plan, access, join_order};
+use super::{Column, Events, Ids, Join, JoinKey, JoinKind, Op, Plan, access, join_order};
 use crate::expr::{self, Comparison, Expr};
 use crate::window::{Function, Window};
 
@@ -91,7 +91,7 @@ pub fn push(mut plan: Plan, mut conditions: Vec<Expr>, ids: &mut Ids) -> Plan {
             plan.filter(conditions)
         }
         Op::Events(ref events) => {
-            let (events, added) = (events.clone(), plan.added_to_all());
+            let (events, added) = (Events::clone(events), plan.added_to_all());
             let inputs = plan.inputs.into_iter().map(|input| {
                 let columns = input.columns.clone();
                 push(input, Vec::new(), ids).select(columns)

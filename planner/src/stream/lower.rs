@@ -93,8 +93,12 @@ impl Lowering {
             let Placed { node, by } = placed.exchanged(keys.clone());
             let (columns, key, append_only) =
                 (node.columns.clone(), node.key.clone(), node.append_only && filter.enters);
-            let operator =
-                Operator::Sliding { filter, keys, rows: self.table(), passed: self.table() };
+            let operator = Operator::Sliding {
+                filter: Box::new(filter),
+                keys,
+                rows: self.table(),
+                passed: self.table(),
+            };
             placed = Placed {
                 node: Node { operator, inputs: vec![node], columns, key, append_only },
                 by,

@@ -48,7 +48,7 @@ pub enum Operator {
     /// A filter on `now()`, over rows that are spread by `keys`. Its tables hold the rows that the
     /// clock has yet to pass, and how far it has come.
     Sliding {
-        filter: Sliding,
+        filter: Box<Sliding>,
         keys: Vec<Expr>,
         rows: StateTable,
         passed: StateTable,
@@ -63,7 +63,7 @@ pub enum Operator {
     Window(Window, StateTable),
     Expand(Expansion),
     /// With the first of the state tables that it has, if it has any.
-    Events(Events, StateTable),
+    Events(Box<Events>, StateTable),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,19 +115,19 @@ impl Node {
 
     /// Whether some of its output comes only when the watermark moves.
     pub fn awaits_watermark(&self) -> bool {
-        self.any(&|operator| match operator {
-            Operator::Events(Events::Within { outer, grace, .. }, _) => {
-                grace.is_some() && outer.contains(&true)
-            }
-            other => matches!(other, Operator::Events(Events::Closed { .. }, _)),
+        self.any_events(|events| match events {
+            Events::Within { outer, grace, .. } => grace.is_some() && outer.contains(&true),
+            other => matches!(other, Events::Closed { .. }),
         })
     }
 
     /// Whether it reads its inputs in step by event time.
     pub fn joins_events(&self) -> bool {
-        self.any(&|operator| {
-            matches!(operator, Operator::Events(Events::Lookup { .. } | Events::Within { .. }, _))
-        })
+        self.any_events(|events| matches!(events, Events::Lookup { .. } | Events::Within { .. }))
+    }
+
+    pub fn any_events(&self, test: impl Fn(&Events) -> bool) -> bool {
+        self.any(&|operator| matches!(operator, Operator::Events(events, _) if test(events)))
     }
 
     pub(crate) fn for_each_scan(&mut self, visit: &impl Fn(&mut RelationId)) {

@@ -111,12 +111,12 @@ impl Inbox {
 
     /// Trades the events whose clock has reached the `frontier` for those waiting that are before
     /// it, and then gives them all in order.
-    pub fn in_step(
-        &mut self,
+    pub fn in_step<'a>(
+        &'a mut self,
         waiting: &mut Timeline,
         frontier: i64,
         state: &State,
-    ) -> Result<impl Iterator<Item = Event<'_>>> {
+    ) -> Result<impl Iterator<Item = Event<'a>> + use<'a>> {
         let end = instant(frontier);
         for (bytes, weight) in
             self.events.iter().zip(&mut self.weights).filter(|event| event.0 >= &end[..])

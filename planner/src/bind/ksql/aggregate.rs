@@ -7,7 +7,7 @@ use crate::bind::aggregate::{exists, guard};
 use crate::bind::call::Written;
 use crate::bind::coerce::check_comparable;
 use crate::bind::overload::{no_overload, types_of};
-use crate::bind::scope::Scope;
+use crate::bind::scope::{Role, Scope};
 use crate::bind::select::Clause;
 use crate::bind::{Binder, refuse, types};
 use crate::expr::{Comparison, Expr, Iteration, Op, SortKey};
@@ -76,7 +76,7 @@ fn structure(members: Vec<(String, Expr)>) -> Result<Expr> {
 
 /// The source's `ROWOFFSET`, if there is just one.
 fn offset(scope: &Scope) -> Option<Expr> {
-    let item = scope.find(None, "rowoffset").ok()??;
+    let item = scope.find(None, "rowoffset").ok()?.filter(|item| item.role != Role::Hidden)?;
     matches!(item.column.ty, Type::Int4 | Type::Int8).then(|| item.column.expr())
 }
 

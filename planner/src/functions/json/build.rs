@@ -85,7 +85,7 @@ fn text_object(args: &Args) -> Result<String> {
         return Err(SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, message));
     }
     let types = vec![Type::Text; values.len()];
-    object(&Args { values: &values, types: &types, zone: args.zone }, SPACED)
+    object(&Args { values: &values, types: &types, ..*args }, SPACED)
 }
 
 fn object(args: &Args, [comma, colon]: Separators) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Joins streams and tables, and works out what the result is keyed by.
 
+use crate::bind::scope::Role;
 use sqlparser::ast::{self, BinaryOperator};
 use weir_types::record::Windowed;
 use weir_types::{Result, SqlError};
@@ -9,7 +10,7 @@ use super::{Bounds, Flow, Key, coalesce, greatest, never, wrong_kind};
 use crate::bind::operator::chain;
 use crate::bind::scope::{Item, Scope};
 use crate::bind::select::Clause;
-use crate::bind::{Binder, blame, within_limits};
+use crate::bind::{Binder, blame};
 use crate::expr::{Comparison, Expr};
 use crate::parse::{Join, JoinKind, Within};
 use crate::plan::{self, Events, Stamp};
@@ -153,7 +154,7 @@ impl Binder<'_> {
             true => self.join_tables(join.kind, [left.plan, right.plan], on),
             false => self.join_stream(join, [left.plan, right.plan], stamps, on),
         };
-        let plan = within_limits(plan.precompute(stamp.exprs_mut(), &mut self.ids))?;
+        let plan = plan.precompute(stamp.exprs_mut(), &mut self.ids).within_limits()?;
         let arrives = left.scope.arrival.is_some() && (!is_table || right.scope.arrival.is_some());
         scope.arrival = arrives.then(|| stamp.arrival.clone());
         Ok(self.name_join_key(Flow {
@@ -228,8 +229,13 @@ impl Binder<'_> {
             let name = names.find(is_free).unwrap_or_default();
             let column = self.ids.column(name.as_str(), key.value.ty.clone());
             let value = std::mem::replace(key, Key::of(column.expr())).value;
-            let item =
-                Item { table: None, name, column: column.clone(), merged: false, hidden: false };
+            let item = Item {
+                table: None,
+                name,
+                column: column.clone(),
+                merged: false,
+                role: Role::Column,
+            };
             flow.scope.items.insert(added.len(), item);
             added.push((column, value));
         }

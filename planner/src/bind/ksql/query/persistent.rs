@@ -42,7 +42,7 @@ fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
 /// Whether a query's plan can be exchanged for another between two epochs.
 fn is_stateless(query: &Relation) -> bool {
     let keeps_state = |operator: &Operator| match operator {
-        Operator::Events(events, _) => !matches!(events, Events::Hold | Events::Changelog { .. }),
+        Operator::Events(events, _) => !matches!(**events, Events::Hold | Events::Changelog { .. }),
         Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
         Operator::Exchange(_) | Operator::Expand(_) => false,
         _ => true,

@@ -1,5 +1,6 @@
 //! Stacks a query's clauses, and binds its projection and `PARTITION BY`.
 
+use crate::bind::scope::Role;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
@@ -100,7 +101,11 @@ impl Binder<'_> {
         {
             let is_bound =
                 |item: &Item| [&window.start, &window.end].contains(&&item.column.expr());
-            flow.scope.items.iter_mut().for_each(|item| item.hidden |= is_bound(item));
+            flow.scope
+                .items
+                .iter_mut()
+                .filter(|item| is_bound(item))
+                .for_each(|item| item.role = Role::Hidden);
         }
         if query.group_by.is_empty() {
             self.ungrouped_flow(flow, query)
