@@ -1,6 +1,7 @@
 //! Which relations feed which: by a plan that reads another, or by a topic that a query writes.
 //!
-//! Reading never goes round in a circle, but topics can.
+//! The binder refuses a query that would feed itself, but two that are made at once could still
+//! close a circle, so nothing here relies on there being none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
