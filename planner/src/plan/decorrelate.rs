@@ -311,7 +311,8 @@ fn group_by_correlation(mut plan: Plan, outer: &Outer, ids: &mut Ids) -> Option<
         (plan.columns.into_iter().zip(keys).collect(), Vec::new());
     for condition in &conditions {
         let (inner, other) = equality(condition, outer)?;
-        let key = ids.anonymous(inner.ty.clone());
+        let source = input.columns.iter().find(|column| inner.as_column() == Some(column.id));
+let key = match source { Some(column) => ids.copy(column), None => ids.anonymous(inner.ty.clone()) };
         on.push(other.compare(Comparison::Eq, key.expr()));
         keys.push((key, inner));
     }
