@@ -67,6 +67,8 @@ pub enum Request {
     /// Gives relations new definitions, each with its old one, whose id and state it takes over.
     /// This is also how a plan is paused and resumed.
     Replace(Vec<(Arc<Relation>, Relation)>),
+    /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
+    Amend(Vec<(Arc<Relation>, Relation)>),
     /// Changes nothing, but takes every partition that is caught up to be silent.
     Flush,
     /// Changes to plain tables, which commit together.

@@ -34,6 +34,9 @@ impl Coordinator {
                 }
                 self.defined.clone()
             }
+            Request::Amend(pairs) => {
+                pairs.into_iter().map(|(_, new)| self.registry.replace(new)).collect()
+            }
             Request::Flush => {
                 self.listening.values_mut().for_each(Listening::hush);
                 self.touched.extend(self.listening.keys());
@@ -78,7 +81,7 @@ impl Coordinator {
                 catalog.admit(relation)?;
                 query.iter().chain([relation]).flat_map(|new| new.needs.clone()).collect()
             }
-            Request::Replace(pairs) => {
+            Request::Replace(pairs) | Request::Amend(pairs) => {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
             }
             Request::Flush => Vec::new(),
@@ -106,6 +109,9 @@ impl Coordinator {
                     return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
                         .with_hint("Run the transaction again."));
                 }
+            }
+            Request::Amend(pairs) => {
+                pairs.iter().try_for_each(|(old, _)| catalog.check_is_current(old))?
             }
             Request::Create { .. } | Request::Flush => {}
         }
@@ -158,6 +164,9 @@ impl Coordinator {
     }
 
     pub(super) fn install(&mut self, relation: &Arc<Relation>) -> Result<()> {
+        if !relation.runs() {
+            return Ok(());
+        }
         self.detach(relation.id);
         let (halt, time) = (
             self.halts.entry(relation.id).or_default(),

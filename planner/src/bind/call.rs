@@ -145,7 +145,14 @@ impl Binder<'_> {
                     args.as_slice(),
                 ) {
                     (Some(value), ..) => Ok(value),
-                    (_, Some(ty), [value]) if crate::cast::context(&value.ty, &ty).is_some() => self.cast(value.clone(), &ty, Context::Explicit),
+                    _ if let overloads = self.session.functions(name)
+                        && !overloads.is_empty() =>
+                    {
+                        self.host_call(name, overloads, args)
+                    }
+                    (_, Some(ty), [value]) if crate::cast::context(&value.ty, &ty).is_some() => {
+                        self.cast(value.clone(), &ty, Context::Explicit)
+                    }
                     _ if super::window::exists(name) => Err(SqlError::new(
                         SqlState::WRONG_OBJECT_TYPE,
                         format!("window function {name} requires an OVER clause"),
@@ -209,11 +216,7 @@ impl Binder<'_> {
             _ => return Ok(None),
         };
         if self.maintained && !value.reads_clock() {
-            let message = format!(
-                "\"{name}\" is not allowed in a materialized view, as it changes without the data"
-            );
-            return Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
-                .with_hint("Use it in the query that reads the view instead."));
+            return Err(super::host::not_maintainable(name));
         }
         Ok(Some(value))
     }

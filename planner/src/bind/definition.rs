@@ -219,7 +219,7 @@ fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {
         Kind::Index(_) => Noun::Index,
         Kind::Query(_) => Noun::Sink,
         Kind::Type => Noun::Type,
-        Kind::System(_) => {
+        Kind::Schema | Kind::Role(_) | Kind::Sequence(_) | Kind::System(_) => {
             let message = format!("\"{name}\" is a system view");
             return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
         }

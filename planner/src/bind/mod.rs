@@ -12,6 +12,7 @@ mod definition;
 mod expr;
 mod from;
 mod grouping;
+mod host;
 pub mod ksql;
 mod lazy;
 mod naming;
@@ -32,6 +33,7 @@ mod window;
 mod write;
 
 pub use definition::{Definition, WantedTopic};
+pub use host::HostFunction;
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -57,6 +59,12 @@ pub trait Session {
     /// When the transaction began, in microseconds since 1970.
     fn now(&self) -> i64;
     fn user(&self) -> &str;
+    /// Whose privileges the statement has.
+    fn role(&self) -> RelationId;
+    /// The schemas in which a bare name is looked for, in order, of those that exist.
+    fn search_path(&self, catalog: &Catalog) -> Vec<RelationId>;
+    /// The overloads of a function that only the server can compute.
+    fn functions(&self, name: &str) -> Vec<HostFunction>;
     fn setting(&self, name: &str) -> Result<String>;
 }
 
@@ -83,7 +91,7 @@ pub struct Query {
 }
 
 pub struct Binder<'a> {
-    catalog: &'a Catalog,
+    catalog: &'a Arc<Catalog>,
     session: &'a dyn Session,
     dialect: Dialect,
     parameters: Parameters,
@@ -105,7 +113,11 @@ pub struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(catalog: &'a Catalog, session: &'a dyn Session, parameters: Parameters) -> Self {
+    pub fn new(
+        catalog: &'a Arc<Catalog>,
+        session: &'a dyn Session,
+        parameters: Parameters,
+    ) -> Self {
         let (ids, named, ctes, collected, subqueries) = Default::default();
         Self {
             catalog,

@@ -184,7 +184,15 @@ impl Binder<'_> {
         let key =
             on.key.as_ref().map(|key| (0..width).chain(key.iter().map(|at| at + width)).collect());
         let plan = rows.project(outputs).renamed(&mut self.ids);
-        let kind = |plan| Kind::Index(Index { on: on.id, columns, unique: create.unique, plan });
+        let kind = |plan| {
+            Kind::Index(Index {
+                on: on.id,
+                columns,
+                unique: create.unique,
+                constraint: false,
+                plan,
+            })
+        };
         self.maintain(name, plan, key, &create.sql, kind).map(Definition::from)
     }
 

@@ -148,7 +148,12 @@ impl Binder<'_> {
                 "Change the tables that it reads."
             }
             Kind::Derived(_) => "A query makes its rows. Write to what that reads.",
-            Kind::Query(_) | Kind::Type | Kind::System(_) => "It is read-only.",
+            Kind::Query(_)
+            | Kind::Type
+            | Kind::Schema
+            | Kind::Role(_)
+            | Kind::Sequence(_)
+            | Kind::System(_) => "It is read-only.",
         };
         let message = format!("cannot {action} {} \"{}\"", relation.noun(), relation.name);
         Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message).with_hint(hint)))

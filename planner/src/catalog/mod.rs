@@ -1,9 +1,12 @@
 //! What a database holds, and what depends on what.
 
+mod access;
+mod object;
 mod relation;
 mod system;
 mod topic;
 
+pub use object::*;
 pub use relation::*;
 pub use system::SystemView;
 pub use topic::*;
@@ -14,10 +17,18 @@ use std::sync::Arc;
 use weir_types::{Result, SqlError, SqlState, Type};
 
 /// A relation is made after all that it reads, so the order of ids is an order of dependency.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Catalog {
     relations: BTreeMap<RelationId, Arc<Relation>>,
     names: BTreeMap<String, RelationId>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let mut catalog = Self { relations: BTreeMap::new(), names: BTreeMap::new() };
+        object::built_in().for_each(|object| catalog.insert(Arc::new(object)));
+        catalog
+    }
 }
 
 impl Catalog {
@@ -99,13 +110,18 @@ impl Catalog {
         found
     }
 
-    /// Whether `view` may take the place of `old`. Only a plain view can change what it needs.
-    pub fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
+    pub fn check_is_current(&self, old: &Arc<Relation>) -> Result<()> {
         if !self.get(old.id).is_some_and(|current| Arc::ptr_eq(current, old)) {
             let message = format!("{} \"{}\" has just been changed", old.noun(), old.label());
             return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
                 .with_hint("Run the statement again."));
         }
+        Ok(())
+    }
+
+    /// Whether `view` may take the place of `old`. Only a plain view can change what it needs.
+    pub fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
+        self.check_is_current(old)?;
         if !matches!(view.kind, Kind::View(_)) {
             return Ok(());
         }

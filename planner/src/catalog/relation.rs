@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use weir_types::{Dialect, Field, Type};
 
-use super::{Catalog, Derived, Pseudo, Purpose, Query, Sink, SystemView, Topic};
+use super::{
+    Catalog, Check, Derived, Grant, Pseudo, Purpose, Query, Role, Sequence, Sink, SystemView, Topic,
+};
 use crate::stream::Node;
 
 /// Also the first of the state tables that the relation owns, which are numbered from it.
@@ -39,9 +41,17 @@ impl StateTable {
 pub struct Relation {
     pub id: RelationId,
     pub name: String,
+    pub schema: RelationId,
+    pub owner: RelationId,
+    pub grants: Vec<Grant>,
+    /// On itself, or on the column at a position.
+    pub comments: Vec<(Option<usize>, String)>,
     pub columns: Vec<Field>,
     /// Columns that no two rows agree on, by which the rows are stored.
     pub key: Option<Vec<usize>>,
+    /// Of its primary key, if not the default.
+    pub key_name: Option<String>,
+    pub checks: Vec<Check>,
     pub not_null: Vec<usize>,
     /// Columns with the SQL of their default.
     pub defaults: Vec<(usize, String)>,
@@ -81,6 +91,9 @@ pub enum Kind {
     Query(Query),
     /// A name for a type, which is that of its one column.
     Type,
+    Schema,
+    Role(Role),
+    Sequence(Sequence),
     System(SystemView),
 }
 
@@ -91,6 +104,8 @@ pub struct Index {
     pub on: RelationId,
     pub columns: Vec<usize>,
     pub unique: bool,
+    /// It was declared as a `UNIQUE` constraint.
+    pub constraint: bool,
     pub plan: Node,
 }
 
@@ -99,9 +114,17 @@ impl Relation {
     pub(crate) fn new(name: String, columns: Vec<Field>, kind: Kind, sql: String) -> Self {
         let (id, key, not_null, defaults, needs, created, history, temporary) = Default::default();
         let (tables, (paused, idle_timeout, dialect)) = (StateTable::RESERVED, Default::default());
+        let ((schema, owner), (grants, comments, key_name, checks)) =
+            ((RelationId::PUBLIC, RelationId::FOUNDER), Default::default());
         Self {
             id,
             name,
+            schema,
+            owner,
+            grants,
+            comments,
+            key_name,
+            checks,
             columns,
             key,
             not_null,
@@ -158,8 +181,16 @@ impl Relation {
     /// Whether statements can refer to it by its name as a relation.
     pub fn is_named(&self) -> bool {
         !self.temporary
-            && !matches!(self.kind, Kind::Type)
+            && !matches!(self.kind, Kind::Type | Kind::Schema | Kind::Role(_))
             && self.query().is_none_or(|query| query.purpose == Purpose::Sink)
+    }
+
+    /// Whether it has rows, records or a plan, and so is known to the workers.
+    pub fn runs(&self) -> bool {
+        !matches!(
+            self.kind,
+            Kind::View(_) | Kind::Type | Kind::Schema | Kind::Role(_) | Kind::Sequence(_)
+        )
     }
 
     /// The columns that `*` stands for.
@@ -253,6 +284,9 @@ impl Relation {
             Kind::Query(Query { purpose: Purpose::Sink, .. }) => "sink",
             Kind::Query(_) => "query",
             Kind::Type => "type",
+            Kind::Schema => "schema",
+            Kind::Role(_) => "role",
+            Kind::Sequence(_) => "sequence",
             Kind::Stream(_) => "stream",
             Kind::MaterializedView(_) => "materialized view",
             Kind::View(_) => "view",

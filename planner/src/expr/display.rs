@@ -51,6 +51,7 @@ impl Expr {
                 other => format!("'{}'", other.replace('\'', "''")),
             },
             Op::Parameter(index) => format!("${}", index + 1),
+            Op::Host(host) => call(host.name),
             Op::Now => "now()".to_owned(),
             Op::Call(function) if function.name == "ksql.cast" => {
                 format!("CAST({} AS {})", args[0], self.ty)

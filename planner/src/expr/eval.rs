@@ -108,7 +108,7 @@ impl Expr {
             }
             Op::Lambda(iteration, bodies) => iteration.eval(bodies, &self.args, &self.ty, batch)?,
             Op::OrNull => self.args[0].or_null(batch)?,
-            Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
+            Op::Host(_) | Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
                 let (args, mut out) = (args()?, column::Builder::new(&self.ty));
                 for row in 0..rows {
                     out.push(&self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?);
@@ -135,6 +135,7 @@ impl Expr {
 
     fn combine(&self, mut values: impl Iterator<Item = Datum>) -> Result<Datum> {
         match self.op {
+            Op::Host(ref host) => (host.body)(&values.collect::<Vec<_>>()),
             Op::Array => Ok(Datum::Array(values.collect())),
             Op::OnlyRow if values.next().and_then(|rows| rows.as_int()) > Some(1) => {
                 Err(SqlError::new(

@@ -4,11 +4,14 @@ mod compare;
 mod display;
 mod eval;
 mod expand;
+mod host;
 mod lambda;
 
 pub(crate) use display::{KSQL_OPERATORS, shown_name};
 pub use expand::{Expander, Expansion, SetCall};
 pub use lambda::Iteration;
+
+pub use host::{Host, HostBody};
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Result, Type, column};
@@ -33,6 +36,8 @@ pub enum Op {
     /// `now()` in a view, where it moves on by itself.
     Now,
     Call(FunctionRef),
+    #[serde(skip)]
+    Host(Host),
     /// To the expression's own type.
     Cast {
         explicit: bool,
@@ -75,6 +80,7 @@ impl Op {
     fn is_volatile(&self) -> bool {
         match self {
             Op::Call(function) => function.volatile,
+            Op::Host(host) => host.volatile,
             Op::Lambda(_, bodies) => bodies.iter().any(Expr::is_volatile),
             _ => false,
         }

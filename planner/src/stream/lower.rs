@@ -112,6 +112,10 @@ impl Lowering {
             let Op::Filter(predicate) = plan.op else { return Err(misplaced_clock()) };
             return self.slide(plan.inputs.remove(0), predicate);
         }
+        let host = |expr: &Expr| matches!(expr.op, crate::expr::Op::Host(_));
+        if plan.op.exprs_mut().iter().any(|expr| expr.any(&mut &host)) {
+            return Err(unmaintainable("a function of the catalog or the connection".to_owned()));
+        }
         let columns: Vec<_> = plan.columns.iter().map(|column| column.field()).collect();
         let mut inputs: Vec<_> =
             plan.inputs.into_iter().map(|input| self.lower(input)).collect::<Result<_>>()?;

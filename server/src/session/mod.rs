@@ -17,6 +17,7 @@ pub use settings::Settings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use weir_planner::catalog::{Catalog, RelationId};
 
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::copy::CopyDone;
@@ -78,6 +79,18 @@ impl bind::Session for Session {
 
     fn zone(&self) -> Zone {
         self.settings.zone()
+    }
+
+    fn role(&self) -> RelationId {
+        RelationId::FOUNDER
+    }
+
+    fn search_path(&self, _: &Catalog) -> Vec<RelationId> {
+        vec![RelationId::PUBLIC]
+    }
+
+    fn functions(&self, _: &str) -> Vec<bind::HostFunction> {
+        Vec::new()
     }
 
     fn now(&self) -> i64 {

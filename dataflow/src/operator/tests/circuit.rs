@@ -34,6 +34,18 @@ impl Session for Nobody {
         Default::default()
     }
 
+    fn role(&self) -> RelationId {
+        RelationId::FOUNDER
+    }
+
+    fn search_path(&self, _: &Catalog) -> Vec<RelationId> {
+        vec![RelationId::PUBLIC]
+    }
+
+    fn functions(&self, _: &str) -> Vec<weir_planner::bind::HostFunction> {
+        Vec::new()
+    }
+
     fn now(&self) -> i64 {
         0
     }
@@ -48,7 +60,7 @@ impl Session for Nobody {
 }
 
 fn plan(query: &str) -> Relation {
-    let mut catalog = Catalog::default();
+    let mut catalog = Arc::new(Catalog::default());
     let sql = format!(
         "CREATE TABLE a (k int, v int); CREATE TABLE b (k int, v int); CREATE MATERIALIZED VIEW m AS {query}"
     );
@@ -63,7 +75,8 @@ fn plan(query: &str) -> Relation {
             Statement::CreateView(create) => binder.create_view(create),
             other => panic!("{other:?}"),
         };
-        catalog.insert(Arc::new(Relation { id, ..definition.unwrap().relation }));
+        let relation = Arc::new(Relation { id, ..definition.unwrap().relation });
+        Arc::make_mut(&mut catalog).insert(relation);
     }
     Relation::clone(catalog.named("m").unwrap())
 }
