@@ -10,6 +10,7 @@ mod harness;
 mod history;
 mod indexes;
 mod kafka;
+mod ksqldb;
 mod plans;
 mod protocol;
 mod random;

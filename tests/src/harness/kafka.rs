@@ -1,15 +1,20 @@
 //! A real Apache Kafka broker, and a client of it that shares no code with Weir.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
@@ -115,6 +120,12 @@ impl Kafka {
             .collect()
     }
 
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let (admin, topic) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let mut found = block_on(admin.describe_configs([&topic], &AdminOptions::new())).unwrap();
+        found.remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
+    }
+
     /// Deletes every record, as retention would.
     pub fn empty(&self, topic: &str) {
         let mut ends = TopicPartitionList::new();
@@ -143,6 +154,55 @@ impl Kafka {
             producer.poll(Duration::ZERO);
         }
         producer.flush(PATIENCE).unwrap();
+    }
+
+    /// Returns once the records are acknowledged. Partition -1 leaves the choice to the key, and
+    /// librdkafka takes a timestamp of 0 to mean now.
+    pub fn deliver(producer: &BaseProducer, records: impl IntoIterator<Item = OwnedMessage>) {
+        for given in records {
+            let mut record = BaseRecord::to(given.topic());
+            (record.key, record.payload) = (given.key(), given.payload());
+            record.partition = Some(given.partition()).filter(|&partition| partition >= 0);
+            record.timestamp = given.timestamp().to_millis();
+            record.headers = given.headers().cloned();
+            producer.send::<[u8], [u8]>(record).map_err(|failure| failure.0).unwrap();
+        }
+        // A flush would take 100 ms, however soon the broker answers.
+        eventually("the records are acknowledged", || {
+            producer.poll(Duration::from_millis(2));
+            (producer.in_flight_count() == 0).then_some(())
+        });
+    }
+
+    /// A topic's committed records, partition by partition.
+    pub fn consume(&self, topic: &str) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = self
+            .config()
+            .set("group.id", "tests")
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed")
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "10")
+            .create()
+            .unwrap();
+        let count =
+            consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len();
+        assert!(count > 0, "there is no topic {topic}");
+        let mut unread: BTreeSet<_> = (0..count as i32).collect();
+        let (mut from, mut records) = (TopicPartitionList::new(), Vec::new());
+        for &partition in &unread {
+            from.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
+        }
+        consumer.assign(&from).unwrap();
+        while !unread.is_empty() {
+            match consumer.poll(PATIENCE).expect("the broker answers") {
+                Ok(record) => records.push(record.detach()),
+                Err(KafkaError::PartitionEOF(ended)) => unread.retain(|&other| other != ended),
+                Err(error) => panic!("reading {topic}: {error}"),
+            }
+        }
+        records.sort_by_key(|record| record.partition());
+        records
     }
 
     /// The bytes of the values that a topic retains; `None` if it is trimmed meanwhile.
