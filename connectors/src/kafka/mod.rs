@@ -43,6 +43,8 @@ const KEEP_FOREVER: [(&str, &str); 4] = [
     ("retention.bytes", "-1"),
     ("unclean.leader.election.enable", "false"),
 ];
+/// Kafka 4 would refuse a record whose event time is over an hour ahead, and hold up its sink.
+const ANY_TIMESTAMP: (&str, &str) = ("message.timestamp.after.max.ms", "9223372036854775807");
 /// A broker frees trimmed records a whole segment at a time.
 const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "16777216");
 /// Room for the largest block, whatever the broker's default.
@@ -86,8 +88,21 @@ impl KafkaLog {
                 vec![("cleanup.policy", policy), ("retention.ms", lifetime.as_str())]
             }
         };
-        let results = block_on(self.admin.create_topics([&new], &admin_options()));
-        match results.map_err(|error| self.config.explain(&error))?.pop() {
+        let attempt = |new: &NewTopic| {
+            block_on(self.admin.create_topics([new], &admin_options()))
+                .map(|mut results| results.pop())
+                .map_err(|error| self.config.explain(&error))
+        };
+        new.config.push(ANY_TIMESTAMP);
+        let outcome = match attempt(&new)? {
+            // A broker that is too old to know the setting has no such limit.
+            Some(Err((_, Code::InvalidConfig | Code::PolicyViolation))) => {
+                new.config.pop();
+                attempt(&new)?
+            }
+            outcome => outcome,
+        };
+        match outcome {
             Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
                 Err(failure(code, format!("cannot create topic \"{topic}\": {code}")))
             }

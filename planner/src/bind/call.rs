@@ -145,7 +145,9 @@ impl Binder<'_> {
                     args.as_slice(),
                 ) {
                     (Some(value), ..) => Ok(value),
-                    (_, Some(ty), [value]) if crate::cast::context(&value.ty, &ty).is_some() => self.cast(value.clone(), &ty, Context::Explicit),
+                    (_, Some(ty), [value]) if crate::cast::context(&value.ty, &ty).is_some() => {
+                        self.cast(value.clone(), &ty, Context::Explicit)
+                    }
                     _ if super::window::exists(name) => Err(SqlError::new(
                         SqlState::WRONG_OBJECT_TYPE,
                         format!("window function {name} requires an OVER clause"),

@@ -312,7 +312,10 @@ fn group_by_correlation(mut plan: Plan, outer: &Outer, ids: &mut Ids) -> Option<
     for condition in &conditions {
         let (inner, other) = equality(condition, outer)?;
         let source = input.columns.iter().find(|column| inner.as_column() == Some(column.id));
-let key = match source { Some(column) => ids.copy(column), None => ids.anonymous(inner.ty.clone()) };
+        let key = match source {
+            Some(column) => ids.copy(column),
+            None => ids.anonymous(inner.ty.clone()),
+        };
         on.push(other.compare(Comparison::Eq, key.expr()));
         keys.push((key, inner));
     }

@@ -3,7 +3,7 @@
 use rdkafka::message::{Header, OwnedHeaders};
 
 use super::{NINE, Site, key, lines, record, timed_lines, tombstone, value, windowed};
-use crate::harness::Sql;
+use crate::harness::{Kafka, Sql, Weir};
 
 #[test]
 fn a_windowed_key_ends_in_its_bounds_and_merged_sessions_get_tombstones_first() {
@@ -162,4 +162,14 @@ fn a_sink_writes_a_views_present_rows_and_then_its_changes_as_upserts_or_as_debe
             format!(r#"{{"before":{seven},"after":null,"op":"d""#),
         ]
     );
+}
+
+#[test]
+fn an_event_time_far_ahead_reaches_its_sink() {
+    let weir = Weir::on(Kafka::shared(), "ahead");
+    let mut client = weir.connect();
+    client.run("CREATE STREAM s (at BIGINT) WITH (kafka_topic = 'ahead', value_format = 'json', timestamp = 'at', partitions = 1);
+         CREATE STREAM ahead_copy AS SELECT at FROM s");
+    client.run("INSERT INTO s VALUES (221845392000000)");
+    assert_eq!(client.rows("SELECT rowtime FROM ahead_copy"), ["221845392000000"]);
 }
