@@ -145,14 +145,11 @@ impl Binder<'_> {
                     args.as_slice(),
                 ) {
                     (Some(value), ..) => Ok(value),
-<<<<<<< HEAD
                     _ if let overloads = self.session.functions(name)
                         && !overloads.is_empty() =>
                     {
                         self.host_call(name, overloads, args)
                     }
-=======
->>>>>>> merge
                     (_, Some(ty), [value]) if crate::cast::context(&value.ty, &ty).is_some() => {
                         self.cast(value.clone(), &ty, Context::Explicit)
                     }
