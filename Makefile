@@ -2,7 +2,8 @@
 
 # scripts/setup keeps cargo's output in the user's cache, so that a fresh clone reuses it.
 CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir/target)
-SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts)
+SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
+	$(wildcard tests/clients/examples/*.sh)
 
 .PHONY: build demo lint test bench
 
@@ -22,6 +23,7 @@ lint:
 	cargo fmt --all --check
 	shellcheck -x $(SHELL_SCRIPTS)
 	mvn -B -q -f bench/pom.xml compile checkstyle:check
+	scripts/clients lint
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: lint

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod backfill;
+mod clients;
 mod copy;
 mod docs;
 mod harness;

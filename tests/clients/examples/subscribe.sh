@@ -1,0 +1,2 @@
+#!/bin/sh
+exec psql -X -c 'COPY (SUBSCRIBE revenue) TO STDOUT'
