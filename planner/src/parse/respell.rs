@@ -14,7 +14,7 @@ type Edit = (usize, Vec<Token>);
 
 pub fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let mut out: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    let mut rest = enclose_set_operations(tokens).into_iter();
+    let mut rest = enclose_subqueries(tokens).into_iter();
     while let Some(next) = rest.next() {
         let Some((mut more, replacement)) = edit(&out, &next, rest.as_slice())? else {
             out.push(next);
@@ -30,8 +30,9 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     Ok(out)
 }
 
-/// In an expression, `((q) UNION r)` is `(SELECT * FROM ((q) UNION r))`.
-fn enclose_set_operations(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+/// In an expression, `((q) UNION r)` is `(SELECT * FROM ((q) UNION r))`; and a list that opens
+/// with a subquery, `IN ((q), x)`, is `IN (coalesce((q)), x)`.
+fn enclose_subqueries(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     // For each open parenthesis: where it is, and whether it needs another around it.
     let (mut out, mut open) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), Vec::new());
     for next in tokens {
@@ -52,6 +53,17 @@ fn enclose_set_operations(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                     );
                     out.push(next.clone());
                 }
+            }
+            Token::Comma
+                if let Some(&(start, false)) = open.last()
+                    && opens_list_with_query(&out, start) =>
+            {
+                let call = [Token::make_word("coalesce", None), Token::LParen];
+                out.splice(
+                    start + 1..start + 1,
+                    call.map(|token| TokenWithSpan::new(token, next.span)),
+                );
+                out.push(TokenWithSpan::new(Token::RParen, next.span));
             }
             token if is_among(Some(token), &["union", "intersect", "except"]) => {
                 if let Some((start, enclose)) = open.last_mut() {
@@ -80,6 +92,20 @@ fn enclose_set_operations(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         out.push(next);
     }
     out
+}
+
+/// Whether the parenthesis at `start` follows `IN`, and all since is one query in parentheses.
+fn opens_list_with_query(tokens: &[TokenWithSpan], start: usize) -> bool {
+    let mut since = visible(tokens[start + 1..].iter());
+    let mut depth = 1;
+    let is_inside = |token: &&Token| {
+        depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+        depth > 0
+    };
+    is_among(visible(tokens[..start].iter().rev()).next(), &["in"])
+        && since.next() == Some(&Token::LParen)
+        && is_among(since.next(), &["select", "with", "values"])
+        && since.skip_while(is_inside).count() == 1
 }
 
 fn edit(

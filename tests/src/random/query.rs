@@ -100,9 +100,10 @@ impl Generator {
     }
 
     fn limited(&mut self, query: Query, limit: &str) -> Query {
-        // PostgreSQL before 18 can skip the sort of grouping sets whose key a condition fixes.
-        let enclosed = ["ORDER BY", "ROLLUP", "CUBE", "GROUPING SETS"];
-        let sql = if query.has("json") || enclosed.iter().any(|words| query.sql.contains(words)) {
+        let sql = if query.has("json")
+            || query.sql.contains("ORDER BY")
+            || has_grouping_sets(&query.sql)
+        {
             let source = self.derived(&query);
             format!("SELECT * FROM {} ORDER BY {} {limit}", source.sql, self.order(&source.columns))
         } else {
@@ -150,7 +151,9 @@ impl Generator {
         let mut quantifier = String::new();
         let ordered = !source.identity.is_empty();
         match self.rng.u32(..100) {
-            0..18 => self.windows(kinds, &mut values, &mut source),
+            0..18 if !has_grouping_sets(&source.sql) => {
+                self.windows(kinds, &mut values, &mut source)
+            }
             18..26 if !kinds.contains(&"final") => quantifier.push_str("DISTINCT "),
             26..33 if ordered => {
                 let on = self.pick(if grouped { &source.identity } else { &source.columns }).sql;
@@ -280,4 +283,10 @@ impl Generator {
                 format!("{} WINDOW w AS ({partition} ORDER BY {order} {frame})", source.sql);
         }
     }
+}
+
+/// PostgreSQL 15 can wrongly skip a sort, for `ORDER BY` or a window, of grouping sets whose key a
+/// condition fixes.
+fn has_grouping_sets(sql: &str) -> bool {
+    ["ROLLUP", "CUBE", "GROUPING SETS"].iter().any(|words| sql.contains(words))
 }

@@ -1,6 +1,5 @@
 //! Chooses between PostgreSQL's and ksqlDB's meaning of a function, an operator or a cast.
 
-use crate::bind::row::is_row;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -10,9 +9,10 @@ use weir_types::{Category, Result, SqlState, Type};
 use super::coerce::{as_string, quoted};
 use crate::bind::Binder;
 use crate::bind::call::Written;
+use crate::bind::row::is_row;
 use crate::bind::scope::Scope;
 use crate::cast::Context;
-use crate::expr::{Expr, KSQL_OPERATORS};
+use crate::expr::{Expr, KSQL_OPERATORS, Op};
 use crate::functions;
 use crate::parse::fold;
 
@@ -51,6 +51,26 @@ fn is_unmatched(outcome: &Result<Expr>) -> bool {
     outcome.as_ref().is_err_and(|error| error.code == SqlState::UNDEFINED_FUNCTION)
 }
 
+/// Refuses a constant pattern that Java can run and Weir can't, which would give NULL for each row.
+fn check_pattern(call: Expr) -> Result<Expr> {
+    let mut probe = call.clone();
+    for arg in &mut probe.args {
+        arg.fold();
+        if arg.as_literal().is_none() {
+            *arg = if arg.ty == Type::Int4 {
+                Expr::literal(0, Type::Int4)
+            } else {
+                Expr::literal("", Type::Text)
+            };
+        }
+    }
+    let is_ksql = matches!(&call.op, Op::Call(function) if function.name.starts_with("ksql."));
+    match is_ksql.then(|| probe.constant()) {
+        Some(Err(error)) if error.code == SqlState::FEATURE_NOT_SUPPORTED => Err(error),
+        _ => Ok(call),
+    }
+}
+
 impl Binder<'_> {
     /// A call with no aggregate or window clause, some of whose arguments may not be values.
     pub(in crate::bind) fn scalar_call(
@@ -75,6 +95,9 @@ impl Binder<'_> {
         match name {
             // PostgreSQL has no such function: Weir's own is there for `array[from:to]`.
             "slice" => self.ksql_call("ksql.slice", args),
+            _ if REGISTERED.contains(name) && name.starts_with("regexp_") => {
+                self.either(name, &format!("ksql.{name}"), args).and_then(check_pattern)
+            }
             _ if REGISTERED.contains(name) => self.either(name, &format!("ksql.{name}"), args),
             _ => self.call(name, args),
         }

@@ -17,7 +17,7 @@ use crate::catalog::{Derived, Kind, Pseudo, Purpose, Relation, RelationId, Topic
 use crate::expr::{Expr, Op};
 use crate::parse::{Ksql, Query, duration};
 use crate::plan::Events;
-use crate::stream::{self, Operator};
+use crate::stream::{self, Node, Operator};
 
 const PSEUDO_COLUMNS: [&str; 3] = ["rowtime", "rowpartition", "rowoffset"];
 
@@ -39,15 +39,27 @@ fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
     })
 }
 
-/// Whether a query's plan can be exchanged for another between two epochs.
-fn is_stateless(query: &Relation) -> bool {
+/// Whether a plan can be exchanged for another between two epochs.
+fn is_stateless(plan: &Node) -> bool {
     let keeps_state = |operator: &Operator| match operator {
-        Operator::Events(events, _) => !matches!(**events, Events::Hold | Events::Changelog { .. }),
+        Operator::Events(events, _) => {
+            !matches!(**events, Events::Hold | Events::Changelog { .. } | Events::OnTime { .. })
+        }
         Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
         Operator::Exchange(_) | Operator::Expand(_) => false,
         _ => true,
     };
-    query.plan().is_some_and(|plan| !plan.any(&keeps_state))
+    !plan.any(&keeps_state)
+}
+
+/// Whether `new` can take over `old`'s state: they differ only in which events reach it.
+fn shares_state(old: &Node, new: &Node) -> bool {
+    if is_stateless(old) && is_stateless(new) && old.append_only && new.append_only {
+        return old.types() == new.types();
+    }
+    let spelled = |node: &Node| serde_json::to_string(&node.operator).ok();
+    spelled(old) == spelled(new)
+        && old.inputs.iter().zip(&new.inputs).all(|(old, new)| shares_state(old, new))
 }
 
 /// Whether `new` reads the records that were written by `old`, as well as its own.
@@ -91,11 +103,12 @@ impl Binder<'_> {
             idle_timeout: topic.idle_timeout,
             ..relation
         };
-        let (made, mut writer) = (described(made), Relation { name: label, ..described(writer) });
+        let (mut made, mut writer) =
+            (described(made), Relation { name: label, ..described(writer) });
         let replaces = match self.catalog.named(&new).filter(|_| *or_replace) {
-            Some(old) => {
-                self.replaced_query(old, &made, &mut writer).map_err(|error| name.blame(error))?
-            }
+            Some(old) => self
+                .replaced_query(old, &mut made, &mut writer)
+                .map_err(|error| name.blame(error))?,
             None => Vec::new(),
         };
         let from_end = self.reads_from_end(query, false)?;
@@ -183,7 +196,7 @@ impl Binder<'_> {
     fn replaced_query(
         &self,
         old: &Arc<Relation>,
-        made: &Relation,
+        made: &mut Relation,
         writer: &mut Relation,
     ) -> Result<Vec<Arc<Relation>>> {
         let makes_it =
@@ -191,7 +204,7 @@ impl Binder<'_> {
         let reason = match (self.catalog.iter().find(makes_it), &old.kind, &made.kind) {
             (None, ..) => "no query computes it",
             (Some(query), Kind::Stream(before), Kind::Stream(after))
-                if is_stateless(query) && is_stateless(writer) =>
+                if [&**query, &*writer].iter().all(|it| it.plan().is_some_and(is_stateless)) =>
             {
                 if query.inputs() != writer.inputs() || query.tables != writer.tables {
                     "the new query reads something else"
@@ -202,7 +215,20 @@ impl Binder<'_> {
                     return Ok(vec![old.clone(), query.clone()]);
                 }
             }
-            _ => "only a stream whose query keeps no state can be replaced, by another such",
+            (Some(query), Kind::Derived(before), Kind::Derived(after)) => {
+                let is_alike = old.columns == made.columns
+                    && old.inputs() == made.inputs()
+                    && before.window == after.window
+                    && only_appends(&before.topic, &after.topic);
+                if is_alike
+                    && old.plan().zip(made.plan()).is_some_and(|(old, new)| shares_state(old, new))
+                {
+                    made.paused = old.paused;
+                    return Ok(vec![old.clone(), query.clone()]);
+                }
+                "a table's query can change only which of a stream's events it aggregates"
+            }
+            _ => "a stream's query can be replaced only if it keeps no state, by another such",
         };
         let message = format!("cannot replace {} \"{}\": {reason}", old.noun(), old.name);
         Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
