@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef};
 use weir_types::native::{self, Input, Output};
 use weir_types::time::{MICROS_PER_DAY, check_date, check_timestamp};
 use weir_types::{
-    Category, Datum, Field, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, column,
-    json, text,
+    Category, Datum, Field, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, catalog,
+    column, json, text,
 };
 
 /// How plainly a cast is asked for. Each context allows the casts of those before it.
@@ -36,7 +36,7 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
     }
     match (&from, &to) {
         _ if from == to => Some(Context::Implicit),
-        (Type::Array(from), Type::Array(to)) => context(from, to),
+        (_, Type::Array(to)) if let Some(from) = from.member() => context(from, to),
         (Type::Map(from_key, from), Type::Map(to_key, to)) => {
             Some(context(from_key, to_key)?.max(context(from, to)?))
         }
@@ -54,13 +54,22 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
         }
         (Type::Unknown, _)
         | (Type::Text | Type::Varchar(_), Type::Text | Type::Varchar(_))
+        | (Type::Text | Type::Varchar(_) | Type::Bpchar(_), Type::Name | Type::Bpchar(_))
+        | (Type::Bpchar(_) | Type::Name | Type::Char, Type::Text)
+        | (Type::Bpchar(_), Type::Varchar(_))
+        | (Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid, Type::Oid | Type::Reg(_))
+        | (Type::Reg(_), Type::Oid)
+        | (Type::Text | Type::Varchar(_), Type::Reg(_))
         | (Type::Time, Type::Interval) => Some(Context::Implicit),
-        (_, Type::Text | Type::Varchar(_))
+        (_, Type::Text | Type::Varchar(_) | Type::Bpchar(_) | Type::Name)
+        | (Type::Text | Type::Varchar(_) | Type::Bpchar(_), Type::Char)
+        | (Type::Oid | Type::Reg(_), Type::Int4 | Type::Int8)
         | (Type::Timestamp | Type::Timestamptz | Type::Interval, Type::Time)
         | (Type::Json, Type::Jsonb)
         | (Type::Jsonb, Type::Json) => Some(Context::Assignment),
-        (Type::Text | Type::Varchar(_), _)
-        | (Type::Bool, Type::Int4)
+        (Type::Text | Type::Varchar(_) | Type::Bpchar(_) | Type::Name, _)
+        | (Type::Bool | Type::Char, Type::Int4)
+        | (Type::Int4, Type::Char)
         | (Type::Int4 | Type::Jsonb, Type::Bool) => Some(Context::Explicit),
         (Type::Jsonb, _) if to.category() == Category::Number => Some(Context::Explicit),
         _ => None,
@@ -126,7 +135,9 @@ pub fn apply(
 
 fn changes_nothing(from: &Type, to: &Type) -> bool {
     match (from, to) {
-        (Type::Array(from), Type::Array(to)) => changes_nothing(from, to),
+        (_, Type::Array(to)) if let Some(from) = from.member() => changes_nothing(from, to),
+        (_, Type::Rounded(to, 6)) => *from.unrounded() == **to,
+        (Type::Rounded(moment, _), _) if **moment == *to => true,
         (Type::Map(from_key, from), Type::Map(to_key, to)) => {
             changes_nothing(from_key, to_key) && changes_nothing(from, to)
         }
@@ -138,9 +149,15 @@ fn changes_nothing(from: &Type, to: &Type) -> bool {
         (Type::Numeric(Some(from)), Type::Numeric(Some(to))) => from.0 <= to.0 && from.1 == to.1,
         (Type::Numeric(_), Type::Numeric(None))
         | (Type::Jsonb, Type::Json)
+        | (Type::Bpchar(_), Type::Bpchar(None))
+        | (Type::Oid | Type::Reg(_), Type::Oid | Type::Reg(_) | Type::Int8)
+        | (
+            Type::Bpchar(_) | Type::Name | Type::Char,
+            Type::Text | Type::Varchar(None) | Type::Name,
+        )
         | (
             Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb,
-            Type::Text | Type::Varchar(None),
+            Type::Text | Type::Varchar(None) | Type::Name,
         ) => true,
         _ => from == to,
     }
@@ -161,7 +178,7 @@ fn map<A: Input, R: Output>(
 
 fn truncate(value: &mut Datum, ty: &Type) {
     match (value, ty) {
-        (Datum::Text(string), Type::Varchar(Some(length))) => {
+        (Datum::Text(string), Type::Varchar(Some(length)) | Type::Bpchar(Some(length))) => {
             if let Some((end, _)) = string.char_indices().nth(*length as usize) {
                 string.truncate(end);
             }
@@ -194,8 +211,9 @@ fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
     if value.is_null() || changes_nothing(from, to) {
         return Ok(value);
     }
-    match (value, from, to) {
-        (Datum::Array(elements), Type::Array(from), Type::Array(to)) => {
+    match (value, from.unrounded(), to) {
+        (Datum::Array(elements), _, Type::Array(to)) => {
+            let from = from.member().unwrap_or(from);
             let converted = elements.into_iter().map(|element| convert(element, from, to, zone));
             converted.collect::<Result<_>>().map(Datum::Array)
         }
@@ -217,8 +235,15 @@ fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
             text::parse(&text::to_string(&value, from, zone), to, zone)
         }
         // Unlike its output form, which is one letter.
-        (Datum::Bool(value), _, Type::Text | Type::Varchar(_)) => Ok(value.to_string().into()),
-        (value, _, Type::Text | Type::Varchar(_)) => Ok(text::to_string(&value, from, zone).into()),
+        (Datum::Bool(value), _, Type::Text | Type::Varchar(_) | Type::Bpchar(_)) => {
+            Ok(value.to_string().into())
+        }
+        (value, _, Type::Text | Type::Varchar(_) | Type::Bpchar(_) | Type::Name) => {
+            Ok(text::to_string(&value, from, zone).into())
+        }
+        (Datum::Text(value), Type::Char, Type::Int4) => {
+            Ok(Datum::Int4(catalog::byte_of(&value).cast_signed().into()))
+        }
         (Datum::Text(value), Type::Json, Type::Jsonb) => json::normalize(&value).map(Datum::Text),
         (Datum::Text(value), Type::Jsonb, _) if !to.is_nested() => from_jsonb(&value, to, zone),
         (Datum::Text(value), ..) => text::parse(&value, to, zone),
@@ -241,6 +266,11 @@ fn convert(value: Datum, from: &Type, to: &Type, zone: Zone) -> Result<Datum> {
 
         (Datum::Bool(value), _, Type::Int4) => Ok(Datum::Int4(value.into())),
         (Datum::Int4(value), _, Type::Bool) => Ok(Datum::Bool(value != 0)),
+        // An oid and a narrow integer stand for each other by their bits.
+        (Datum::Int8(oid), Type::Oid | Type::Reg(_), Type::Int4) => Ok(Datum::Int4(oid as i32)),
+        (narrow @ (Datum::Int2(_) | Datum::Int4(_)), _, Type::Oid | Type::Reg(_)) => {
+            Ok(narrow.as_int().map(|value| i64::from(value as u32)).into())
+        }
         (Datum::Int2(value), ..) => from_integer(value.into(), to),
         (Datum::Int4(value), ..) => from_integer(value.into(), to),
         (Datum::Int8(value), ..) => from_integer(value, to),
@@ -267,6 +297,13 @@ fn from_integer(value: i64, to: &Type) -> Result<Datum> {
         Type::Int2 => value.try_into().map(Datum::Int2).map_err(|_| SqlError::out_of_range(to)),
         Type::Int4 => value.try_into().map(Datum::Int4).map_err(|_| SqlError::out_of_range(to)),
         Type::Int8 => Ok(Datum::Int8(value)),
+        Type::Oid | Type::Reg(_) => u32::try_from(value)
+            .map(|_| Datum::Int8(value))
+            .map_err(|_| SqlError::out_of_range("OID")),
+        Type::Char => {
+            let byte = i8::try_from(value).map_err(|_| SqlError::out_of_range(to))?;
+            Ok(catalog::char_of(byte.cast_unsigned()))
+        }
         Type::Float4 => Ok(Datum::Float4(value as f32)),
         Type::Float8 => Ok(Datum::Float8(value as f64)),
         Type::Numeric(_) => Ok(Datum::Numeric(value.into())),

@@ -1,7 +1,7 @@
 //! Values in PostgreSQL's binary wire forms, which are big-endian and count time from 2000.
 
 use crate::time::{self, MICROS_PER_DAY};
-use crate::{Datum, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, text};
+use crate::{Datum, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, catalog, text};
 
 const DAYS_TO_2000: i32 = 10_957;
 const MICROS_TO_2000: i64 = DAYS_TO_2000 as i64 * MICROS_PER_DAY;
@@ -59,9 +59,12 @@ impl<'a> Reader<'a> {
                 Datum::Float8(if value.is_nan() { f64::NAN } else { value })
             }
             Type::Numeric(_) => text::fit(Numeric::read_wire(self.rest())?.into(), ty)?,
-            Type::Unknown | Type::Text | Type::Varchar(_) | Type::Json => {
-                text::parse(text::from_utf8(self.rest())?, ty, Zone::default())?
-            }
+            Type::Unknown
+            | Type::Text
+            | Type::Varchar(_)
+            | Type::Bpchar(_)
+            | Type::Name
+            | Type::Json => text::parse(text::from_utf8(self.rest())?, ty, Zone::default())?,
             Type::Bytea => {
                 text::check_size(self.0.len())?;
                 Datum::Bytes(self.rest().to_vec())
@@ -85,7 +88,12 @@ impl<'a> Reader<'a> {
                 let (micros, days, months) = (self.int8()?, self.int4()?, self.int4()?);
                 Datum::Interval(Interval { months, days, micros })
             }
-            Type::Array(element) if !element.is_nested() => Datum::Array(self.array(element)?),
+            Type::Rounded(moment, _) => text::fit(self.value(moment)?, ty)?,
+            Type::Oid | Type::Reg(_) => Datum::Int8(u32::from_be_bytes(self.take()?).into()),
+            Type::Char => catalog::char_of(self.take::<1>()?[0]),
+            Type::Int2Vector => Datum::Array(self.array(&Type::Int2, 0)?),
+            Type::OidVector => Datum::Array(self.array(&Type::Oid, 0)?),
+            Type::Array(element) if !element.is_nested() => Datum::Array(self.array(element, 1)?),
             Type::Jsonb | Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
                 if self.take::<1>()? != [JSONB_VERSION] {
                     return Err(invalid("unsupported jsonb version number"));
@@ -95,7 +103,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn array(&mut self, ty: &Type) -> Result<Vec<Datum>> {
+    /// `first` is the subscript that it must begin with.
+    fn array(&mut self, ty: &Type, first: i32) -> Result<Vec<Datum>> {
         let (dimensions, flags) = (self.int4()?, self.int4()?);
         let oid = u32::from_be_bytes(self.take()?);
         if dimensions < 0 || !(0..=1).contains(&flags) {
@@ -113,8 +122,10 @@ impl<'a> Reader<'a> {
             _ => return Err(SqlError::unsupported("an array of more than one dimension")),
         };
         let length = usize::try_from(length).map_err(|_| invalid("invalid array length"))?;
-        if length > 0 && lower_bound != 1 {
-            return Err(SqlError::unsupported("an array whose lower bound is not 1"));
+        if length > 0 && lower_bound != first {
+            return Err(SqlError::unsupported(format!(
+                "an array whose lower bound is not {first}"
+            )));
         }
         let (mut elements, mut size) = (Vec::new(), 0);
         for _ in 0..length {
@@ -140,8 +151,14 @@ impl<'a> Reader<'a> {
 
 /// Appends a value's bytes, without their length. NULL has none.
 pub fn write(value: &Datum, ty: &Type, out: &mut Vec<u8>) {
-    match (value, ty) {
+    match (value, ty.unrounded()) {
         (Datum::Null, _) => {}
+        (Datum::Int8(oid), Type::Oid | Type::Reg(_)) => out.extend((*oid as u32).to_be_bytes()),
+        (Datum::Array(pair), Type::Reg(_)) => write(&pair[0], ty, out),
+        (Datum::Text(text), Type::Char) => out.push(catalog::byte_of(text)),
+        (Datum::Text(_), Type::Bpchar(_)) => {
+            out.extend_from_slice(text::to_string(value, ty, Zone::default()).as_bytes());
+        }
         (Datum::Bool(value), _) => out.push(u8::from(*value)),
         (Datum::Int4(days), Type::Date) => {
             out.extend(days.saturating_sub(DAYS_TO_2000).to_be_bytes());
@@ -171,17 +188,19 @@ pub fn write(value: &Datum, ty: &Type, out: &mut Vec<u8>) {
             out.push(JSONB_VERSION);
             out.extend_from_slice(text::to_string(value, ty, Zone::default()).as_bytes());
         }
-        (Datum::Array(elements), _) => write_array(elements, ty.element().unwrap_or(ty), out),
+        (Datum::Array(elements), _) => write_array(elements, ty, out),
     }
 }
 
-fn write_array(elements: &[Datum], ty: &Type, out: &mut Vec<u8>) {
-    out.extend(i32::from(!elements.is_empty()).to_be_bytes());
+fn write_array(elements: &[Datum], array: &Type, out: &mut Vec<u8>) {
+    let ty = array.member().unwrap_or(array);
+    let has_dimension = !elements.is_empty() || array.is_vector();
+    out.extend(i32::from(has_dimension).to_be_bytes());
     out.extend(i32::from(elements.iter().any(Datum::is_null)).to_be_bytes());
     out.extend(ty.oid().to_be_bytes());
-    if !elements.is_empty() {
+    if has_dimension {
         out.extend((elements.len() as i32).to_be_bytes());
-        out.extend(1i32.to_be_bytes());
+        out.extend(i32::from(!array.is_vector()).to_be_bytes());
     }
     for element in elements {
         out.extend((-1i32).to_be_bytes());
@@ -204,6 +223,9 @@ mod tests {
             (Type::Date, "2000-01-02", "00000001"),
             (Type::Timestamp, "1999-12-31 23:59:59.999999", "ffffffffffffffff"),
             (Type::Interval, "1 mon 2 days 0.000003 sec", "00000000000000030000000200000001"),
+            (Type::Oid, "4294967295", "ffffffff"),
+            (Type::Char, "r", "72"),
+            (Type::Int2Vector, "7", "0000000100000000000000150000000100000000000000020007"),
             (Type::Jsonb, "[]", "015b5d"),
             (Type::map(Type::Text, Type::Int4), "{}", "017b7d"),
             (Type::array(Type::Int2), "{}", "000000000000000000000015"),

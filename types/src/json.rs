@@ -122,8 +122,10 @@ pub fn to_text(json: &str) -> Result<Option<Cow<'_, str>>> {
 
 /// Appends a value as `to_json` gives it.
 pub fn write(value: &Datum, ty: &Type, zone: Zone, out: &mut String) {
+    let ty = ty.unrounded();
     match (value, ty) {
         (Datum::Null, _) => out.push_str("null"),
+        (_, Type::Bpchar(_)) => write_string(&text::to_string(value, ty, zone), out),
         (Datum::Bool(value), _) => out.push_str(if *value { "true" } else { "false" }),
         (Datum::Text(json), Type::Json | Type::Jsonb) => out.push_str(json),
         (Datum::Text(string), _) => write_string(string, out),
@@ -140,7 +142,7 @@ pub fn write(value: &Datum, ty: &Type, zone: Zone, out: &mut String) {
             out.push('[');
             for (index, element) in elements.iter().enumerate() {
                 out.push_str(if index > 0 { "," } else { "" });
-                write(element, ty.element().unwrap_or(ty), zone, out);
+                write(element, ty.member().unwrap_or(ty), zone, out);
             }
             out.push(']');
         }

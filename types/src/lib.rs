@@ -5,6 +5,7 @@
 //! one value outside an array. [`text`] and [`binary`] are PostgreSQL's two wire forms.
 
 pub mod binary;
+pub mod catalog;
 pub mod column;
 mod datum;
 mod dialect;
@@ -18,6 +19,7 @@ pub mod text;
 pub mod time;
 mod ty;
 
+pub use catalog::Reg;
 pub use datum::Datum;
 pub use dialect::Dialect;
 pub use error::{Result, SqlError, SqlState};

@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 pub use bytes::{from_escaped, from_hex};
 
-use crate::{Datum, Result, SqlError, SqlState, Type, Zone, json, time};
+use crate::{Datum, Reg, Result, SqlError, SqlState, Type, Zone, catalog, json, time};
 
 /// The most that one value may hold.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -53,8 +53,13 @@ pub fn parse(text: &str, ty: &Type, zone: Zone) -> Result<Datum> {
         Type::Float4 => Datum::Float4(float::parse(text, ty, f32::NAN)?),
         Type::Float8 => Datum::Float8(float::parse(text, ty, f64::NAN)?),
         Type::Numeric(_) => fit(Datum::Numeric(text.parse()?), ty)?,
-        Type::Unknown | Type::Text => check_text(text)?.into(),
-        Type::Varchar(_) => fit(check_text(text)?.into(), ty)?,
+        Type::Unknown | Type::Text | Type::Name => check_text(text)?.into(),
+        Type::Varchar(_) | Type::Bpchar(_) => fit(check_text(text)?.into(), ty)?,
+        Type::Rounded(moment, _) => fit(parse(text, moment, zone)?, ty)?,
+        Type::Oid | Type::Reg(_) => catalog::parse_oid(text, ty)?,
+        Type::Char => catalog::char_of(catalog::byte_of(text)),
+        Type::Int2Vector => catalog::parse_vector(text, &Type::Int2)?,
+        Type::OidVector => catalog::parse_vector(text, &Type::Oid)?,
         Type::Bytea => Datum::Bytes(bytes::parse_bytea(check_text(text)?)?),
         Type::Date => Datum::Int4(time::parse_date(text)?),
         Type::Time => Datum::Int8(time::parse_time(text)?),
@@ -83,11 +88,22 @@ pub fn fit(value: Datum, ty: &Type) -> Result<Datum> {
         (Datum::Text(mut text), Type::Varchar(Some(length))) if text.len() > *length as usize => {
             let end = text.char_indices().nth(*length as usize).map_or(text.len(), |(at, _)| at);
             if text[end..].bytes().any(|byte| byte != b' ') {
-                let message = format!("value too long for type {ty}");
-                return Err(SqlError::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, message));
+                return Err(too_long(ty));
             }
             text.truncate(end);
             Ok(Datum::Text(text))
+        }
+        (Datum::Text(mut text), Type::Bpchar(length)) => {
+            text.truncate(text.trim_end_matches(' ').len());
+            if length.is_some_and(|length| text.chars().count() > length as usize) {
+                return Err(too_long(ty));
+            }
+            Ok(Datum::Text(text))
+        }
+        (Datum::Int8(micros), Type::Rounded(moment, digits)) => {
+            let round =
+                if **moment == Type::Time { time::round_time } else { time::round_timestamp };
+            round(micros, i32::from(*digits)).map(Datum::Int8)
         }
         (Datum::Array(elements), Type::Array(element)) => {
             let fitted = elements.into_iter().map(|value| fit(value, element));
@@ -108,10 +124,34 @@ pub fn fit(value: Datum, ty: &Type) -> Result<Datum> {
     }
 }
 
+fn too_long(ty: &Type) -> SqlError {
+    SqlError::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, format!("value too long for type {ty}"))
+}
+
 /// Appends a value's text. NULL has none.
 pub fn write(value: &Datum, ty: &Type, zone: Zone, out: &mut String) {
-    match (value, ty) {
+    match (value, ty.unrounded()) {
         (Datum::Null, _) => {}
+        (Datum::Text(text), Type::Bpchar(Some(length))) => {
+            out.push_str(text);
+            out.extend(std::iter::repeat_n(
+                ' ',
+                (*length as usize).saturating_sub(text.chars().count()),
+            ));
+        }
+        (Datum::Int8(0), Type::Reg(_)) => out.push('-'),
+        (Datum::Int8(oid), Type::Reg(Reg::Type))
+            if let Some(name) = Type::name_of(*oid as u32, None) =>
+        {
+            out.push_str(&name);
+        }
+        (Datum::Array(pair), Type::Reg(_)) => out.extend(pair.last().and_then(Datum::as_text)),
+        (Datum::Array(numbers), Type::Int2Vector | Type::OidVector) => {
+            for (index, number) in numbers.iter().enumerate() {
+                out.push_str(if index > 0 { " " } else { "" });
+                write(number, &Type::Int8, zone, out);
+            }
+        }
         (Datum::Text(text), _) => out.push_str(text),
         (Datum::Bool(value), _) => out.push(if *value { 't' } else { 'f' }),
         (Datum::Int4(days), Type::Date) => time::write_date(*days, out),
@@ -145,7 +185,7 @@ fn is_space(c: char) -> bool {
     matches!(c, ' ' | '\t'..='\r')
 }
 
-fn parse_int<T: FromStr<Err = ParseIntError>>(text: &str, ty: &Type) -> Result<T> {
+pub(crate) fn parse_int<T: FromStr<Err = ParseIntError>>(text: &str, ty: &Type) -> Result<T> {
     let parsed = text.parse::<T>().or_else(|_| text.trim_matches(is_space).parse::<T>());
     parsed.map_err(|error| match error.kind() {
         IntErrorKind::PosOverflow | IntErrorKind::NegOverflow => {

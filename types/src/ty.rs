@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dialect, Interval, Numeric, column};
+use crate::catalog::{VOID, with_digits};
+use crate::{Dialect, Interval, Numeric, Reg, column};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
@@ -43,6 +44,22 @@ pub enum Type {
     Struct(Arc<[Field]>),
     /// The types of its keys and of its values.
     Map(Arc<Type>, Arc<Type>),
+    /// `character(n)`. It is held without its trailing blanks, and padded when it is shown.
+    Bpchar(Option<u32>),
+    /// A time or timestamp type whose values have at most so many digits of a second.
+    Rounded(Arc<Type>, u8),
+    /// 32 bits with no sign, held as a bigint.
+    Oid,
+    /// An oid that is shown as its object's name. In a query's result, a value may be the pair of
+    /// the two.
+    Reg(Reg),
+    /// Text of any length, as Weir doesn't shorten names.
+    Name,
+    /// `"char"`: one byte, held as its text.
+    Char,
+    /// Like the next, an array that is counted from 0 and written with spaces.
+    Int2Vector,
+    OidVector,
 }
 
 /// PostgreSQL's type categories, which steer implicit conversion.
@@ -72,7 +89,7 @@ impl Field {
 }
 
 /// Each scalar type with its name in `pg_type`, its oid and its array's oid.
-const SCALARS: [(Type, &str, u32, u32); 19] = [
+static SCALARS: [(Type, &str, u32, u32); 30] = [
     (Type::Bool, "bool", 16, 1000),
     (Type::Int2, "int2", 21, 1005),
     (Type::Int4, "int4", 23, 1007),
@@ -91,6 +108,17 @@ const SCALARS: [(Type, &str, u32, u32); 19] = [
     (Type::Uuid, "uuid", 2950, 2951),
     (Type::Json, "json", 114, 199),
     (Type::Jsonb, "jsonb", 3802, 3807),
+    (Type::Bpchar(None), "bpchar", 1042, 1014),
+    (Type::Oid, "oid", 26, 1028),
+    (Type::Name, "name", 19, 1003),
+    (Type::Char, "char", 18, 1002),
+    (Type::Int2Vector, "int2vector", 22, 1006),
+    (Type::OidVector, "oidvector", 30, 1013),
+    (Type::Reg(Reg::Class), "regclass", 2205, 2210),
+    (Type::Reg(Reg::Type), "regtype", 2206, 2211),
+    (Type::Reg(Reg::Proc), "regproc", 24, 1008),
+    (Type::Reg(Reg::Namespace), "regnamespace", 4089, 4090),
+    (Type::Reg(Reg::Role), "regrole", 4096, 4097),
     (Type::Unknown, "unknown", 705, 1009),
 ];
 
@@ -116,6 +144,36 @@ impl Type {
         }
     }
 
+    pub fn is_vector(&self) -> bool {
+        matches!(self, Type::Int2Vector | Type::OidVector)
+    }
+
+    /// The element of an array, or of a vector.
+    pub fn member(&self) -> Option<&Type> {
+        static INT2: Type = Type::Int2;
+        static OID: Type = Type::Oid;
+        match self {
+            Type::Int2Vector => Some(&INT2),
+            Type::OidVector => Some(&OID),
+            other => other.element(),
+        }
+    }
+
+    /// A time or timestamp type with so many digits of a second, if that is given.
+    pub fn rounded(self, digits: Option<u64>) -> Type {
+        match digits {
+            Some(digits) => Type::Rounded(Arc::new(self), digits.min(6) as u8),
+            None => self,
+        }
+    }
+
+    pub fn unrounded(&self) -> &Type {
+        match self {
+            Type::Rounded(ty, _) => ty,
+            other => other,
+        }
+    }
+
     /// Whether this is an array, a struct or a map.
     pub fn is_nested(&self) -> bool {
         matches!(self, Type::Array(_) | Type::Struct(_) | Type::Map(..))
@@ -130,7 +188,7 @@ impl Type {
     pub fn any(&self, test: &impl Fn(&Type) -> bool) -> bool {
         test(self)
             || match self {
-                Type::Array(element) => element.any(test),
+                Type::Array(inner) | Type::Rounded(inner, _) => inner.any(test),
                 Type::Struct(fields) => fields.iter().any(|field| field.ty.any(test)),
                 Type::Map(key, value) => key.any(test) || value.any(test),
                 _ => false,
@@ -154,6 +212,8 @@ impl Type {
         match self {
             Type::Numeric(_) => Type::NUMERIC,
             Type::Varchar(_) => Type::Varchar(None),
+            Type::Bpchar(_) => Type::Bpchar(None),
+            Type::Rounded(ty, _) => ty.base(),
             Type::Array(element) => Type::array(element.base()),
             Type::Struct(fields) => Type::Struct(
                 fields.iter().map(|field| Field::new(&field.name, field.ty.base())).collect(),
@@ -167,8 +227,8 @@ impl Type {
         if self.is_document() {
             return Type::Jsonb.identity();
         }
-        let scalar = std::mem::discriminant(self.element().unwrap_or(self));
-        let known = SCALARS.iter().find(|(ty, ..)| std::mem::discriminant(ty) == scalar);
+        let scalar = self.element().unwrap_or(self).base();
+        let known = SCALARS.iter().find(|(ty, ..)| *ty == scalar);
         known.map_or(("unknown", 705, 1009), |&(_, name, oid, array)| (name, oid, array))
     }
 
@@ -178,7 +238,7 @@ impl Type {
     }
 
     pub fn from_short_name(name: &str) -> Option<Type> {
-        SCALARS.into_iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+        SCALARS.iter().find(|entry| entry.1 == name).map(|entry| entry.0.clone())
     }
 
     pub fn oid(&self) -> u32 {
@@ -186,10 +246,22 @@ impl Type {
         if self.element().is_some() && !self.is_document() { array } else { scalar }
     }
 
+    /// The oid of an array of this type.
+    pub fn array_oid(&self) -> u32 {
+        self.identity().2
+    }
+
+    /// Each scalar type that a value can have.
+    pub fn all() -> impl Iterator<Item = Type> {
+        SCALARS.iter().map(|entry| entry.0.clone()).filter(|ty| *ty != Type::Unknown)
+    }
+
+    /// JDBC declares a parameter `void` when it has no type for it.
     pub fn from_oid(oid: u32) -> Option<Type> {
-        SCALARS.into_iter().find_map(|(ty, _, scalar, array)| match oid {
-            _ if oid == scalar => Some(ty),
-            _ if oid == array => Some(Type::array(ty)),
+        SCALARS.iter().find_map(|(ty, _, scalar, array)| match oid {
+            VOID => Some(Type::Unknown),
+            _ if oid == *scalar => Some(ty.clone()),
+            _ if oid == *array => Some(Type::array(ty.clone())),
             _ => None,
         })
     }
@@ -197,11 +269,13 @@ impl Type {
     /// PostgreSQL's `typlen`: the bytes of a value, or -1 if they vary.
     pub fn length(&self) -> i16 {
         match self {
-            Type::Bool => 1,
+            Type::Bool | Type::Char => 1,
             Type::Int2 => 2,
-            Type::Int4 | Type::Float4 | Type::Date => 4,
+            Type::Int4 | Type::Float4 | Type::Date | Type::Oid | Type::Reg(_) => 4,
             Type::Int8 | Type::Float8 | Type::Time | Type::Timestamp | Type::Timestamptz => 8,
             Type::Interval | Type::Uuid => 16,
+            Type::Rounded(ty, _) => ty.length(),
+            Type::Name => 64,
             _ => -1,
         }
     }
@@ -212,7 +286,8 @@ impl Type {
             Type::Numeric(Some((precision, scale))) => {
                 (i32::from(*precision) << 16 | i32::from(*scale)) + 4
             }
-            Type::Varchar(Some(length)) => *length as i32 + 4,
+            Type::Varchar(Some(length)) | Type::Bpchar(Some(length)) => *length as i32 + 4,
+            Type::Rounded(_, digits) => i32::from(*digits),
             Type::Array(element) if !element.is_nested() => element.modifier(),
             _ => -1,
         }
@@ -227,7 +302,10 @@ impl Type {
             Type::Text | Type::Varchar(_) => Category::String,
             Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => Category::DateTime,
             Type::Interval => Category::Timespan,
-            Type::Array(_) => Category::Array,
+            Type::Rounded(..) => Category::DateTime,
+            Type::Oid | Type::Reg(_) => Category::Number,
+            Type::Bpchar(_) | Type::Name | Type::Char => Category::String,
+            Type::Array(_) | Type::Int2Vector | Type::OidVector => Category::Array,
             Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
             Type::Struct(_) | Type::Map(..) => Category::Other,
         }
@@ -256,6 +334,10 @@ impl Type {
                 DataType::Utf8
             }
             Type::Bytea | Type::Uuid => DataType::Binary,
+            Type::Bpchar(_) | Type::Name | Type::Char => DataType::Utf8,
+            Type::Rounded(..) | Type::Oid | Type::Reg(_) => DataType::Int64,
+            Type::Int2Vector => DataType::new_list(DataType::Int16, true),
+            Type::OidVector => DataType::new_list(DataType::Int64, true),
             Type::Array(element) => DataType::new_list(element.arrow(), true),
             Type::Struct(fields) => {
                 DataType::Struct(column::fields(fields.iter().map(|field| field.ty.arrow())))
@@ -301,6 +383,10 @@ impl fmt::Display for Type {
             Type::Numeric(Some((precision, scale))) => write!(f, "numeric({precision},{scale})"),
             Type::Varchar(None) => f.write_str("character varying"),
             Type::Varchar(Some(length)) => write!(f, "character varying({length})"),
+            Type::Bpchar(None) => f.write_str("character"),
+            Type::Bpchar(Some(length)) => write!(f, "character({length})"),
+            Type::Char => f.write_str("\"char\""),
+            Type::Rounded(ty, digits) => f.write_str(&with_digits(ty, i32::from(*digits))),
             Type::Time => f.write_str("time without time zone"),
             Type::Timestamp => f.write_str("timestamp without time zone"),
             Type::Timestamptz => f.write_str("timestamp with time zone"),

@@ -148,7 +148,7 @@ fn read_value(json: &mut Jiter, peek: Peek, ty: &Type, dialect: Dialect) -> Resu
             let written = written.map_err(|_| invalid("is not valid UTF-8"))?;
             match ty {
                 Type::Text if dialect == Dialect::Ksqldb => java_text(written, peek),
-                Type::Json | Type::Jsonb | Type::Text | Type::Varchar(_) => {
+                Type::Json | Type::Jsonb | Type::Text | Type::Varchar(_) | Type::Bpchar(_) => {
                     text::parse(written, ty, Zone::default())
                 }
                 _ if peek.is_num() => scalar::from_number(written, ty, dialect),

@@ -16,6 +16,9 @@ use super::invalid;
 #[inline]
 pub fn from_string(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
     match dialect {
+        _ if let Type::Rounded(moment, _) = ty => {
+            text::fit(from_string(written, moment, dialect)?, ty)
+        }
         Dialect::Postgres => strict_string(written, ty),
         Dialect::Ksqldb => java_string(written, ty),
     }
@@ -25,6 +28,9 @@ pub fn from_string(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> 
 #[inline]
 pub fn from_number(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
     match dialect {
+        _ if let Type::Rounded(moment, _) = ty => {
+            text::fit(from_number(written, moment, dialect)?, ty)
+        }
         Dialect::Postgres => strict_number(written, ty),
         Dialect::Ksqldb => java_number(written, ty),
     }
@@ -37,6 +43,7 @@ pub fn from_plain(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
         unsigned.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
     };
     match (dialect, ty) {
+        (_, Type::Rounded(moment, _)) => text::fit(from_plain(written, moment, dialect)?, ty),
         (Dialect::Ksqldb, Type::Bool) => Ok(Datum::Bool(written.eq_ignore_ascii_case("true"))),
         (Dialect::Postgres, Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz)
             if is_number() =>
@@ -80,7 +87,7 @@ fn strict_number(written: &str, ty: &Type) -> Result<Datum> {
             .filter(|at| (0..=MICROS_PER_DAY).contains(at))
             .map(Datum::Int8)
             .ok_or_else(too_large),
-        Type::Bool | Type::Float4 | Type::Float8 | Type::Numeric(_) => {
+        Type::Bool | Type::Float4 | Type::Float8 | Type::Numeric(_) | Type::Oid => {
             text::parse(written, ty, Zone::default())
         }
         _ => Err(SqlError::invalid_text(ty, written)),

@@ -91,6 +91,7 @@ fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
                 Float4,
                 Float8,
                 Text,
+                Type::Oid,
                 Date,
                 Time,
                 Timestamp,

@@ -12,7 +12,7 @@ use super::scope::Scope;
 use super::{Binder, aggregate, arguments, refuse};
 use crate::cast::Context;
 use crate::expr::{Comparison, Expr, Op, SetCall};
-use crate::functions::FunctionRef;
+use crate::functions::{EXPAND_ARRAY, FunctionRef};
 use crate::parse::Name;
 
 /// A call's syntax, with what Weir doesn't support ruled out.
@@ -135,8 +135,10 @@ impl Binder<'_> {
                 let today = self.plain_call("current_date", Vec::new())?;
                 return self.call(name, vec![today, then.clone()]);
             }
-            ("pg_typeof", [value]) => {
-                return Ok(Expr::literal(value.ty.base().to_string(), Type::Text));
+            ("pg_typeof", [value]) => return Ok(self.type_of(value)),
+            (EXPAND_ARRAY, [array]) => return self.expand_array(array.clone()),
+            _ if let Some(overloads) = self.catalog_functions(name) => {
+                return self.host_call(name, overloads, args);
             }
             _ => {
                 return match (

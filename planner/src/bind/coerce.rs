@@ -3,6 +3,7 @@
 use weir_types::{Category, Datum, Result, SqlError, SqlState, Type, text};
 
 use super::Binder;
+use super::objects::casts_names;
 use crate::cast::{self, Context};
 use crate::expr::{Expr, Op};
 use crate::plan::{self, Plan};
@@ -72,6 +73,9 @@ impl Binder<'_> {
     ) -> Result<Option<Expr>> {
         if expr.ty == *to {
             return Ok(Some(expr));
+        }
+        if casts_names(&expr.ty, to) {
+            return self.convert_names(expr, to, context);
         }
         let (explicit, zone) = (context == Context::Explicit, self.session.zone());
         if expr.ty == Type::Unknown {
@@ -156,9 +160,20 @@ impl Binder<'_> {
     /// The type in which two values are compared, if they can be.
     pub(super) fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
         let (left, right) = (left.base(), right.base());
-        let ty = or_text(common_type([&left, &right].into_iter(), "").ok()?);
-        Some(match ty {
-            _ if ty.category() == Category::String => Type::Text,
+        let is_string = |ty: &Type| matches!(ty.category(), Category::String | Category::Unknown);
+        let is_oid = |ty: &Type| converts_implicitly(ty, &Type::Oid);
+        for pair in [(&left, &right), (&right, &left)] {
+            match pair {
+                (Type::Bpchar(_), Type::Bpchar(_) | Type::Varchar(_) | Type::Unknown)
+                | (Type::Char, Type::Char | Type::Unknown) => return Some(pair.0.clone()),
+                (Type::Reg(_), other) if is_oid(other) => return Some(Type::Oid),
+                _ => {}
+            }
+        }
+        if is_string(&left) && is_string(&right) {
+            return Some(Type::Text);
+        }
+        Some(match common_type([&left, &right].into_iter(), "").ok()? {
             Type::Float4 if left != right && left != Type::Unknown && right != Type::Unknown => {
                 Type::Float8
             }

@@ -100,6 +100,10 @@ impl Binder<'_> {
 
     pub(super) fn declared(&self, column: &ast::ColumnDef) -> Result<Field> {
         let ty = self.data_type(&column.data_type).map_err(|error| blame(error, column))?;
+        if ty.any(&|ty| matches!(ty, Type::Reg(_))) {
+            let error = SqlError::unsupported(format!("a column of type {ty}"));
+            return Err(blame(error.with_hint("Store the name as text, or the oid."), column));
+        }
         Ok(Field::new(fold(&column.name), ty))
     }
 

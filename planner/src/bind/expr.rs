@@ -278,6 +278,12 @@ impl Binder<'_> {
                 value = self.ksql_subscript(value, index, scope)?;
                 continue;
             }
+            if let (AccessExpr::Dot(ast::Expr::Identifier(word)), Type::Struct(_)) =
+                (step, &value.ty)
+            {
+                value = self.member_of(value, word, scope)?;
+                continue;
+            }
             let mut index = |written: Option<&ast::Expr>, default: i32| match written {
                 Some(written) => self
                     .expr(written, scope)
@@ -288,7 +294,9 @@ impl Binder<'_> {
                 (AccessExpr::Subscript(Subscript::Index { index: key }), Type::Jsonb) => {
                     ("->", vec![value, self.expr(key, scope)?])
                 }
-                (AccessExpr::Subscript(Subscript::Index { index: at }), Type::Array(_)) => {
+                (AccessExpr::Subscript(Subscript::Index { index: at }), ty)
+                    if ty.member().is_some() =>
+                {
                     ("subscript", vec![value, index(Some(at), 0)?])
                 }
                 (
@@ -297,18 +305,18 @@ impl Binder<'_> {
                         upper_bound,
                         stride: None,
                     }),
-                    Type::Array(_),
-                ) => (
+                    ty,
+                ) if ty.member().is_some() => (
                     "slice",
                     vec![
                         value,
-                        index(lower_bound.as_ref(), 1)?,
+                        index(lower_bound.as_ref(), 0)?,
                         index(upper_bound.as_ref(), i32::MAX)?,
                     ],
                 ),
                 (AccessExpr::Dot(_), _) => {
-                    return Err(SqlError::unsupported("a field of a composite value")
-                        .with_hint("A struct's field is written value->field."));
+                    let message = format!("type {} has no such field", value.ty);
+                    return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message));
                 }
                 (_, ty) => {
                     return Err(SqlError::new(

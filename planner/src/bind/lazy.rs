@@ -26,14 +26,19 @@ fn can_fail(expr: &Expr) -> bool {
         Op::Cast { .. } => {
             part.ty != part.ty.base() || !converts_implicitly(&part.args[0].ty, &part.ty)
         }
-        Op::OnlyRow => true,
+        Op::OnlyRow | Op::Host(_) => true,
         _ => false,
     })
 }
 
+/// Whether it makes rows in a way that can fail, or never end.
 fn is_fallible_expansion(node: &Plan) -> bool {
-    let plan::Op::Expand(expansion) = &node.op else { return false };
-    expansion.calls.iter().any(|call| call.function.name != "unnest")
+    match &node.op {
+        plan::Op::Expand(expansion) => {
+            expansion.calls.iter().any(|call| call.function.name != "unnest")
+        }
+        other => matches!(other, plan::Op::Recursive { .. }),
+    }
 }
 
 fn takes_guard(subquery: &mut Plan) -> bool {
@@ -42,13 +47,11 @@ fn takes_guard(subquery: &mut Plan) -> bool {
         expr.fold();
         fails |= can_fail(expr);
     });
-    // These can't be correlated.
+    // A full join can't be correlated, and a recursion that isn't would be run once for each row.
     fails
-        && !subquery.any(&mut |node| {
-            matches!(
-                node.op,
-                plan::Op::Join(Join { kind: JoinKind::Full, .. }) | plan::Op::Recursive { .. }
-            )
+        && !subquery.any(&mut |node| match node.op {
+            plan::Op::Recursive { .. } => node.clone().outer_columns().is_empty(),
+            _ => matches!(node.op, plan::Op::Join(Join { kind: JoinKind::Full, .. })),
         })
 }
 
@@ -89,11 +92,12 @@ fn disarm(expr: &mut Expr, needed: &Expr, outer: &BTreeSet<usize>) {
     }
 }
 
-/// Gives set-returning functions no rows, unless `needed`.
+/// Gives set-returning functions and recursions no rows, unless `needed`.
 fn starve(node: &mut Plan, needed: &Expr) {
     node.inputs.iter_mut().for_each(|input| starve(input, needed));
     if is_fallible_expansion(node) {
-        node.inputs = vec![node.inputs.remove(0).filter(vec![needed.clone()])];
+        let starved = node.inputs.remove(0).filter(vec![needed.clone()]);
+        node.inputs.insert(0, starved);
     }
 }
 

@@ -16,6 +16,7 @@ mod host;
 pub mod ksql;
 mod lazy;
 mod naming;
+mod objects;
 mod operator;
 mod overload;
 mod query;
@@ -27,6 +28,7 @@ mod source;
 mod subquery;
 mod time_window;
 mod topic;
+mod type_names;
 mod types;
 mod view;
 mod window;
@@ -148,6 +150,7 @@ impl<'a> Binder<'a> {
     pub fn query(&mut self, query: &ast::Query) -> Result<Query> {
         let plan = self.typed_query(query, None)?;
         let fields = plan.columns.iter().map(|column| column.field()).collect();
+        let plan = self.label_objects(plan)?;
         Ok(Query { plan: plan.finish(&mut self.ids), fields })
     }
 

@@ -320,7 +320,7 @@ impl Binder<'_> {
 
     fn any_element(&mut self, value: Expr, symbol: &str, all: bool, array: Expr) -> Result<Expr> {
         let element = match &array.ty {
-            Type::Array(element) => (**element).clone(),
+            _ if let Some(element) = array.ty.member() => element.clone(),
             Type::Unknown => Type::Unknown,
             _ => {
                 return Err(SqlError::new(

@@ -33,7 +33,7 @@ impl<T> Candidate<T> {
             match param {
                 Param::Is(ty) if !converts_implicitly(arg, ty) => return None,
                 Param::Element => elements.push(arg.base()),
-                Param::Array if *arg != Type::Unknown => elements.push(arg.element()?.base()),
+                Param::Array if *arg != Type::Unknown => elements.push(arg.member()?.base()),
                 _ => {}
             }
         }
@@ -136,6 +136,7 @@ impl Binder<'_> {
         name: &str,
         args: Vec<Expr>,
     ) -> Result<(FunctionRef, Vec<Expr>, Type)> {
+        let args = self.spell_out(name, args)?;
         let types = types_of(&args);
         let candidate = |function: FunctionRef| {
             Candidate::new(

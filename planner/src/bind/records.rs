@@ -159,7 +159,7 @@ impl Binder<'_> {
         if time.is_volatile() {
             return Err(SqlError::unsupported("a volatile function in FOR SYSTEM_TIME AS OF"));
         }
-        let in_utc = match time.ty {
+        let in_utc = match time.ty.base() {
             Type::Int2 | Type::Int4 | Type::Int8 => return self.coerce(time, &Type::Int8),
             Type::Timestamp | Type::Date => self.coerce(time, &Type::Timestamp)?,
             Type::Timestamptz | Type::Unknown => {

@@ -183,7 +183,7 @@ impl Binder<'_> {
                 // Unlike json, it can be DISTINCT.
                 Some(object) if function == "jsonb_agg" => self.call("to_jsonb", vec![object])?,
                 Some(object) => object,
-                None => self.expr(syntax, scope)?,
+                None => self.expr(syntax, scope).and_then(|value| self.with_names(value))?,
             });
         }
         Ok(args)

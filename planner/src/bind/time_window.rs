@@ -208,6 +208,7 @@ impl Binder<'_> {
     fn timestamp_of(&mut self, time: Expr) -> Result<Expr> {
         match time.ty.clone() {
             Type::Timestamp | Type::Timestamptz => Ok(time),
+            Type::Rounded(moment, _) if *moment != Type::Time => self.coerce(time, &moment),
             Type::Date => self.coerce(time, &Type::Timestamp),
             Type::Int8 => self.call("timestamp_of_millis", vec![time]),
             other => {

@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
-use weir_types::{Field, Result, SqlError, SqlState, Type};
+use weir_types::{Field, Reg, Result, SqlError, SqlState, Type};
 
+use super::type_names::{built_in, modified};
 use crate::catalog::Catalog;
 use crate::parse::{Name, fold};
 
@@ -29,29 +30,22 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
         T::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => Type::Float8,
         T::Numeric(info) | T::Decimal(info) | T::Dec(info) => numeric(info)?,
         T::Text | T::String(None) => Type::Text,
-        T::Varchar(length) | T::CharacterVarying(length) | T::CharVarying(length) => match length {
-            None => Type::Varchar(None),
-            Some(CharacterLength::IntegerLength {
-                length: length @ 1..=MAX_LENGTH,
-                unit: None,
-            }) => Type::Varchar(Some(*length as u32)),
-            Some(_) => {
-                return Err(SqlError::invalid_parameter(format!(
-                    "length for type varchar must be from 1 to {MAX_LENGTH}"
-                )));
-            }
-        },
-        T::Char(_) | T::Character(_) => {
-            return Err(SqlError::unsupported("the blank-padded type character")
-                .with_hint("Use varchar or text."));
+        T::Varchar(length) | T::CharacterVarying(length) | T::CharVarying(length) => {
+            Type::Varchar(characters(length, "varchar")?)
         }
+        T::Char(length) | T::Character(length) => {
+            Type::Bpchar(characters(length, "char")?.or(Some(1)))
+        }
+        T::Regclass => Type::Reg(Reg::Class),
         T::Bytea | T::Bytes(None) => Type::Bytea,
         T::Date => Type::Date,
-        T::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Time,
-        T::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
-            Type::Timestamp
+        T::Time(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            Type::Time.rounded(*digits)
         }
-        T::Timestamp(None | Some(6), _) => Type::Timestamptz,
+        T::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            Type::Timestamp.rounded(*digits)
+        }
+        T::Timestamp(digits, _) => Type::Timestamptz.rounded(*digits),
         T::Interval { fields: None, precision: None | Some(6) } => Type::Interval,
         T::Uuid => Type::Uuid,
         T::JSON => Type::Json,
@@ -71,15 +65,18 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
             });
             struct_of(fields.collect::<Result<_>>()?)?
         }
+        T::Custom(name, modifiers) if let Some(ty) = built_in(&Name::of_object(name)) => {
+            if modifiers.is_empty() {
+                ty
+            } else {
+                resolve(&modified(&ty, modifiers)?, catalog)?
+            }
+        }
         T::Custom(name, modifiers) => {
             let name = Name::of_object(name);
-            let builtin =
-                modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "pg_catalog");
             let created =
                 modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "public");
-            let found = Type::from_short_name(name.last())
-                .filter(|ty| builtin && *ty != Type::Unknown)
-                .or_else(|| catalog.type_named(name.last()).filter(|_| created).cloned());
+            let found = catalog.type_named(name.last()).filter(|_| created).cloned();
             match found {
                 Some(ty) => ty,
                 None if name.last().ends_with("serial") => {
@@ -139,6 +136,18 @@ pub fn bounded(ty: Type) -> Result<Type> {
         }
     }
     Ok(ty)
+}
+
+fn characters(length: &Option<CharacterLength>, ty: &str) -> Result<Option<u32>> {
+    match length {
+        None => Ok(None),
+        Some(CharacterLength::IntegerLength { length: length @ 1..=MAX_LENGTH, unit: None }) => {
+            Ok(Some(*length as u32))
+        }
+        Some(_) => Err(SqlError::invalid_parameter(format!(
+            "length for type {ty} must be from 1 to {MAX_LENGTH}"
+        ))),
+    }
 }
 
 fn numeric(info: &ExactNumberInfo) -> Result<Type> {

@@ -1,9 +1,10 @@
 //! What a database holds, and what depends on what.
 
 mod access;
+mod describe;
 mod object;
 mod relation;
-mod system;
+pub mod system;
 mod topic;
 
 pub use object::*;

@@ -193,7 +193,8 @@ impl Expr {
     pub fn uncast(&self) -> &Expr {
         let kept = |from: &Type| match (from, &self.ty) {
             (Type::Int2, Type::Int4 | Type::Int8) | (Type::Int4, Type::Int8) => true,
-            (Type::Varchar(_), Type::Text) => true,
+            (Type::Varchar(_) | Type::Bpchar(_) | Type::Name | Type::Char, Type::Text) => true,
+            (Type::Reg(_), Type::Oid) => true,
             (from, to) => from.base() == *to,
         };
         match (&self.op, self.args.first()) {

@@ -1,6 +1,7 @@
 //! The built-in scalar and set-returning functions, and the operators other than comparisons.
 
 mod array;
+mod catalog;
 mod json;
 mod ksql;
 mod math;
@@ -9,6 +10,7 @@ mod registry;
 mod string;
 mod time;
 
+pub use catalog::{EXPAND_ARRAY, SUBSCRIPTED, identifier, split_name};
 pub use registry::{Param, RowIter, at};
 
 use std::fmt;
@@ -24,6 +26,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
     let families = [
         array::register,
+        catalog::register,
         json::register,
         ksql::register,
         math::register,

@@ -2,7 +2,7 @@
 //!
 //! Left alone, it reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`, binds
 //! `^` tighter than unary minus, and ranks `~`, `&` and `|` apart from the other operators. It
-//! also lacks `ROW(…)` and `BETWEEN SYMMETRIC`.
+//! also lacks `ROW(…)`, `BETWEEN SYMMETRIC`, and `COLLATE` after a cast.
 
 use std::any::TypeId;
 
@@ -41,6 +41,13 @@ pub fn demote_keywords(tokens: &mut [TokenWithSpan]) {
             word.keyword = if is_keyword { word.keyword } else { Keyword::NoKeyword };
         }
         next = token;
+    }
+    for at in 1..tokens.len() {
+        if tokens[at - 1].token == Token::Period
+            && let Token::Word(word) = &mut tokens[at].token
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
     }
 }
 
@@ -153,6 +160,14 @@ impl Dialect for Postgres {
             | Token::ExclamationMarkDoubleTildeAsterisk
             | Token::Ampersand
             | Token::Pipe => Some(Ok(self.prec_value(Precedence::PgOther))),
+            Token::Word(word) if word.keyword == Keyword::OPERATOR => {
+                let is_operator = parser.peek_nth_token_ref(1).token == Token::LParen;
+                Some(Ok(if is_operator {
+                    self.prec_value(Precedence::PgOther)
+                } else {
+                    self.prec_unknown()
+                }))
+            }
             token if is_isnull(token) => Some(Ok(self.prec_value(Precedence::Is))),
             token if ksql::is_field_arrow(token) => {
                 Some(Ok(self.prec_value(Precedence::DoubleColon)))
@@ -189,6 +204,10 @@ impl Dialect for Postgres {
         if is_isnull(&parser.peek_token_ref().token) {
             parser.advance_token();
             return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
+        if parser.parse_keyword(Keyword::COLLATE) {
+            let (expr, collation) = (Box::new(left.clone()), parser.parse_object_name(false));
+            return Some(collation.map(|collation| Expr::Collate { expr, collation }));
         }
         let test = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom

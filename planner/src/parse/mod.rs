@@ -58,6 +58,26 @@ pub(crate) fn parse_expr(sql: &str, dialect: Dialect) -> Result<ast::Expr> {
     Words::new(sql, dialect)?.with(Parser::parse_expr)
 }
 
+/// A type's name, as a value of `regtype` gives it.
+pub(crate) fn parse_type(sql: &str) -> Result<ast::DataType> {
+    // sqlparser recurses on types without counting, and this runs on any thread's stack.
+    const MAX_LENGTH: usize = 160;
+    if sql.len() > MAX_LENGTH {
+        return Err(SqlError::syntax("the name of the type is too long"));
+    }
+    let mut words = Words::new(sql, Dialect::Postgres)?;
+    let ty = words.with(Parser::parse_data_type)?;
+    if words.at_end() { Ok(ty) } else { Err(words.unexpected("the end of the type")) }
+}
+
+/// The text of the query in a view's `CREATE` statement.
+pub(crate) fn view_query(sql: &str, dialect: Dialect) -> Option<String> {
+    match Words::new(sql, dialect).ok()?.statement().ok()? {
+        Statement::CreateView(create) => Some(create.query_sql),
+        _ => None,
+    }
+}
+
 /// The tokens, less whitespace and comments.
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| {

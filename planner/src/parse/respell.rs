@@ -92,6 +92,7 @@ fn edit(
     match word.keyword {
         Keyword::TABLE => Ok(table(before, after)),
         Keyword::PARTITION => Ok(partition(before, after)),
+        Keyword::OPERATOR => Ok(quantified_operator(after)),
         Keyword::EXCLUDE => exclude(before, after)
             .map_err(|error| error.at(next.span.start.line, next.span.start.column)),
         _ => Ok(None),
@@ -136,6 +137,19 @@ fn partition<'a>(
         && opening.next() == Some(&Token::LParen)
         && is_among(opening.next(), &["session"]);
     in_session.then(|| (1, vec![Token::Comma]))
+}
+
+/// `OPERATOR(pg_catalog.=) ANY` is `= ANY`.
+fn quantified_operator<'a>(after: impl Iterator<Item = &'a Token>) -> Option<Edit> {
+    match after.take(6).collect::<Vec<_>>()[..] {
+        [Token::LParen, schema, Token::Period, symbol, Token::RParen, quantifier]
+            if is_among(Some(schema), &["pg_catalog"])
+                && is_among(Some(quantifier), &["any", "some", "all"]) =>
+        {
+            Some((5, vec![symbol.clone()]))
+        }
+        _ => None,
+    }
 }
 
 /// A frame's `EXCLUDE NO OTHERS` is the default.

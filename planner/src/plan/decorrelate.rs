@@ -222,19 +222,39 @@ fn for_each_of(domain: Plan, mut plan: Plan, ids: &mut Ids) -> Result<Plan> {
             let row = |row| domain.clone().extend(columns.iter().cloned().zip(row).collect());
             Ok(Plan::union(rows.into_iter().map(row).collect(), [tags, columns].concat()))
         }
-        Op::Union => {
-            let branch = |input: Plan| {
-                let order = [tags.clone(), input.columns.clone()].concat();
-                Ok(for_each_of(domain.clone(), input, ids)?.select(order))
-            };
-            let inputs = inputs.into_iter().map(branch).collect::<Result<_>>()?;
-            Ok(Plan::union(inputs, [tags, columns].concat()))
+        Op::Union => Ok(Plan::union(branches(&domain, inputs, ids)?, [tags, columns].concat())),
+        Op::Recursive { id, .. } => {
+            tag_rounds(&mut inputs[1], id, &tags, ids);
+            let inputs = branches(&domain, inputs, ids)?;
+            Ok(Plan { op, inputs, columns: [tags, columns].concat() })
         }
-        _ => Err(SqlError::unsupported(
-            "a reference to an outer query from a FULL JOIN or a recursive query",
-        )),
+        _ => Err(SqlError::unsupported("a reference to an outer query from a FULL JOIN")),
     };
     each?.within_limits()
+}
+
+/// Inputs that line up by position, each for each row of `domain`, whose columns come first.
+fn branches(domain: &Plan, inputs: Vec<Plan>, ids: &mut Ids) -> Result<Vec<Plan>> {
+    let branch = |input: Plan| {
+        let order = [domain.columns.clone(), input.columns.clone()].concat();
+        Ok(for_each_of(domain.clone(), input, ids)?.select(order))
+    };
+    inputs.into_iter().map(branch).collect()
+}
+
+/// Has a recursion's step read only those rows of the round before that began with the same `tags`.
+fn tag_rounds(step: &mut Plan, recursion: usize, tags: &[Column], ids: &mut Ids) {
+    match step.op {
+        Op::Previous { id } if id == recursion => {
+            let own = step.columns.clone();
+            let twins: Vec<_> = tags.iter().map(|tag| ids.copy(tag)).collect();
+            let (matching, columns) = (same(tags, &twins), [twins, own.clone()].concat());
+            *step = Plan::leaf(Op::Previous { id }, columns).filter(matching).select(own);
+        }
+        // Another copy of the same query has rounds of its own.
+        Op::Recursive { id, .. } if id == recursion => {}
+        _ => step.inputs.iter_mut().for_each(|input| tag_rounds(input, recursion, tags, ids)),
+    }
 }
 
 /// Splits a plan into one that doesn't read `outer` and the conditions that its rows must meet,

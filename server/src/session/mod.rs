@@ -9,6 +9,7 @@ mod ksql;
 mod read;
 mod removal;
 mod settings;
+mod sizes;
 mod transaction;
 mod unique;
 mod write;
@@ -89,8 +90,8 @@ impl bind::Session for Session {
         vec![RelationId::PUBLIC]
     }
 
-    fn functions(&self, _: &str) -> Vec<bind::HostFunction> {
-        Vec::new()
+    fn functions(&self, name: &str) -> Vec<bind::HostFunction> {
+        self.size_functions(name)
     }
 
     fn now(&self) -> i64 {

@@ -118,7 +118,7 @@ fn check_time(time: &TimeColumn, columns: &[Field]) -> Result<()> {
     let Some(Field { name, ty }) = columns.get(time.column) else {
         return Err(SqlError::internal("the timestamp column is no column"));
     };
-    let (problem, hint) = match (ty, &time.pattern) {
+    let (problem, hint) = match (ty.unrounded(), &time.pattern) {
         (Type::Int8 | Type::Timestamp | Type::Timestamptz, None) => return Ok(()),
         (Type::Text | Type::Varchar(_), Some(pattern)) => return Pattern::new(pattern).map(drop),
         (Type::Text | Type::Varchar(_), None) => (

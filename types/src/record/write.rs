@@ -19,6 +19,7 @@ pub fn write_spelled_json(value: &Datum, ty: &Type, dialect: Dialect, out: &mut 
         (Datum::Null, _) => out.push_str("null"),
         (Datum::Text(json), Type::Json | Type::Jsonb) => out.push_str(json),
         (Datum::Text(string), _) => json::write_string(string, out),
+        (_, Type::Reg(_)) => json::write(value, ty, Zone::default(), out),
         (Datum::Array(values), Type::Struct(fields)) => {
             out.push('{');
             for (index, (field, value)) in fields.iter().zip(values).enumerate() {
@@ -43,7 +44,7 @@ pub fn write_spelled_json(value: &Datum, ty: &Type, dialect: Dialect, out: &mut 
             out.push('[');
             for (index, element) in elements.iter().enumerate() {
                 out.push_str(comma(index));
-                write_spelled_json(element, ty.element().unwrap_or(ty), dialect, out);
+                write_spelled_json(element, ty.member().unwrap_or(ty), dialect, out);
             }
             out.push(']');
         }
@@ -71,7 +72,7 @@ fn write_member_name(key: &Datum, ty: &Type, dialect: Dialect, out: &mut String)
 
 /// Appends a value that is no array, map or struct, without quotes. NULL has no text.
 pub fn write_plain(value: &Datum, ty: &Type, dialect: Dialect, out: &mut String) {
-    match (value, ty) {
+    match (value, ty.unrounded()) {
         (Datum::Bool(value), _) => out.push_str(if *value { "true" } else { "false" }),
         (Datum::Int4(value), _) => out.push_str(itoa::Buffer::new().format(*value)),
         (Datum::Int8(micros), Type::Time | Type::Timestamp | Type::Timestamptz) => {

@@ -132,7 +132,13 @@ impl Binder<'_> {
         let mut typed = Vec::new();
         for arg in args {
             typed.push(match arg.ty {
-                Type::Varchar(_) => self.coerce(arg, &Type::Text)?,
+                Type::Varchar(_) | Type::Bpchar(_) | Type::Name | Type::Char => {
+                    self.coerce(arg, &Type::Text)?
+                }
+                Type::Rounded(..) => {
+                    let ty = arg.ty.base();
+                    self.coerce(arg, &ty)?
+                }
                 _ if self.is_ksql() => as_string(arg),
                 _ => arg,
             });

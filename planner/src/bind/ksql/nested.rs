@@ -76,7 +76,17 @@ impl Binder<'_> {
         word: &ast::Ident,
         scope: &Scope,
     ) -> Result<Expr> {
-        let (value, name) = (self.expr(left, scope)?, fold(word));
+        let value = self.expr(left, scope)?;
+        self.member_of(value, word, scope)
+    }
+
+    pub(in crate::bind) fn member_of(
+        &mut self,
+        value: Expr,
+        word: &ast::Ident,
+        scope: &Scope,
+    ) -> Result<Expr> {
+        let name = fold(word);
         match &value.ty {
             Type::Struct(fields) => match fields.iter().position(|field| field.name == name) {
                 Some(at) => {

@@ -4,26 +4,11 @@ use weir_types::native::Text;
 use weir_types::{Datum, Result, SqlError, SqlState, Type, text};
 
 use super::{append, join, pad, text_arg};
+use crate::functions::identifier;
 use crate::functions::registry::{Args, Param, Registry};
 
-/// PostgreSQL's keywords, other than the unreserved ones.
-const KEYWORDS: &str = "\
-    all analyse analyze and any array as asc asymmetric authorization between bigint binary bit \
-    boolean both case cast char character check coalesce collate collation column concurrently \
-    constraint create cross current_catalog current_date current_role current_schema current_time \
-    current_timestamp current_user dec decimal default deferrable desc distinct do else end \
-    except exists extract false fetch float for foreign freeze from full grant greatest group \
-    grouping having ilike in initially inner inout int integer intersect interval into is isnull \
-    join lateral leading least left like limit localtime localtimestamp national natural nchar \
-    none normalize not notnull null nullif numeric offset on only or order out outer overlaps \
-    overlay placing position precision primary real references returning right row select \
-    session_user setof similar smallint some substring symmetric table tablesample then time \
-    timestamp to trailing treat trim true union unique user using values varchar variadic verbose \
-    when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces \
-    xmlparse xmlpi xmlroot xmlserialize xmltable";
-
 /// What `||` joins to text. They are listed because `Any` would take arrays too.
-const JOINED_TO_TEXT: [Type; 16] = [
+const JOINED_TO_TEXT: [Type; 17] = [
     Type::Bool,
     Type::Int2,
     Type::Int4,
@@ -40,6 +25,7 @@ const JOINED_TO_TEXT: [Type; 16] = [
     Type::Uuid,
     Type::Json,
     Type::Jsonb,
+    Type::Oid,
 ];
 
 pub(super) fn register(registry: &mut Registry) {
@@ -93,14 +79,8 @@ fn concat_ws(args: &Args) -> Result<Datum> {
 }
 
 fn quote_ident(name: &str) -> Result<String> {
-    let plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        && !KEYWORDS.split(' ').any(|keyword| keyword == name);
-    if plain {
-        Ok(name.to_owned())
-    } else {
-        join(&["\"", name.replace('"', "\"\"").as_str(), "\""])
-    }
+    let quoted = identifier(name);
+    text::check_size(quoted.len()).map(|()| quoted)
 }
 
 fn quote_literal(text: &str) -> Result<String> {

@@ -13,7 +13,7 @@ use crate::functions::registry::{Args, Param, Registry};
 type Span = native::Interval;
 
 /// The Unix time of 2000-01-01.
-pub(super) const MILLENNIUM_SECONDS: i64 = 946_684_800;
+const MILLENNIUM_SECONDS: i64 = 946_684_800;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.f3::<Int4, Int4, Int4, Date>("make_date", |year, month, day| {

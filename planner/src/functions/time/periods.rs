@@ -3,10 +3,9 @@
 use std::cmp::Ordering;
 
 use weir_types::native::{self, Int4, Time, Timestamp, Timestamptz};
-use weir_types::time::{MICROS_PER_SECOND, check_timestamp};
+use weir_types::time::{round_micros, round_time, round_timestamp};
 use weir_types::{Datum, Interval, Result, Type};
 
-use super::construct::MILLENNIUM_SECONDS;
 use crate::functions::registry::{Param, Registry};
 
 type Span = native::Interval;
@@ -42,22 +41,10 @@ fn overlaps(bounds: &[Datum]) -> Option<bool> {
     if later.0 < earlier.1? { Some(true) } else { later.1.map(|_| false) }
 }
 
-/// To so many digits of a second, with halves away from zero.
-fn round(micros: i64, digits: i32) -> i128 {
-    let (micros, unit) = (i128::from(micros), 10_i128.pow(6 - digits.clamp(0, 6).cast_unsigned()));
-    (micros + micros.signum() * (unit / 2)) / unit * unit
-}
-
-/// PostgreSQL counts from 2000, so halves before then round down.
-fn round_timestamp(at: i64, digits: i32) -> Result<i64> {
-    let origin = MILLENNIUM_SECONDS * MICROS_PER_SECOND;
-    check_timestamp(round(at - origin, digits) as i64 + origin)
-}
-
-fn round_time(time: i64, digits: i32) -> Result<i64> {
-    Ok(round(time, digits) as i64)
-}
-
 fn round_interval(interval: Interval, digits: i32) -> Result<Interval> {
-    Interval::new(interval.months.into(), interval.days.into(), round(interval.micros, digits))
+    Interval::new(
+        interval.months.into(),
+        interval.days.into(),
+        round_micros(interval.micros, digits),
+    )
 }

@@ -169,7 +169,9 @@ impl Binder<'_> {
                 let pattern = Expr::literal(pattern.as_str(), Type::Text);
                 self.call("ksql.stringtotimestamp", vec![value, pattern])?
             }
-            (None, Type::Timestamp) => self.call("ksql.unix_timestamp", vec![value])?,
+            (None, ty) if *ty.unrounded() == Type::Timestamp => {
+                self.call("ksql.unix_timestamp", vec![value])?
+            }
             (None, _) => {
                 let in_utc =
                     self.call("timezone", vec![Expr::literal("UTC", Type::Text), value])?;
