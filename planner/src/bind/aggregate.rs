@@ -16,7 +16,7 @@ use crate::cast::Context;
 use crate::expr::{Expr, Op, SortKey};
 use crate::functions::Param;
 
-fn function(name: &str) -> Option<Function> {
+pub fn function(name: &str) -> Option<Function> {
     Some(match name {
         "count" | "regr_count" => Function::Count,
         "sum" => Function::Sum,
@@ -46,7 +46,7 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// Each overload's parameters and result.
-fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
+pub fn overloads(name: &str, function: Function) -> Vec<(Vec<Param>, Param)> {
     use Type::{
         Bool, Date, Float4, Float8, Int2, Int4, Int8, Interval, Json, Jsonb, Text, Time, Timestamp,
         Timestamptz,

@@ -23,6 +23,7 @@ mod records;
 mod row;
 mod scope;
 mod select;
+pub(crate) mod signatures;
 mod source;
 mod subquery;
 mod time_window;
@@ -169,8 +170,11 @@ impl<'a> Binder<'a> {
     fn find_relation(&self, name: &Name) -> Result<Option<Arc<Relation>>> {
         Ok(match schema_of(name)? {
             "public" => self.catalog.named(name.last()).cloned(),
-            "weir" => SystemView::named(name.last()).map(Arc::new),
-            _ => None,
+            schema => self
+                .catalog
+                .schema_named(schema)
+                .and_then(|schema| SystemView::named(schema.id, name.last()))
+                .map(Arc::new),
         })
     }
 

@@ -14,7 +14,7 @@ use crate::functions::Param;
 use crate::parse::fold;
 use crate::window::{Call, Edge, Frame, Function, Window};
 
-fn signature(name: &str) -> Option<(Function, Vec<Param>, Param)> {
+pub fn signature(name: &str) -> Option<(Function, Vec<Param>, Param)> {
     let (integer, element) = (|| Param::Is(Type::Int4), || Param::Element);
     Some(match name {
         "row_number" => (Function::RowNumber, vec![], Type::Int8.into()),

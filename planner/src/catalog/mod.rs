@@ -3,7 +3,7 @@
 mod access;
 mod object;
 mod relation;
-mod system;
+pub mod system;
 mod topic;
 
 pub use object::*;

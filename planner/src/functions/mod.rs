@@ -43,6 +43,10 @@ pub fn overloads(name: &str) -> impl Iterator<Item = FunctionRef> + use<> {
     REGISTRY.named(name).iter().map(FunctionRef)
 }
 
+pub fn all() -> impl Iterator<Item = FunctionRef> {
+    REGISTRY.functions().map(FunctionRef)
+}
+
 /// The registered functions that users call by ksqlDB's names, in order, each with whether it is a
 /// table function.
 pub fn ksql_functions() -> Vec<(&'static str, bool)> {

@@ -14,6 +14,7 @@ mod topic;
 mod window;
 
 pub use scan::{Scan, Uncommitted};
+pub use system::postgres::Client;
 pub use topic::TopicCursor;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,8 @@ pub struct Reading {
     previous: BTreeMap<usize, Vec<RecordBatch>>,
     /// It computes as a view does: it leaves out a row that fails, and breaks ties by the whole row.
     as_view: bool,
+    /// For whom it reads system views.
+    client: Option<Arc<Client>>,
 }
 
 impl Reading {
@@ -52,7 +55,7 @@ impl Reading {
         at: Arc<Committed>,
         uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
     ) -> Self {
-        Self { database, at, uncommitted, previous: BTreeMap::new(), as_view: false }
+        Self { database, at, uncommitted, previous: BTreeMap::new(), as_view: false, client: None }
     }
 
     pub fn like_a_view(self) -> Self {

@@ -1,5 +1,7 @@
 //! The views of schema `weir`.
 
+pub mod postgres;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +25,7 @@ pub fn scan(
 ) -> Batches {
     let Reading { database, at, .. } = reading.clone();
     let all = match view {
+        SystemView::Postgres(oid) => return postgres::scan(reading, oid, positions),
         SystemView::Errors => stream::iter(at.catalog.iter().cloned().collect::<Vec<_>>())
             .flat_map(move |relation| errors(&relation, &at))
             .boxed(),

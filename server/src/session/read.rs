@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_planner::bind::Parameters;
+use weir_planner::bind::{self, Parameters};
 use weir_planner::parse::{Explained, Name, Rows, Subscribe};
+use weir_planner::plan::Plan;
 use weir_types::{Result, SqlError};
 
 use super::cursor::Cursor;
 use super::{Session, ksql};
-use crate::pull::Reading;
+use crate::pull::{Batches, Client, Reading};
 use crate::push;
 
 impl Session {
@@ -18,7 +19,7 @@ impl Session {
             Rows::Query(query) => {
                 let reading = self.transaction.reading(&self.database)?;
                 let query = self.binder(&reading.at, parameters).query(query)?;
-                Cursor::new("SELECT", query.fields, reading.run(reading.tuned(query.plan))?, false)
+                Cursor::new("SELECT", query.fields, self.pull(&reading, query.plan)?, false)
             }
             Rows::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await?,
             Rows::Push(query) => self.push(query, parameters).await?,
@@ -27,6 +28,13 @@ impl Session {
             }
         };
         Ok(cursor.spelled(self.settings.dialect()))
+    }
+
+    /// Runs the plan of one of the connection's statements.
+    pub(super) fn pull(&self, reading: &Reading, plan: Plan) -> Result<Batches> {
+        let client =
+            || Client { role: bind::Session::role(self), settings: self.settings.described() };
+        reading.run_for(reading.tuned(plan), client)
     }
 
     /// It starts at the latest epoch, and holds no transaction's snapshot for its long life.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_planner::catalog::system::Setting;
 use weir_planner::parse::Context;
 use weir_types::{Datum, Dialect, Interval, Result, SqlError, SqlState, Type, Zone, text};
 
@@ -254,6 +255,21 @@ impl Settings {
             .filter(|name| told.get(name) != self.current.get(name))
             .map(|name| (name, self.current[name].clone()))
             .collect()
+    }
+
+    /// For `pg_settings`.
+    pub fn described(&self) -> Vec<Setting> {
+        let describe = |&Definition { name, default, normalize, .. }: &Definition| {
+            let unit = name.ends_with("_timeout").then_some("ms");
+            let plain = |value: &str| match unit.and_then(|_| duration(value)) {
+                Some(timeout) => timeout.as_millis().to_string(),
+                None => value.to_owned(),
+            };
+            let (value, initial) = (plain(&self.current[name]), plain(&self.initial[name]));
+            let (default, read_only) = (plain(default), normalize.is_none());
+            Setting { name, value, initial, default, unit, read_only }
+        };
+        DEFINITIONS.iter().map(describe).collect()
     }
 
     pub fn zone(&self) -> Zone {

@@ -55,7 +55,7 @@ impl Session {
             };
             self.transaction.check_writable(verb)?;
             let (mut batches, mut staged, width) = (
-                reading.run(reading.tuned(write.plan))?,
+                self.pull(&reading, write.plan)?,
                 Staged::default(),
                 // A record has its time after its columns.
                 write.relation.columns.len() + usize::from(write.relation.topic().is_some()),

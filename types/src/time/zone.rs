@@ -8,7 +8,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
-use chrono_tz::{Tz, TzOffset};
+use chrono_tz::{OffsetComponents, TZ_VARIANTS, Tz, TzOffset};
 
 use super::clock::{is_digits, unsigned};
 use super::output::UtcOffset;
@@ -85,6 +85,11 @@ impl Zone {
         })
     }
 
+    /// The zones with IANA names.
+    pub fn all() -> impl Iterator<Item = Self> {
+        TZ_VARIANTS.iter().filter_map(|tz| Self::iana(tz.name()))
+    }
+
     /// The microseconds east of Greenwich that `+h`, `+hhmm`, `+hh:mm` or `+hh:mm:ss` stands for,
     /// or `None` for text of another shape.
     pub fn parse_offset(text: &str) -> Option<Result<i64>> {
@@ -120,6 +125,10 @@ impl Zone {
             Rules::Iana(tz) => iana_offset(tz, instant).to_string(),
             _ => split_posix(&self.to_string()).0.to_owned(),
         }
+    }
+
+    pub fn saves_daylight_at(self, instant: i64) -> bool {
+        matches!(self.0, Rules::Iana(tz) if !iana_offset(tz, instant).dst_offset().is_zero())
     }
 
     /// What the zone's clocks show at an instant.
