@@ -259,17 +259,20 @@ impl Settings {
 
     /// For `pg_settings`.
     pub fn described(&self) -> Vec<Setting> {
-        let describe = |&Definition { name, default, normalize, .. }: &Definition| {
+        let describe = |listed: listing::Listed| {
+            let (name, description) = (listed.name, listed.description);
+            let definition = definitions().find(|definition| definition.name == name)?;
             let unit = name.ends_with("_timeout").then_some("ms");
             let plain = |value: &str| match unit.and_then(|_| duration(value)) {
                 Some(timeout) => timeout.as_millis().to_string(),
                 None => value.to_owned(),
             };
-            let (value, initial) = (plain(&self.current[name]), plain(&self.initial[name]));
-            let (default, read_only) = (plain(default), normalize.is_none());
-            Setting { name, value, initial, default, unit, read_only }
+            let [value, initial, default] =
+                [listed.value, listed.default, definition.default].map(plain);
+            let read_only = definition.normalize.is_none();
+            Some(Setting { name, description, value, initial, default, unit, read_only })
         };
-        DEFINITIONS.iter().map(describe).collect()
+        self.all().filter_map(describe).collect()
     }
 
     pub fn zone(&self) -> Zone {

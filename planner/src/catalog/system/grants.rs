@@ -1,4 +1,4 @@
-//! Privileges, as access control lists and in `information_schema`. They go by PostgreSQL's letters.
+//! Privileges, as access control lists and in `information_schema`, by PostgreSQL's letters.
 
 use itertools::Itertools;
 
@@ -23,7 +23,7 @@ const PRIVILEGES: [(char, &str, Option<Privilege>); 9] = [
 fn holders(object: &Relation) -> impl Iterator<Item = (Option<RelationId>, String)> {
     let owner = Some(object.owner);
     let all = match object.kind {
-        Kind::Schema => "UC",
+        Kind::Schema | Kind::Role(_) => "UC",
         Kind::Sequence(_) => "rwU",
         _ => "arwdDxt",
     };
@@ -67,6 +67,13 @@ impl Reader<'_> {
             format!("{grantee}={letters}/{}", spelled(object.owner))
         };
         (!object.grants.is_empty()).then(|| holders(object).map(item).collect())
+    }
+
+    /// The database's grants are kept with the founder, where `USAGE` stands for `CONNECT`.
+    pub(super) fn database_acl(&self) -> Option<Vec<String>> {
+        let items = self.acl(self.catalog.get(RelationId::FOUNDER)?)?;
+        let respell = |item: &String| item.replace("=UC/", "=Cc/").replace("=U/", "=c/");
+        Some(items.iter().map(respell).collect())
     }
 
     /// What the reader's roles have given or been given, of these privileges on these kinds of

@@ -45,7 +45,9 @@ impl Reader<'_> {
             "pg_class" => self.pg_class(rows)?,
             "pg_collation" => types::pg_collation(rows),
             "pg_constraint" => self.pg_constraint(rows),
-            "pg_database" => row!(rows, oid = 16_384, datname = "weir"),
+            "pg_database" => {
+                row!(rows, oid = 16_384, datname = "weir", datacl = self.database_acl())
+            }
             "pg_depend" => self.pg_depend(rows),
             "pg_description" => self.pg_description(rows),
             "pg_group" => self.pg_group(rows),

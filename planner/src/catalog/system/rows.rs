@@ -8,7 +8,7 @@ use weir_types::{Datum, Interval};
 use super::definition::Definition;
 use crate::catalog::RelationId;
 
-/// Adds a row: `row!(rows, column = value, …)`. The other columns have their defaults, and a value
+/// Adds a row: `row!(rows, column = value, …)`. The other columns have their defaults. A value
 /// is evaluated only if its column is read.
 macro_rules! row {
     ($rows:ident, $($column:ident = $value:expr),+ $(,)?) => {
@@ -58,7 +58,7 @@ impl Rows {
     }
 }
 
-/// Converts an integer to its column's type. As text, a boolean is the SQL standard's `YES` or `NO`.
+/// Converts an integer to its column's type. As text, a boolean is the standard's `YES` or `NO`.
 pub(super) fn fit(value: Datum, held: &DataType) -> Datum {
     match (value, held) {
         (Datum::Int8(number), DataType::Int16) => Datum::Int2(number as i16),

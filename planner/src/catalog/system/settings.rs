@@ -8,6 +8,7 @@ use super::rows::{Rows, row};
 /// Its values are plain numbers, if it has a unit.
 pub struct Setting {
     pub name: &'static str,
+    pub description: &'static str,
     pub value: String,
     /// What `RESET` returns to.
     pub initial: String,
@@ -22,12 +23,14 @@ impl Reader<'_> {
     }
 
     pub(super) fn pg_settings(&self, rows: &mut Rows) {
-        for Setting { name, value, initial, default, unit, read_only } in self.settings {
+        for Setting { name, description, value, initial, default, unit, read_only } in self.settings
+        {
             row!(
                 rows,
                 name = name,
                 setting = value,
                 unit = unit,
+                short_desc = description,
                 context = if *read_only { "internal" } else { "user" },
                 vartype = match default.as_str() {
                     "on" | "off" => "bool",

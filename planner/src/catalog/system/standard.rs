@@ -28,6 +28,15 @@ fn digits(ty: &Type) -> [Option<u32>; 3] {
     }
 }
 
+fn digits_of_seconds(ty: &Type) -> Option<i32> {
+    match ty {
+        Type::Date => Some(0),
+        Type::Rounded(_, digits) => Some(i32::from(*digits)),
+        Type::Time | Type::Timestamp | Type::Timestamptz | Type::Interval => Some(6),
+        _ => None,
+    }
+}
+
 fn is_insertable(relation: &Relation) -> bool {
     matches!(relation.kind, Kind::Table)
         || relation.topic().is_some_and(|it| !it.read_only && it.schema.windowed.is_none())
@@ -79,7 +88,7 @@ impl Reader<'_> {
     }
 
     /// The relations whose columns are listed. Metabase makes up for PostgreSQL's omission with a
-    /// `UNION ALL` of materialized views' columns from `pg_attribute`, so it is not given them here.
+    /// `UNION ALL` of materialized views' columns from `pg_attribute`, so it doesn't get them here.
     fn described(&self) -> impl Iterator<Item = &Relation> {
         let client = self.setting("application_name").unwrap_or_default();
         let kinds = if client.starts_with("Metabase") { "rv" } else { "rmv" };
@@ -91,7 +100,13 @@ impl Reader<'_> {
             for (at, column) in table.visible().iter().enumerate() {
                 let (ty, [precision, radix, scale]) =
                     (PgType::of(column.ty.oid()), digits(&column.ty));
-                let length = if let Type::Varchar(length) = column.ty { length } else { None };
+                let length = match column.ty {
+                    Type::Varchar(length) | Type::Bpchar(length) => length,
+                    _ => None,
+                };
+                let is_string =
+                    matches!(column.ty, Type::Text | Type::Varchar(_) | Type::Bpchar(_));
+                let bytes = length.map_or(UNLIMITED_BYTES, |length| length.saturating_mul(4));
                 let identity = || self.identity(table, at);
                 row!(
                     rows,
@@ -103,17 +118,11 @@ impl Reader<'_> {
                     is_nullable = !table.not_null.contains(&at),
                     data_type = ty.data_type,
                     character_maximum_length = length,
-                    character_octet_length = matches!(column.ty, Type::Text | Type::Varchar(_))
-                        .then(|| length.map_or(UNLIMITED_BYTES, |length| length.saturating_mul(4))),
+                    character_octet_length = is_string.then_some(bytes),
                     numeric_precision = precision,
                     numeric_precision_radix = radix,
                     numeric_scale = scale,
-                    datetime_precision = match column.ty {
-                        Type::Date => Some(0),
-                        Type::Time | Type::Timestamp | Type::Timestamptz | Type::Interval =>
-                            Some(6),
-                        _ => None,
-                    },
+                    datetime_precision = digits_of_seconds(&column.ty),
                     udt_name = ty.name,
                     dtd_identifier = at + 1,
                     is_identity = identity().is_some(),

@@ -55,7 +55,7 @@ pub(super) struct PgType {
 }
 
 pub(super) static TYPES: LazyLock<BTreeMap<u32, PgType>> = LazyLock::new(|| {
-    let real = Type::all().filter(|ty| *ty != Type::Unknown).flat_map(|ty| {
+    let real = Type::all().flat_map(|ty| {
         let scalar = scalar(&ty);
         [array_of(&scalar), scalar]
     });
@@ -74,9 +74,9 @@ fn scalar(ty: &Type) -> PgType {
     };
     let category = match (ty, ty.category()) {
         (Char, _) => "Z",
-        (Int2Vector | OidVector, _) => "A",
-        (Oid | Reg(_), _) | (_, Category::Number) => "N",
-        (Name, _) | (_, Category::String) => "S",
+        (_, Category::Array) => "A",
+        (_, Category::Number) => "N",
+        (_, Category::String) => "S",
         (_, Category::Boolean) => "B",
         (_, Category::DateTime) => "D",
         (_, Category::Timespan) => "T",
@@ -101,12 +101,12 @@ fn scalar(ty: &Type) -> PgType {
             _ => "x",
         },
         collation: match ty {
-            Text | Varchar(_) => COLLATIONS[0].0,
+            Text | Varchar(_) | Bpchar(_) => COLLATIONS[0].0,
             Name => COLLATIONS[1].0,
             _ => 0,
         },
         element,
-        array: Type::array(ty.clone()).oid(),
+        array: ty.array_oid(),
         is_preferred: matches!(ty, Bool | Text | Oid | Float8 | Timestamptz | Interval),
         stem: if has_underscore { format!("{name}_") } else { name.to_owned() },
         subscript,
