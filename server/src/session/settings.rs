@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_planner::catalog::system::Setting;
 use weir_planner::parse::Context;
 use weir_types::{Datum, Dialect, Interval, Result, SqlError, SqlState, Type, Zone, text};
 
@@ -254,6 +255,24 @@ impl Settings {
             .filter(|name| told.get(name) != self.current.get(name))
             .map(|name| (name, self.current[name].clone()))
             .collect()
+    }
+
+    /// For `pg_settings`.
+    pub fn described(&self) -> Vec<Setting> {
+        let describe = |listed: listing::Listed| {
+            let (name, description) = (listed.name, listed.description);
+            let definition = definitions().find(|definition| definition.name == name)?;
+            let unit = name.ends_with("_timeout").then_some("ms");
+            let plain = |value: &str| match unit.and_then(|_| duration(value)) {
+                Some(timeout) => timeout.as_millis().to_string(),
+                None => value.to_owned(),
+            };
+            let [value, initial, default] =
+                [listed.value, listed.default, definition.default].map(plain);
+            let read_only = definition.normalize.is_none();
+            Some(Setting { name, description, value, initial, default, unit, read_only })
+        };
+        self.all().filter_map(describe).collect()
     }
 
     pub fn zone(&self) -> Zone {
