@@ -6,9 +6,9 @@ use postgres::{Client, NoTls};
 
 use crate::harness::{Reference, Sql, Weir, code};
 
-fn copy_in(client: &mut Client, sql: &str, data: &str) -> Result<u64, postgres::Error> {
+fn copy_in(client: &mut Client, sql: &str, data: impl AsRef<[u8]>) -> Result<u64, postgres::Error> {
     let mut writer = client.copy_in(sql)?;
-    writer.write_all(data.as_bytes()).unwrap();
+    writer.write_all(data.as_ref()).unwrap();
     writer.finish()
 }
 
@@ -39,6 +39,70 @@ fn text_and_csv_mean_what_they_do_in_postgresql() {
             output
         });
     assert_eq!(outputs[0], outputs[1]);
+}
+
+fn copy_out(client: &mut Client, sql: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    client.copy_out(sql).unwrap().read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn binary_data_moves_between_weir_and_postgresql_unchanged() {
+    const OUT: &str = "COPY (SELECT * FROM t ORDER BY id) TO STDOUT (FORMAT binary)";
+    let weir = Weir::embedded();
+    let (mut ours, mut theirs) =
+        (weir.connect(), Reference::new_database().connect(NoTls).unwrap());
+    for client in [&mut ours, &mut theirs] {
+        client.run(
+            "CREATE TABLE t (id INT PRIMARY KEY, price NUMERIC(6,2), at TIMESTAMPTZ, \
+               tags TEXT[], doc JSONB, raw BYTEA, wait INTERVAL)",
+        );
+    }
+    assert_eq!(copy_out(&mut ours, OUT), copy_out(&mut theirs, OUT));
+    theirs.run(
+        "INSERT INTO t SELECT n, n / 8.0, timestamptz '2024-02-29' + n * interval '1 hour', \
+           ARRAY['é', NULL], '[1]', '\\xffff', '1 day 2 sec' FROM generate_series(1, 5000) n; \
+         INSERT INTO t (id) VALUES (-1)",
+    );
+    let bytes = copy_out(&mut theirs, OUT);
+    assert_eq!(copy_in(&mut ours, "COPY t FROM STDIN BINARY", &bytes).unwrap(), 5001);
+    assert!(copy_out(&mut ours, OUT) == bytes);
+
+    let trailing = [&bytes[..], &b"x"[..]].concat();
+    for (columns, data) in
+        [("", &bytes[1..100]), ("", &bytes[..30]), ("", &trailing[..]), ("(id)", &bytes[..100])]
+    {
+        let error = copy_in(&mut ours, &format!("COPY t {columns} FROM STDIN BINARY"), data);
+        assert_eq!(code(&error.unwrap_err()), "22P04");
+    }
+}
+
+#[test]
+fn csv_can_force_quotes_and_nulls_and_check_its_header() {
+    let weir = Weir::embedded();
+    for mut client in [weir.connect(), Reference::new_database().connect(NoTls).unwrap()] {
+        client.run("CREATE TABLE t (id INT, a TEXT, b TEXT)");
+        let sql =
+            "COPY t FROM STDIN (FORMAT csv, HEADER MATCH, FORCE_NOT_NULL (a), FORCE_NULL (b))";
+        assert_eq!(code(&copy_in(&mut client, sql, "id,b,a\n").unwrap_err()), "22P04");
+        assert_eq!(copy_in(&mut client, sql, "id,a,b\n1,,\"\"\n").unwrap(), 1);
+        assert_eq!(
+            copy_out(&mut client, "COPY t TO STDOUT CSV FORCE QUOTE id, b"),
+            b"\"1\",\"\",\n"
+        );
+        let all =
+            copy_out(&mut client, "COPY t (id) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)");
+        assert_eq!(all, b"id\n\"1\"\n");
+        for (options, sqlstate) in [
+            ("FORMAT csv, FORCE_QUOTE (b)", "42P10"),
+            ("FORMAT csv, FORCE_NULL (a)", "0A000"),
+            ("FORMAT binary, NULL 'x'", "42601"),
+        ] {
+            let refusal = client.refusal(&format!("COPY t (a) TO STDOUT ({options})"));
+            assert_eq!(refusal.code().code(), sqlstate);
+        }
+    }
 }
 
 #[test]

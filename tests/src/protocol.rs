@@ -7,7 +7,7 @@ use postgres::NoTls;
 use postgres::error::ErrorPosition;
 use postgres::types::Type;
 
-use crate::harness::{Sql, Weir, code};
+use crate::harness::{Sql, Weir, code, eventually};
 
 /// A connection past its startup, for messages that no driver would send.
 fn raw(weir: &Weir) -> TcpStream {
@@ -64,6 +64,120 @@ fn a_portal_is_read_in_pages_at_one_epoch() {
     assert_eq!(transaction.query_portal(&portal, 6000).unwrap().len(), 6000);
     writer.run("DELETE FROM t");
     assert_eq!(transaction.query_portal(&portal, 6000).unwrap().len(), 4000);
+}
+
+#[test]
+fn a_stale_statement_fails_in_the_way_that_drivers_recover_from() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (a INT)");
+    let select = client.prepare("SELECT * FROM t").unwrap();
+    client.run("DROP TABLE t; CREATE TABLE t (a TEXT)");
+    let error = client.query(&select, &[]).unwrap_err();
+    assert_eq!(error.as_db_error().unwrap().routine(), Some("RevalidateCachedQuery"));
+}
+
+#[test]
+fn a_parameter_bound_as_character_loses_its_padding() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    let select = client.prepare_typed("SELECT $1 || '.'", &[Type::BPCHAR]).unwrap();
+    assert_eq!(select.params(), [Type::BPCHAR]);
+    assert_eq!(client.query_one(&select, &[&"a  "]).unwrap().get::<_, &str>(0), "a.");
+}
+
+#[test]
+fn a_plain_column_says_where_it_comes_from() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (a INT, b INT); CREATE VIEW v AS SELECT b FROM t");
+    let mut origins = |sql: &str| -> Vec<_> {
+        let statement = client.prepare(sql).unwrap();
+        let columns = statement.columns().iter();
+        columns.map(|column| column.table_oid().zip(column.column_id())).collect()
+    };
+    let [table, view] = ["TABLE t", "TABLE v"].map(|sql| origins(sql)[0].unwrap().0);
+    assert_ne!(table, view);
+    assert_eq!(
+        origins("SELECT x, x + 1, v.b FROM (SELECT b FROM t GROUP BY b) s (x), v ORDER BY 2"),
+        [Some((table, 2)), None, Some((view, 1))]
+    );
+    assert_eq!(origins("SELECT a FROM t UNION SELECT b FROM t"), [None]);
+}
+
+#[test]
+fn a_portal_that_writes_runs_once() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (n INT)");
+    let mut transaction = client.transaction().unwrap();
+    let portal = transaction.bind("INSERT INTO t VALUES (1)", &[]).unwrap();
+    transaction.query_portal(&portal, 0).unwrap();
+    assert_eq!(code(&transaction.query_portal(&portal, 0).unwrap_err()), "55000");
+}
+
+#[test]
+fn a_binary_cursor_and_a_bound_portal_can_be_moved_and_fetched() {
+    let weir = Weir::embedded();
+    let mut socket = raw(&weir);
+    let messages = [
+        message(b'Q', b"BEGIN; DECLARE c BINARY CURSOR FOR SELECT 1464158546; FETCH c\0"),
+        message(b'P', b"\0SELECT 'row' || n FROM generate_series(1, 3) n\0\0\0"),
+        message(b'B', b"p\0\0\0\0\0\0\0\0"),
+        message(b'S', b""),
+        message(b'Q', b"MOVE 2 IN p; FETCH ALL FROM p\0"),
+        message(b'X', b""),
+    ];
+    socket.write_all(&messages.concat()).unwrap();
+    let answer = rest(socket);
+    // These are the four bytes of that integer.
+    assert!(answer.contains("WEIR"), "{answer}");
+    assert!(answer.contains("MOVE 2") && answer.contains("row3") && !answer.contains("row2"));
+}
+
+#[test]
+fn set_config_is_reported_to_the_client() {
+    let weir = Weir::embedded();
+    let mut socket = raw(&weir);
+    let query = message(b'Q', b"SELECT set_config('timezone', 'asia/tokyo', false)\0");
+    socket.write_all(&[query, message(b'X', b"")].concat()).unwrap();
+    assert!(rest(socket).contains("TimeZone\0Asia/Tokyo\0"));
+}
+
+#[test]
+fn a_sleeper_is_cancelled_by_its_process_id() {
+    let weir = Weir::embedded();
+    let (mut sleeper, mut other) = (weir.connect(), weir.connect());
+    let cancel = format!("SELECT pg_cancel_backend({})", sleeper.number("SELECT pg_backend_pid()"));
+    std::thread::scope(|scope| {
+        let sleep = scope.spawn(|| sleeper.refusal("SELECT 1 FROM pg_sleep(3600)"));
+        eventually("it is cancelled", || {
+            assert_eq!(other.rows(&cancel), ["t"]);
+            sleep.is_finished().then_some(())
+        });
+        assert_eq!(sleep.join().unwrap().code().code(), "57014");
+    });
+}
+
+#[test]
+fn an_advisory_lock_passes_on_with_its_holders_writes() {
+    let weir = Weir::embedded();
+    weir.connect().run("CREATE TABLE counter (n INT); INSERT INTO counter VALUES (0)");
+    std::thread::scope(|scope| {
+        for mut client in [weir.connect(), weir.connect(), weir.connect()] {
+            scope.spawn(move || {
+                for _ in 0..10 {
+                    client.run("BEGIN; SELECT pg_advisory_xact_lock(1)");
+                    client.run("UPDATE counter SET n = n + 1; COMMIT");
+                }
+            });
+        }
+    });
+    let (mut holder, mut next) = (weir.connect(), weir.connect());
+    assert_eq!(holder.number("SELECT n FROM counter"), 30);
+    holder.run("SELECT pg_advisory_lock(1)");
+    drop(holder);
+    next.run("SELECT pg_advisory_lock(1)");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments,
 };
-use weir_types::{Datum, Field, Result, SqlError, SqlState, Type};
+use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
 
@@ -205,13 +205,6 @@ impl Binder<'_> {
             ("current_schema", []) => text("public"),
             ("current_user" | "session_user" | "current_role" | "user", []) => {
                 text(self.session.user())
-            }
-            ("current_setting", [setting]) => {
-                match self.require(setting.clone(), &Type::Text, name)?.op {
-                    Op::Literal(Datum::Text(setting)) => text(&self.session.setting(&setting)?),
-                    Op::Literal(_) | Op::Parameter(_) => Expr::null(Type::Text),
-                    _ => return Err(SqlError::unsupported("current_setting of a computed name")),
-                }
             }
             _ => return Ok(None),
         };

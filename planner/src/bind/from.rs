@@ -336,6 +336,8 @@ impl Binder<'_> {
         }
         let (mut scope, mut columns) = (Scope::default(), plan.columns.clone());
         if let Some(relation) = present {
+            let ids = columns[..width].iter().map(|column| column.id).collect();
+            self.sources.push((relation.id, ids));
             match relation.kind {
                 Kind::Stream(_) => scope.arrival = Some(self.order_of_offsets(&columns[width..])?),
                 Kind::TopicTable(_) => columns.extend(self.last_record(&relation, &plan.columns)),

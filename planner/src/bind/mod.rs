@@ -17,7 +17,9 @@ pub mod ksql;
 mod lazy;
 mod naming;
 mod operator;
+mod origin;
 mod overload;
+mod prepared;
 mod query;
 mod records;
 mod row;
@@ -34,6 +36,7 @@ mod write;
 
 pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
+pub use origin::{Origin, Origins};
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -88,6 +91,7 @@ impl Parameters {
 pub struct Query {
     pub plan: Plan,
     pub fields: Vec<Field>,
+    pub origins: Origins,
 }
 
 pub struct Binder<'a> {
@@ -110,6 +114,8 @@ pub struct Binder<'a> {
     /// What the innermost `SELECT` has met so far.
     collected: Collected,
     subqueries: Vec<Subquery>,
+    /// Each relation that a `FROM` has named, and the ids of its columns there.
+    sources: Vec<(RelationId, Vec<usize>)>,
 }
 
 impl<'a> Binder<'a> {
@@ -133,6 +139,7 @@ impl<'a> Binder<'a> {
             ctes,
             collected,
             subqueries,
+            sources: Vec::new(),
         }
     }
 
@@ -148,7 +155,8 @@ impl<'a> Binder<'a> {
     pub fn query(&mut self, query: &ast::Query) -> Result<Query> {
         let plan = self.typed_query(query, None)?;
         let fields = plan.columns.iter().map(|column| column.field()).collect();
-        Ok(Query { plan: plan.finish(&mut self.ids), fields })
+        let origins = plan.columns.iter().map(|column| self.trace(&plan, column.id)).collect();
+        Ok(Query { plan: plan.finish(&mut self.ids), fields, origins })
     }
 
     pub fn relation(&self, name: &Name) -> Result<Arc<Relation>> {

@@ -209,7 +209,7 @@ impl Binder<'_> {
             .aggregate(passed(&key), vec![(copies, count)], &mut self.ids)
             .filter(vec![repeated])
             .select(key);
-        Query { fields: fields(&plan), plan: plan.finish(&mut self.ids) }
+        Query { fields: fields(&plan), plan: plan.finish(&mut self.ids), origins: Arc::default() }
     }
 
     /// A materialized view, by its name.

@@ -220,6 +220,11 @@ impl Expr {
         self.any(&mut |expr| expr.op.is_volatile())
     }
 
+    /// Whether it must be computed even if nothing reads its value.
+    pub fn has_effect(&self) -> bool {
+        self.any(&mut |expr| matches!(&expr.op, Op::Host(host) if host.volatile))
+    }
+
     /// The same expression, but failing wherever a part of it would be NULL for having failed.
     pub fn strict(&self) -> Expr {
         let all = |exprs: &[Expr]| exprs.iter().map(Expr::strict).collect();

@@ -8,6 +8,10 @@ use weir_types::{Interval, Result, SqlError};
 use super::words::Words;
 use super::{CreateIndex, CreateTable, CreateView, Drop, Name, Noun, Statement};
 
+/// The operator classes that order text as every index does.
+const BYTEWISE_CLASSES: [&str; 4] =
+    ["text_ops", "text_pattern_ops", "varchar_ops", "varchar_pattern_ops"];
+
 impl Words<'_> {
     fn noun(&mut self, verb: &str) -> Result<Noun> {
         let nouns: [(&[&str], _); _] = [
@@ -137,7 +141,14 @@ impl Words<'_> {
         let columns = self.list(|words| {
             let refusal = words.unsupported("an index on an expression");
             // An index is read in either direction, so the one that is written changes nothing.
-            match words.with(Parser::parse_order_by_expr)?.expr {
+            let key = words.with(Parser::parse_create_index_expr)?;
+            if let Some(class) = key.operator_class.as_ref().map(Name::of_object)
+                && !BYTEWISE_CLASSES.contains(&class.last())
+            {
+                let error = SqlError::unsupported(format!("the operator class \"{class}\""));
+                return Err(class.blame(error));
+            }
+            match key.column.expr {
                 Expr::Identifier(column) => Ok(Name::of([&column])),
                 _ => Err(refusal.with_hint("Compute it in a materialized view, and index that.")),
             }

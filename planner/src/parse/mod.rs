@@ -4,9 +4,11 @@
 //! that Weir's own fit in, and so that a clause which Weir doesn't know is an error rather than a
 //! field that nothing looks at.
 
+mod clauses;
 mod copy;
 mod definition;
 mod dialect;
+mod housekeeping;
 mod ksql;
 mod limits;
 mod respell;
@@ -14,7 +16,7 @@ mod session;
 mod statement;
 mod words;
 
-pub use copy::{CopyFormat, CopyOptions};
+pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
     Window, Within, column_name, duration,
@@ -85,7 +87,7 @@ impl<'a> Words<'a> {
     ) -> Result<Self> {
         let mut tokens = ksql::adapt(tokens, dialect)?;
         dialect::demote_keywords(&mut tokens);
-        let tokens = respell::respell(tokens)?;
+        let tokens = clauses::simplify(respell::respell(tokens)?)?;
         let parser = Parser::new(&Postgres).with_recursion_limit(limits::MAX_NESTING);
         Ok(Self { parser: parser.with_tokens_with_locations(tokens), sql, dialect, substitutions })
     }
@@ -117,10 +119,8 @@ impl<'a> Words<'a> {
                 self.expect("view")?;
                 self.name().map(Statement::Check)
             }
-            "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
-            | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
-            | "unlisten" | "vacuum" => {
+            "alter" | "call" | "checkpoint" | "cluster" | "comment" | "do" | "grant" | "lock"
+            | "merge" | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {
@@ -162,7 +162,29 @@ impl<'a> Words<'a> {
         Ok(Rows::Subscribe(Subscribe { to, snapshot, progress, after, limit }))
     }
 
+    /// Takes the options that ask for no more than the plan, as text.
+    fn explain_options(&mut self) -> Result<()> {
+        const EXTRAS: [&str; 7] =
+            ["analyze", "verbose", "settings", "buffers", "wal", "timing", "summary"];
+        let mut options = self.options()?;
+        // No plan has costs to show.
+        options.flag("costs")?;
+        for extra in EXTRAS {
+            if options.flag(extra)? == Some(true) {
+                return Err(SqlError::unsupported(format!("EXPLAIN ({})", extra.to_uppercase())));
+            }
+        }
+        options.take("format", |format| match format {
+            "text" => Ok(()),
+            _ => Err(SqlError::unsupported(format!("EXPLAIN in the format \"{format}\""))),
+        })?;
+        options.finish(&["costs", "format"])
+    }
+
     fn explain(&mut self) -> Result<Statement> {
+        if !self.is(1, &["select", "with", "values"]) && self.ahead(1) != &Token::LParen {
+            self.explain_options()?;
+        }
         let start = self.location();
         let explained = match self.peek_word().as_deref() {
             Some("select" | "with" | "values") => Explained::Query(self.with(Parser::parse_query)?),
@@ -172,7 +194,7 @@ impl<'a> Words<'a> {
             Some("analyze" | "verbose" | "insert" | "update" | "delete" | "create") => {
                 return Err(self.unsupported("this form of EXPLAIN"));
             }
-            None => return Err(self.unsupported("EXPLAIN with options")),
+            None => Explained::Query(self.with(Parser::parse_query)?),
             Some(_) => {
                 self.words(&["materialized", "view"]);
                 Explained::View(self.name()?)

@@ -1,5 +1,6 @@
 //! The statements, as they were written.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlparser::ast;
@@ -175,6 +176,7 @@ pub enum Session {
     Declare {
         name: String,
         hold: bool,
+        binary: bool,
         rows: Rows,
     },
     /// With no count, all rows.
@@ -183,8 +185,30 @@ pub enum Session {
         count: Option<u64>,
         timeout: Option<Duration>,
     },
+    /// With no count, past all rows.
+    Move {
+        name: String,
+        count: Option<u64>,
+    },
     /// With no name, all cursors.
     Close(Option<String>),
+    Prepare {
+        name: String,
+        types: Vec<ast::DataType>,
+        statement: Arc<Statement>,
+    },
+    Execute {
+        name: String,
+        args: Vec<ast::Expr>,
+    },
+    /// `ANALYZE` or `VACUUM`.
+    Maintain {
+        tag: &'static str,
+        names: Vec<Name>,
+    },
+    /// One that undoes or adjusts what Weir never has, such as `UNLISTEN`. This is its tag.
+    Moot(&'static str),
+    DiscardSequences,
     /// With no name, all prepared statements.
     Deallocate(Option<String>),
     DiscardAll,

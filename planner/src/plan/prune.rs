@@ -20,7 +20,10 @@ fn narrow(Plan { mut op, mut inputs, mut columns }: Plan, needed: &Needed) -> Pl
     match &mut op {
         Op::Scan { positions, .. } => retain(positions, &keep),
         Op::Values(rows) => rows.iter_mut().for_each(|row| retain(row, &keep)),
-        Op::Project(exprs) => retain(exprs, &keep),
+        Op::Project(exprs) => {
+            keep.iter_mut().zip(exprs.iter()).for_each(|(kept, expr)| *kept |= expr.has_effect());
+            retain(exprs, &keep)
+        }
         Op::Aggregate { keys, calls, .. } => {
             keep[..keys.len()].fill(true);
             retain(calls, &keep[keys.len()..]);
@@ -93,8 +96,9 @@ fn merge(mut plan: Plan) -> Plan {
     if let Op::Project(sources) = &input.op {
         let uses: Vec<_> = exprs.iter().flat_map(Expr::columns).collect();
         let inlines = |(column, source): (&Column, &Expr)| {
+            let readers = || uses.iter().filter(|&&id| id == column.id).count();
             source.args.is_empty() && !source.is_volatile()
-                || uses.iter().filter(|&&id| id == column.id).count() <= 1
+                || (usize::from(source.has_effect())..=1).contains(&readers())
         };
         if input.columns.iter().zip(sources).all(inlines) {
             let source = |id| {

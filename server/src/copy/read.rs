@@ -1,15 +1,15 @@
-//! Reads the data of `COPY FROM`, which arrives in pieces cut anywhere.
+//! Reads the text and CSV formats.
 //!
 //! No CSV library tells `""` from an empty field, which here is the empty string from NULL. Beyond
 //! what PostgreSQL takes, this accepts a byte-order mark, mixed line ends and, where a line has
 //! several columns, blank lines.
 
-use weir_planner::parse::{CopyFormat, CopyOptions};
+use weir_planner::parse::{CopyFormat, CopyOptions, Header};
 use weir_types::{Datum, Field, Result, SqlError, SqlState, Zone, text};
 
-use super::ESCAPES;
+use super::{ESCAPES, blame, malformed};
 
-pub struct Reader {
+pub struct Lines {
     options: CopyOptions,
     table: String,
     columns: Vec<Field>,
@@ -25,11 +25,7 @@ pub struct Reader {
     ended: bool,
 }
 
-fn malformed(message: impl Into<String>) -> SqlError {
-    SqlError::new(SqlState::BAD_COPY_FILE_FORMAT, message)
-}
-
-impl Reader {
+impl Lines {
     pub fn new(options: CopyOptions, table: String, columns: Vec<Field>, zone: Zone) -> Self {
         let (record, quoted, escaping, after_carriage_return, ended) = Default::default();
         Self {
@@ -94,11 +90,37 @@ impl Reader {
         }
         self.ended |= record == b"\\.";
         let blank = record.is_empty() && self.columns.len() > 1;
-        if !self.ended && !blank && !std::mem::take(&mut self.options.header) {
-            rows.push(self.row(record)?);
+        if !self.ended && !blank {
+            match std::mem::replace(&mut self.options.header, Header::Absent) {
+                Header::Absent => rows.push(self.row(record)?),
+                Header::Present => {}
+                Header::Match => {
+                    self.check_header(record).map_err(|error| self.blame(error, None))?
+                }
+            }
         }
         self.record.clear();
         self.lines.0 = self.lines.1;
+        Ok(())
+    }
+
+    fn check_header(&self, record: &[u8]) -> Result<()> {
+        let names = self.split(record);
+        let (got, expected) = (names.len(), self.columns.len());
+        if got != expected {
+            return Err(malformed(format!(
+                "wrong number of fields in header line: got {got}, expected {expected}"
+            )));
+        }
+        for (index, (name, column)) in names.iter().zip(&self.columns).enumerate() {
+            let got = String::from_utf8_lossy(name.as_deref().unwrap_or_default());
+            if got != column.name.as_str() {
+                let (number, expected) = (index + 1, &column.name);
+                return Err(malformed(format!(
+                    "column name mismatch in header line field {number}: got \"{got}\", expected \"{expected}\""
+                )));
+            }
+        }
         Ok(())
     }
 
@@ -123,6 +145,12 @@ impl Reader {
             return Err(self.blame(error, None));
         }
         let parse = |(field, column): (Option<Vec<u8>>, &Field)| {
+            let CopyOptions { null, force_not_null, force_null, .. } = &self.options;
+            let field = match field {
+                None if force_not_null.has(column) => Some(null.clone().into_bytes()),
+                Some(bytes) if force_null.has(column) && bytes == null.as_bytes() => None,
+                field => field,
+            };
             let value =
                 field.map(|bytes| text::parse(text::from_utf8(&bytes)?, &column.ty, self.zone));
             value.unwrap_or(Ok(Datum::Null)).map_err(|error| self.blame(error, Some(column)))
@@ -162,8 +190,7 @@ impl Reader {
     }
 
     fn blame(&self, error: SqlError, column: Option<&Field>) -> SqlError {
-        let column = column.map(|column| format!(", column {}", column.name)).unwrap_or_default();
-        error.with_context(format!("COPY {}, line {}{column}", self.table, self.lines.0))
+        blame(error, &self.table, self.lines.0, column)
     }
 }
 
@@ -185,6 +212,7 @@ fn unescape(rest: &mut &[u8]) -> u8 {
 
 #[cfg(test)]
 mod tests {
+    use weir_planner::parse::Forced;
     use weir_types::Type;
 
     use super::*;
@@ -204,16 +232,23 @@ mod tests {
         ];
         for ((format, delimiter, null), piece) in itertools::iproduct!(formats, [1, 7, usize::MAX])
         {
-            let (options, mut bytes) = (
-                CopyOptions { format, delimiter, null: null.to_owned(), header: false },
-                Vec::new(),
-            );
-            wanted
-                .iter()
-                .for_each(|row| write_line(row.iter().map(Datum::as_text), &options, &mut bytes));
+            let options = CopyOptions {
+                binary: false,
+                format,
+                delimiter,
+                null: null.to_owned(),
+                header: Header::Absent,
+                force_quote: Forced::default(),
+                force_not_null: Forced::default(),
+                force_null: Forced::default(),
+            };
+            let mut bytes = Vec::new();
+            for row in &wanted {
+                write_line(row.iter().map(Datum::as_text), &options, &[], &mut bytes);
+            }
             let columns = vec![Field::new("a", Type::Text), Field::new("b", Type::Text)];
             let (mut reader, mut rows) =
-                (Reader::new(options, "t".to_owned(), columns, Zone::default()), Vec::new());
+                (Lines::new(options, "t".to_owned(), columns, Zone::default()), Vec::new());
             bytes.chunks(piece).for_each(|bytes| reader.read(bytes, &mut rows).unwrap());
             reader.finish(&mut rows).unwrap();
             assert_eq!(rows, wanted);

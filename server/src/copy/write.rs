@@ -4,9 +4,11 @@ use weir_planner::parse::{CopyFormat, CopyOptions};
 
 use super::ESCAPES;
 
+/// `forced` says which values are quoted even where they needn't be.
 pub fn write_line<'a>(
     values: impl Iterator<Item = Option<&'a str>>,
     options: &CopyOptions,
+    forced: &[bool],
     out: &mut Vec<u8>,
 ) {
     for (index, value) in values.enumerate() {
@@ -26,7 +28,10 @@ pub fn write_line<'a>(
             }
             (Some(value), CopyFormat::Csv { quote, escape }) => {
                 let special = |byte| [options.delimiter, quote, b'\n', b'\r'].contains(&byte);
-                let quoted = value == options.null || value == "\\." || value.bytes().any(special);
+                let quoted = forced.get(index) == Some(&true)
+                    || value == options.null
+                    || value == "\\."
+                    || value.bytes().any(special);
                 out.extend(quoted.then_some(quote));
                 for byte in value.bytes() {
                     out.extend((quoted && (byte == quote || byte == escape)).then_some(escape));

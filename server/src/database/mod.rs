@@ -1,5 +1,7 @@
 //! What all connections share: the engine, the log, and the last committed epoch.
 
+mod advisory;
+mod backends;
 mod claims;
 mod definition;
 mod freshness;
@@ -8,6 +10,8 @@ mod hub;
 mod queries;
 pub mod topics;
 
+pub use advisory::{Advisory, Lock, LockDeadline, Locks};
+pub use backends::{Backends, Presence, next_pid};
 pub use claims::{Blocked, Claims, Held};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
@@ -39,6 +43,10 @@ pub type Opened = OnceLock<Arc<Database>>;
 pub struct Database {
     pub hub: Arc<Hub>,
     pub claims: Arc<Claims>,
+    pub advisory: Arc<Advisory>,
+    pub backends: Arc<Backends>,
+    /// When the server started, in microseconds since 1970.
+    pub started: i64,
     pub address: SocketAddr,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
@@ -94,6 +102,9 @@ impl Database {
             engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
             hub,
             claims: Arc::default(),
+            advisory: Arc::default(),
+            backends: Arc::default(),
+            started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
             transaction_bytes: memory / 4,

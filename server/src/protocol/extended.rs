@@ -13,11 +13,14 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::EmptyQueryResponse;
 use weir_planner::bind::Parameters;
 use weir_planner::parse::parse;
-use weir_types::{Datum, Field, Result, SqlError, SqlState, Type, binary, text};
+use weir_types::{Datum, Result, SqlError, Type, binary, text};
 
 use super::rows::is_binary;
 use super::{Encoding, Message, violation};
 use crate::session::{Portal, Prepared, Session};
+
+/// `character`, as which drivers bind some strings. It stands for its text less trailing blanks.
+const BLANK_PADDED: u32 = 1042;
 
 impl Session {
     /// Also returns the text that an error's location would be in.
@@ -42,11 +45,8 @@ impl Session {
 
     fn parse(&mut self, message: &Parse) -> Result<()> {
         let name = message.name.clone().unwrap_or_default();
-        if !name.is_empty() && self.prepared.contains_key(&name) {
-            return Err(SqlError::new(
-                SqlState::DUPLICATE_PREPARED_STATEMENT,
-                format!("prepared statement \"{name}\" already exists"),
-            ));
+        if !name.is_empty() {
+            self.check_statement_is_free(&name)?;
         }
         self.prepared.remove(&name);
         let mut statements = parse(&message.query, self.settings.context())?;
@@ -57,45 +57,60 @@ impl Session {
         }
         let declared = |&oid: &u32| match oid {
             0 => Ok(Type::Unknown),
+            BLANK_PADDED => Ok(Type::Varchar(None)),
             _ => Type::from_oid(oid).ok_or_else(|| {
                 SqlError::unsupported(format!("a parameter of the type with oid {oid}"))
             }),
         };
         let types = message.type_oids.iter().map(declared).collect::<Result<_>>()?;
-        let statement = statements.pop().map(Arc::new);
-        let (types, fields) = match &statement {
-            Some(statement) => self.describe(statement, types)?,
-            None => (types, None),
-        };
-        self.prepared.insert(name, Prepared { statement, types, fields: fields.map(Arc::from) });
+        let mut prepared = self.prepare(statements.pop().map(Arc::new), types)?;
+        for (oid, &declared) in prepared.oids.iter_mut().zip(&message.type_oids) {
+            if declared == BLANK_PADDED {
+                *oid = declared;
+            }
+        }
+        self.prepared.insert(name, prepared);
         self.link.send(Backend::ParseComplete(ParseComplete::new()));
         Ok(())
     }
 
     fn bind(&mut self, message: Bind) -> Result<()> {
-        let Prepared { statement, types, fields } =
-            self.prepared(message.statement_name.as_deref().unwrap_or_default())?.clone();
+        let source = message.statement_name.unwrap_or_default();
+        let Prepared { statement, types, oids, fields, origins } = self.prepared(&source)?.clone();
         if message.parameters.len() != types.len() {
             let (given, needed) = (message.parameters.len(), types.len());
             return Err(violation(format!(
-                "bind message supplies {given} parameters, but the prepared statement requires {needed}"
+                "bind message supplies {given} parameters, but prepared statement \"{source}\" requires {needed}"
             )));
         }
         let binary = is_binary(&message.parameter_format_codes, types.len())?;
         let zone = self.settings.zone();
-        let value = |(index, bytes): (usize, &Option<bytes::Bytes>)| match bytes {
-            None => Ok(Datum::Null),
-            Some(bytes) if binary[index] => binary::read(bytes, &types[index]),
-            Some(bytes) => text::parse(text::from_utf8(bytes)?, &types[index], zone),
+        let name = message.portal_name.unwrap_or_default();
+        let value = |(index, bytes): (usize, &Option<bytes::Bytes>)| {
+            let value = match bytes {
+                None => Ok(Datum::Null),
+                Some(bytes) if oids[index] == BLANK_PADDED => {
+                    text::from_utf8(bytes).map(|text| Datum::from(text.trim_end_matches(' ')))
+                }
+                Some(bytes) if binary[index] => binary::read(bytes, &types[index]),
+                Some(bytes) => {
+                    text::from_utf8(bytes).and_then(|given| text::parse(given, &types[index], zone))
+                }
+            };
+            value.map_err(|error| {
+                error.with_context(match name.as_str() {
+                    "" => format!("unnamed portal parameter ${}", index + 1),
+                    name => format!("portal \"{name}\" parameter ${}", index + 1),
+                })
+            })
         };
         let values = Some(message.parameters.iter().enumerate().map(value).collect::<Result<_>>()?);
-        let name = message.portal_name.unwrap_or_default();
         if !name.is_empty() {
             self.check_portal_is_free(&name)?;
         }
         let portal = statement.map(|statement| {
             Portal::new(statement, Parameters { types, values }, message.result_column_format_codes)
-                .described_as(fields)
+                .described_as(fields, origins)
         });
         self.portals.insert(name, portal);
         self.link.send(Backend::BindComplete(BindComplete::new()));
@@ -104,22 +119,19 @@ impl Session {
 
     fn describe_message(&mut self, message: &Describe) -> Result<()> {
         let name = message.name.as_deref().unwrap_or_default();
-        let (fields, formats): (Option<Arc<[Field]>>, _) = if message.target_type == b'S' {
-            let Prepared { types, fields, .. } = self.prepared(name)?.clone();
-            self.link.send(Backend::ParameterDescription(ParameterDescription::new(
-                types.iter().map(Type::oid).collect(),
-            )));
-            (fields, Vec::new())
+        let ((fields, origins), formats) = if message.target_type == b'S' {
+            let Prepared { oids, fields, origins, .. } = self.prepared(name)?.clone();
+            self.link.send(Backend::ParameterDescription(ParameterDescription::new(oids)));
+            ((fields, origins), Vec::new())
         } else {
             self.portal(name)?
                 .as_ref()
-                .map(|portal| (self.fields_of(portal), portal.formats.clone()))
+                .map(|portal| (self.columns_of(portal), portal.formats.clone()))
                 .unwrap_or_default()
         };
         match fields {
-            Some(fields) => {
-                Encoding::rows(fields, &formats, self.settings.zone())?.describe(&mut self.link)
-            }
+            Some(fields) => Encoding::rows(fields, origins, &formats, self.settings.zone())?
+                .describe(&mut self.link),
             None => self.link.send(Backend::NoData(NoData::new())),
         }
         Ok(())
@@ -133,7 +145,11 @@ impl Session {
             return Ok(());
         };
         let outcome = self
-            .run(&mut portal, false, u64::try_from(message.max_rows).ok().filter(|&most| most > 0))
+            .run_portal(
+                &mut portal,
+                false,
+                u64::try_from(message.max_rows).ok().filter(|&most| most > 0),
+            )
             .await;
         // A statement that ends the transaction has closed its own portal.
         self.portals.entry(name).and_modify(|place| *place = Some(portal));

@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use weir_types::{Result, SqlError, SqlState, text};
 
-use super::violation;
-use crate::database::Hub;
+use super::{STALE_PLAN, violation};
+use crate::database::{Hub, next_pid};
+use crate::session::Agenda;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const MAX_STARTUP_BYTES: usize = 10_000;
@@ -30,6 +31,10 @@ pub struct Link {
     last_type: u8,
     pub canceller: watch::Sender<()>,
     cancelled: watch::Receiver<()>,
+    /// What the client, and `pg_backend_pid()`, know the connection by.
+    pub pid: i32,
+    /// Its session's, once it has one.
+    pub agenda: Option<Arc<Agenda>>,
     deadline: Option<Instant>,
     broken: bool,
 }
@@ -51,6 +56,8 @@ impl Link {
             last_type: 0,
             canceller,
             cancelled,
+            pid: next_pid(),
+            agenda: None,
             deadline: None,
             broken: false,
         }
@@ -149,6 +156,14 @@ impl Link {
                 format!("canceling statement due to {why}"),
             ))
         };
+        let agenda = self.agenda.clone();
+        let work = async move {
+            let outcome = work.await?;
+            if let Some(agenda) = agenda {
+                agenda.work_off().await?;
+            }
+            Ok::<_, SqlError>(outcome)
+        };
         if self.cancelled.has_changed().unwrap_or(false) {
             return cancelled("user request");
         }
@@ -228,7 +243,10 @@ impl Link {
         let field = |(tag, text): (u8, &str)| {
             (tag, text[..text.floor_char_boundary(LONGEST)].replace('\0', "\\0"))
         };
-        let fields = always.into_iter().chain(optional).flatten().map(field).collect();
+        // Drivers go by the name of PostgreSQL's routine to prepare the statement again themselves.
+        let routine = (error.message == STALE_PLAN).then_some((b'R', "RevalidateCachedQuery"));
+        let fields =
+            always.into_iter().chain(optional).chain([routine]).flatten().map(field).collect();
         self.send(match severity {
             "ERROR" | "FATAL" => Backend::ErrorResponse(ErrorResponse::new(fields)),
             _ => Backend::NoticeResponse(NoticeResponse::new(fields)),

@@ -83,7 +83,11 @@ impl Session {
             Ok(Message::Query(query)) => {
                 (self.simple_query(&query.query).await, Some(query.query.into()))
             }
-            Ok(Message::Sync(_)) => (self.end_implicit_transaction().await, None),
+            Ok(Message::Sync(_)) => {
+                // The last statement's deadline may have passed while the client was silent.
+                self.link.begin_statement(self.settings.statement_timeout());
+                (self.end_implicit_transaction().await, None)
+            }
             Ok(Message::Flush(_)) => return self.link.flush().await,
             Ok(Message::Terminate(_)) => return Err(link::gone()),
             // What is left of a COPY that has failed.
@@ -120,7 +124,7 @@ impl Session {
         let count = statements.len();
         for (index, statement) in statements.into_iter().enumerate() {
             let mut portal = Portal::new(Arc::new(statement), Parameters::none(), Vec::new());
-            let tag = self.run(&mut portal, true, None).await?;
+            let tag = self.run_portal(&mut portal, true, None).await?;
             if index + 1 == count {
                 self.end_implicit_transaction().await?;
             }
@@ -129,6 +133,9 @@ impl Session {
         Ok(())
     }
 }
+
+/// The message by which a client learns that a prepared statement's columns have changed.
+pub const STALE_PLAN: &str = "cached plan must not change result type";
 
 pub fn violation(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::PROTOCOL_VIOLATION, message)

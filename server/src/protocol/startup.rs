@@ -52,8 +52,7 @@ pub async fn greet(
             return None;
         }
     };
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    let key = ((high >> 33) as i32, low as i32);
+    let key = (link.pid, uuid::Uuid::new_v4().as_u128() as i32);
     cancellers.0.lock().insert(key, link.canceller.clone());
     link.send(Backend::Authentication(Authentication::Ok));
     link.send(Backend::BackendKeyData(BackendKeyData::new(key.0, SecretKey::I32(key.1))));

@@ -73,7 +73,7 @@ impl Session {
                 );
                 return Err(error.with_hint("Run BEGIN first, or declare it WITH HOLD."));
             }
-            S::Declare { name, hold, rows } => {
+            S::Declare { name, hold, binary, rows } => {
                 self.check_portal_is_free(name)?;
                 let cursor = self.open(rows, parameters).await?;
                 let portal = Portal::new(
@@ -81,10 +81,10 @@ impl Session {
                     Parameters::none(),
                     Vec::new(),
                 )
-                .described_as(Some(cursor.fields.clone()));
+                .described_as(Some(cursor.fields.clone()), cursor.origins.clone());
                 self.portals.insert(
                     name.clone(),
-                    Some(Portal { cursor: Some(cursor), hold: *hold, ..portal }),
+                    Some(Portal { cursor: Some(cursor), hold: *hold, binary: *binary, ..portal }),
                 );
                 self.transaction.declared.push(name.clone());
                 "DECLARE CURSOR"
@@ -98,6 +98,20 @@ impl Session {
                 self.portals.clear();
                 "CLOSE CURSOR ALL"
             }
+            S::Prepare { name, types, statement } => {
+                self.prepare_named(name, types, statement).map(|()| "PREPARE")?
+            }
+            S::Maintain { tag, names } => {
+                let at = self.transaction.peek(&self.database)?;
+                for name in names {
+                    self.binder(&at, parameters).relation(name)?;
+                }
+                let message = format!("{tag} has no effect in Weir, which needs no upkeep");
+                self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+                *tag
+            }
+            S::Moot(tag) => *tag,
+            S::DiscardSequences => "DISCARD SEQUENCES",
             S::Deallocate(Some(name)) => {
                 self.prepared(name)?;
                 self.prepared.remove(name);
@@ -116,11 +130,12 @@ impl Session {
             S::DiscardAll => {
                 self.portals.clear();
                 self.prepared.clear();
+                self.agenda.locks.release_all(false);
                 self.settings.variables().clear();
                 self.settings.reset_all();
                 "DISCARD ALL"
             }
-            S::Show(_) | S::Fetch { .. } => {
+            S::Show(_) | S::Fetch { .. } | S::Move { .. } | S::Execute { .. } => {
                 return Err(SqlError::internal("rows where none are due"));
             }
         })

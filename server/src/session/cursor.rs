@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
+use weir_planner::bind::Origins;
 use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, column};
 
 use super::{Portal, Session, spelled, text_column};
@@ -15,6 +16,7 @@ use crate::pull::{self, Batches};
 pub struct Cursor {
     verb: &'static str,
     pub fields: Arc<[Field]>,
+    pub origins: Origins,
     /// Only ever used through `&mut`; the lock makes the session shareable across an await.
     batches: parking_lot::Mutex<Batches>,
     /// What is left of a batch that was cut short.
@@ -39,6 +41,7 @@ impl Cursor {
         Self {
             verb,
             fields: fields.into(),
+            origins: Origins::default(),
             batches: batches.fuse().boxed().into(),
             rest: None,
             live,
@@ -119,28 +122,43 @@ impl Session {
         portal: &Portal,
         describe: bool,
     ) -> Result<String> {
-        self.portal(name)?;
-        let not_started = || {
-            SqlError::new(
-                SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-                format!("portal \"{name}\" has not been started"),
-            )
-        };
-        let place = self.portals.get_mut(name).and_then(Option::as_mut);
-        let mut cursor =
-            place.and_then(|declared| declared.cursor.take()).ok_or_else(not_started)?;
+        // A Query message has no formats of its own to give.
+        let binary = describe && self.portal(name)?.as_ref().is_some_and(|cursor| cursor.binary);
+        let formats = if binary { &[1][..] } else { &portal.formats[..] };
+        let mut cursor = self.take_cursor(name)?;
         let patience = timeout
             .and_then(|timeout| Instant::now().checked_add(timeout))
             .map_or(Patience::FirstRow, Patience::Until);
-        let outcome = match self.encoding(&cursor, None, &portal.formats, describe) {
+        let outcome = match self.encoding(&cursor, None, formats, describe) {
             Ok(encoding) => cursor.send(&mut self.link, &encoding, count, patience).await,
             Err(error) => Err(error),
         };
-        match (&outcome, self.portals.get_mut(name)) {
-            (Ok(_), Some(Some(declared))) => declared.cursor = Some(cursor),
-            // A result that has failed must not seem merely to have ended.
+        self.put_back(name, outcome.is_ok().then_some(cursor));
+        Ok(format!("FETCH {}", outcome?.0))
+    }
+
+    /// `MOVE`.
+    pub(super) async fn skip(&mut self, name: &str, count: Option<u64>) -> Result<String> {
+        let (mut cursor, encoding) = (self.take_cursor(name)?, Encoding::skipped());
+        let outcome = cursor.send(&mut self.link, &encoding, count, Patience::FirstRow).await;
+        self.put_back(name, outcome.is_ok().then_some(cursor));
+        Ok(format!("MOVE {}", outcome?.0))
+    }
+
+    fn take_cursor(&mut self, name: &str) -> Result<Cursor> {
+        self.portal(name)?;
+        let portal = self.portals.get_mut(name).and_then(Option::as_mut);
+        portal.and_then(|portal| portal.cursor.take()).ok_or_else(|| {
+            let message = format!("portal \"{name}\" cannot be run");
+            SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        })
+    }
+
+    /// With none, the portal goes: a result that has failed must not seem merely to have ended.
+    fn put_back(&mut self, name: &str, cursor: Option<Cursor>) {
+        match self.portals.get_mut(name) {
+            Some(Some(portal)) if cursor.is_some() => portal.cursor = cursor,
             _ => drop(self.portals.remove(name)),
         }
-        Ok(format!("FETCH {}", outcome?.0))
     }
 }

@@ -5,7 +5,9 @@
 mod control;
 mod cursor;
 mod definition;
+mod functions;
 mod ksql;
+mod prepared;
 mod read;
 mod removal;
 mod settings;
@@ -13,28 +15,29 @@ mod transaction;
 mod unique;
 mod write;
 
+pub use functions::Agenda;
 pub use settings::Settings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use weir_planner::catalog::{Catalog, RelationId};
 
-use pgwire::messages::PgWireBackendMessage as Backend;
-use pgwire::messages::copy::CopyDone;
 use weir_dataflow::Committed;
-use weir_planner::bind::{self, Binder, Parameters};
+use weir_planner::bind::{self, Binder, Origins, Parameters};
 use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
 use self::transaction::Transaction;
-use crate::database::Database;
-use crate::protocol::{Encoding, Link};
+use crate::database::{Database, Locks, Presence};
+use crate::protocol::{Encoding, Link, STALE_PLAN};
 use crate::push;
 
 pub struct Session {
     database: Arc<Database>,
     pub link: Link,
+    agenda: Arc<Agenda>,
+    _presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
     pub prepared: HashMap<String, Prepared>,
@@ -47,7 +50,10 @@ pub struct Prepared {
     /// `None` if it is empty.
     pub statement: Option<Arc<Statement>>,
     pub types: Vec<Type>,
+    /// The types as the client knows them.
+    pub oids: Vec<u32>,
     pub fields: Option<Arc<[Field]>>,
+    pub origins: Origins,
 }
 
 /// A statement with its parameters' values and, once it has started, its remaining rows.
@@ -57,18 +63,24 @@ pub struct Portal {
     pub formats: Vec<i16>,
     /// The columns that the client has been told to expect.
     fields: Option<Arc<[Field]>>,
+    origins: Origins,
     cursor: Option<Cursor>,
+    /// Its statement has run, and has no rows to go on with.
+    spent: bool,
+    /// It is a `BINARY` cursor.
+    binary: bool,
     /// It outlives its transaction.
     hold: bool,
 }
 
 impl Portal {
     pub fn new(statement: Arc<Statement>, parameters: Parameters, formats: Vec<i16>) -> Self {
-        Self { statement, parameters, formats, fields: None, cursor: None, hold: false }
+        let (fields, origins, cursor, spent, binary, hold) = Default::default();
+        Self { statement, parameters, formats, fields, origins, cursor, spent, binary, hold }
     }
 
-    pub fn described_as(self, fields: Option<Arc<[Field]>>) -> Self {
-        Self { fields, ..self }
+    pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
+        Self { fields, origins, ..self }
     }
 }
 
@@ -89,8 +101,8 @@ impl bind::Session for Session {
         vec![RelationId::PUBLIC]
     }
 
-    fn functions(&self, _: &str) -> Vec<bind::HostFunction> {
-        Vec::new()
+    fn functions(&self, name: &str) -> Vec<bind::HostFunction> {
+        self.connection_functions(name)
     }
 
     fn now(&self) -> i64 {
@@ -122,11 +134,22 @@ const PLAN_COLUMN: &str = "QUERY PLAN";
 const DUPLICATES: [SqlState; 2] = [SqlState::DUPLICATE_TABLE, SqlState("42710")];
 
 impl Session {
-    pub fn new(database: Arc<Database>, link: Link, settings: Settings) -> Self {
+    pub fn new(database: Arc<Database>, mut link: Link, mut settings: Settings) -> Self {
+        let is_superuser = database.hub.latest().is_ok_and(|at| {
+            let role = at.catalog.role_named(&settings.user);
+            role.is_some_and(|role| at.catalog.is_superuser(role.id))
+        });
+        settings.fix_switch("is_superuser", is_superuser);
+        let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
+        link.agenda = Some(agenda.clone());
+        let presence =
+            database.backends.enter(link.pid, settings.user.clone(), link.canceller.clone());
         let transaction = Transaction::new(&database);
         Self {
             database,
             link,
+            agenda,
+            _presence: presence,
             settings,
             transaction,
             prepared: HashMap::new(),
@@ -168,11 +191,14 @@ impl Session {
     }
 
     /// A portal's columns. Those of a `FETCH` are its cursor's, whatever that is by now.
-    pub fn fields_of(&self, portal: &Portal) -> Option<Arc<[Field]>> {
-        match &*portal.statement {
-            Statement::Session(parse::Session::Fetch { name, .. }) => self.cursor_fields(name),
-            _ => portal.fields.clone(),
-        }
+    pub fn columns_of(&self, portal: &Portal) -> (Option<Arc<[Field]>>, Origins) {
+        let source = match &*portal.statement {
+            Statement::Session(parse::Session::Fetch { name, .. }) => {
+                self.portals.get(name).and_then(Option::as_ref)
+            }
+            _ => Some(portal),
+        };
+        source.map(|source| (source.fields.clone(), source.origins.clone())).unwrap_or_default()
     }
 
     fn cursor_fields(&self, name: &str) -> Option<Arc<[Field]>> {
@@ -184,7 +210,7 @@ impl Session {
         &self,
         statement: &Statement,
         types: Vec<Type>,
-    ) -> Result<(Vec<Type>, Option<Vec<Field>>)> {
+    ) -> Result<(Vec<Type>, Option<Vec<Field>>, Origins)> {
         self.check_not_aborted(statement)?;
         let at = self.transaction.peek(&self.database)?;
         let mut binder = self.binder(&at, &Parameters { types, values: None });
@@ -197,7 +223,13 @@ impl Session {
             Rows::Print { .. } => Ok(ksql::printed_fields()),
         };
         let shown = |fields: Vec<Field>| spelled(&fields, self.settings.dialect());
+        let mut origins = Origins::default();
         let fields = match statement {
+            Statement::Rows(Rows::Query(query)) => {
+                let query = binder.query(query)?;
+                origins = query.origins;
+                Some(shown(query.fields))
+            }
             Statement::Rows(rows) => Some(shown(columns(rows)?)),
             Statement::CopyTo { rows, .. }
             | Statement::Session(parse::Session::Declare { rows, .. }) => {
@@ -218,19 +250,22 @@ impl Session {
             }
             Statement::Explain(_) => Some(text_column(PLAN_COLUMN)),
             Statement::Check(name) => Some(shown(binder.materialized(name)?.audit_fields())),
-            Statement::Session(parse::Session::Show(name)) => {
-                Some(text_column(self.settings.get(name)?.0))
+            Statement::Session(parse::Session::Show(name)) => Some(self.settings.show(name)?.0),
+            Statement::Session(parse::Session::Execute { name, .. }) => {
+                let prepared = self.prepared(name)?;
+                origins = prepared.origins.clone();
+                prepared.fields.as_deref().map(<[Field]>::to_vec)
             }
             Statement::Session(parse::Session::Fetch { name, .. }) => {
                 self.cursor_fields(name).map(|fields| fields.to_vec())
             }
             _ => None,
         };
-        Ok((binder.parameter_types(), fields))
+        Ok((binder.parameter_types(), fields, origins))
     }
 
-    /// Runs a portal for up to `most` rows. Returns its command tag, or `None` if rows remain.
-    pub async fn run(
+    /// Starts a portal's statement, or goes on with it.
+    async fn run(
         &mut self,
         portal: &mut Portal,
         describe: bool,
@@ -239,6 +274,7 @@ impl Session {
         let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
         self.check_not_aborted(&statement)?;
         self.transaction.touch(&self.settings);
+        self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
         self.link.begin_statement(self.settings.statement_timeout());
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
@@ -250,10 +286,13 @@ impl Session {
             (_, Statement::Explain(explained)) => {
                 Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
             }
-            (_, Statement::Session(parse::Session::Show(name))) => self
-                .settings
-                .get(name)
-                .map(|(name, value)| Cursor::of_lines("SHOW", name, vec![value]))?,
+            (_, Statement::Session(parse::Session::Show(name))) => {
+                let (fields, rows) = self.settings.show(name)?;
+                Cursor::of_rows("SHOW", fields, rows)
+            }
+            (_, Statement::Session(parse::Session::Move { name, count })) => {
+                return self.skip(name, *count).await.map(Some);
+            }
             (_, Statement::Session(parse::Session::Fetch { name, count, timeout })) => {
                 return self.fetch(name, *count, *timeout, portal, describe).await.map(Some);
             }
@@ -286,13 +325,11 @@ impl Session {
                 .map(|field| field.ty.oid())
                 .eq(cursor.fields.iter().map(|field| field.ty.oid()))
         }) {
-            return Err(SqlError::new(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                "cached plan must not change result type",
-            )
-            .with_hint("Prepare the statement again."));
+            return Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, STALE_PLAN)
+                .with_hint("Prepare the statement again."));
         }
-        let encoding = Encoding::rows(cursor.fields.clone(), formats, self.settings.zone())?;
+        let (fields, origins) = (cursor.fields.clone(), cursor.origins.clone());
+        let encoding = Encoding::rows(fields, origins, formats, self.settings.zone())?;
         if describe {
             encoding.describe(&mut self.link);
         }
@@ -309,11 +346,11 @@ impl Session {
             Statement::CopyTo { rows, options } => {
                 let mut cursor = self.open(rows, parameters).await?;
                 let encoding =
-                    Encoding::copy(cursor.fields.clone(), options.clone(), self.settings.zone());
+                    Encoding::copy(cursor.fields.clone(), options.clone(), self.settings.zone())?;
                 encoding.describe(&mut self.link);
                 let (sent, _) =
                     cursor.send(&mut self.link, &encoding, None, Patience::Endless).await?;
-                self.link.send(Backend::CopyDone(CopyDone::new()));
+                encoding.end_copy(&mut self.link);
                 Ok(format!("COPY {sent}"))
             }
             Statement::CreateTable(create) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_planner::bind::Parameters;
 use weir_planner::parse::{Explained, Name, Rows, Subscribe};
+use weir_planner::plan::{Op, Plan};
 use weir_types::{Result, SqlError};
 
 use super::cursor::Cursor;
@@ -16,9 +17,18 @@ impl Session {
     pub(super) async fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
         let cursor = match rows {
             Rows::Query(query) => {
+                let was_pinned = self.transaction.at.is_some();
                 let reading = self.transaction.reading(&self.database)?;
                 let query = self.binder(&reading.at, parameters).query(query)?;
-                Cursor::new("SELECT", query.fields, reading.run(reading.tuned(query.plan))?, false)
+                // What follows a wait for a lock must see what the lock's last holder wrote.
+                let mut scans = |node: &Plan| matches!(node.op, Op::Scan { .. });
+                if !was_pinned && self.agenda.acts() && !query.plan.any(&mut scans) {
+                    self.transaction.at = None;
+                }
+                let batches = reading.run(reading.tuned(query.plan))?;
+                let mut cursor = Cursor::new("SELECT", query.fields, batches, false);
+                cursor.origins = query.origins;
+                cursor
             }
             Rows::Subscribe(subscribe) => self.subscribe(subscribe, parameters).await?,
             Rows::Push(query) => self.push(query, parameters).await?,

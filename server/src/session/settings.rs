@@ -1,5 +1,9 @@
 //! `SET` and `SHOW`. A value that Weir would not honour is refused.
 
+mod listing;
+mod postgres;
+
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -64,19 +68,14 @@ const DEFINITIONS: [Definition; 22] = [
         true,
         Some(|value| switch(value).filter(|value| value == "on")),
     ),
-    setting(
-        "statement_timeout",
-        "0",
-        false,
-        Some(|value| duration(value).map(|_| value.to_owned())),
-    ),
+    setting("statement_timeout", "0", false, Some(timeout)),
     setting(
         "TimeZone",
         "UTC",
         true,
         Some(|value| value.parse::<Zone>().ok().map(|zone| zone.to_string())),
     ),
-    setting("transaction_isolation", "repeatable read", false, None),
+    setting("transaction_isolation", "repeatable read", false, Some(isolation)),
 ];
 
 fn one_of(value: &str, choices: &[&str]) -> Option<String> {
@@ -128,8 +127,24 @@ fn duration(value: &str) -> Option<Duration> {
         .filter(|duration| duration.as_millis() <= i32::MAX as u128)
 }
 
-type Values = BTreeMap<&'static str, String>;
+/// A duration in the largest unit that it is a whole number of.
+fn timeout(value: &str) -> Option<String> {
+    const UNITS: [(u128, &str); 5] =
+        [(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")];
+    let millis = duration(value)?.as_micros().div_ceil(1000);
+    let (size, unit) = UNITS.into_iter().find(|unit| millis.is_multiple_of(unit.0))?;
+    Some(if millis == 0 { "0".to_owned() } else { format!("{}{unit}", millis / size) })
+}
 
+/// The most that the names and values of an application's own settings may come to.
+const MAX_CUSTOM_BYTES: usize = 1 << 20;
+/// What one of them costs beyond its bytes.
+const CUSTOM_OVERHEAD: usize = 128;
+
+/// An application's own settings, such as `app.tenant`, are those whose names are owned.
+type Values = BTreeMap<Cow<'static, str>, String>;
+
+#[derive(Clone)]
 pub struct Settings {
     pub user: String,
     /// As the connection began, which is what `RESET` returns to.
@@ -145,25 +160,27 @@ pub struct Settings {
     context: Context,
 }
 
+fn definitions() -> impl Iterator<Item = &'static Definition> {
+    DEFINITIONS.iter().chain(postgres::MEANINGFUL).chain(postgres::INERT)
+}
+
 fn definition(name: &str) -> Result<&'static Definition> {
-    let unknown = || {
-        SqlError::new(
-            SqlState::UNDEFINED_OBJECT,
-            format!("unrecognized configuration parameter \"{name}\""),
-        )
-    };
-    DEFINITIONS
-        .iter()
-        .find(|definition| definition.name.eq_ignore_ascii_case(property(name)))
-        .ok_or_else(unknown)
+    let proper = property(name);
+    let found = definitions().find(|definition| definition.name.eq_ignore_ascii_case(proper));
+    found.ok_or_else(|| unrecognized(name))
+}
+
+fn unrecognized(name: &str) -> SqlError {
+    let message = format!("unrecognized configuration parameter \"{name}\"");
+    SqlError::new(SqlState::UNDEFINED_OBJECT, message)
 }
 
 impl Settings {
     pub fn new(user: String, startup: Vec<(String, String)>) -> Result<Self> {
-        let initial: Values = DEFINITIONS
-            .iter()
-            .map(|definition| (definition.name, definition.default.to_owned()))
+        let mut initial: Values = definitions()
+            .map(|definition| (definition.name.into(), definition.default.to_owned()))
             .collect();
+        initial.insert("session_authorization".into(), user.clone());
         let mut settings = Self {
             user,
             current: initial.clone(),
@@ -181,19 +198,21 @@ impl Settings {
     }
 
     /// A setting's proper name, and its value.
-    pub fn get(&self, name: &str) -> Result<(&'static str, String)> {
-        let name = definition(name)?.name;
-        Ok((name, self.current[name].clone()))
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = (&str, &str)> {
-        DEFINITIONS
-            .iter()
-            .map(|definition| (definition.name, self.current[definition.name].as_str()))
+    pub fn get(&self, name: &str) -> Result<(Cow<'static, str>, String)> {
+        let proper = match definition(name) {
+            Ok(definition) => Cow::Borrowed(definition.name),
+            Err(_) => Cow::Owned(name.to_ascii_lowercase()),
+        };
+        let value = self.current.get(&*proper).or(self.initial.get(&*proper));
+        let value = value.ok_or_else(|| unrecognized(name))?.clone();
+        Ok((proper, value))
     }
 
     pub fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
-        let Definition { name, normalize, default, .. } = definition(name)?;
+        if self.is_custom(name) {
+            return self.set_custom(name.to_ascii_lowercase(), value, local);
+        }
+        let &Definition { name, normalize, default, .. } = definition(name)?;
         let normalize = normalize.ok_or_else(|| {
             SqlError::new(SqlState("55P02"), format!("parameter \"{name}\" cannot be changed"))
         })?;
@@ -208,14 +227,67 @@ impl Settings {
                 ))
             })?,
         };
+        self.assign(name.into(), value, local);
+        Ok(())
+    }
+
+    fn assign(&mut self, name: Cow<'static, str>, value: String, local: bool) {
         let [_, committed] =
             self.outcomes.get_or_insert_with(|| [self.current.clone(), self.current.clone()]);
         if !local {
-            committed.insert(name, value.clone());
+            committed.insert(name.clone(), value.clone());
         }
         self.current.insert(name, value);
         self.changed();
+    }
+
+    /// ksqlDB's properties have dots too, and one that is unknown must not seem to be honoured.
+    fn is_custom(&self, name: &str) -> bool {
+        let is_word = |part: &str| {
+            part.starts_with(|ch: char| ch.is_alphabetic() || ch == '_')
+                && part.chars().all(|ch| ch.is_alphanumeric() || "_$".contains(ch))
+        };
+        let is_property = self.dialect() == Dialect::Ksqldb
+            || name.starts_with("ksql.")
+            || property(name) != name;
+        name.contains('.')
+            && name.split('.').all(is_word)
+            && !is_property
+            && definition(name).is_err()
+    }
+
+    /// Once it has been set, it is empty wherever that is undone.
+    fn set_custom(&mut self, name: String, value: Option<&str>, local: bool) -> Result<()> {
+        let size = |name: &str, value: &str| name.len() + value.len() + CUSTOM_OVERHEAD;
+        let others: usize = self
+            .initial
+            .keys()
+            .filter(|other| matches!(other, Cow::Owned(other) if *other != name))
+            .map(|other| size(other, self.current.get(other).map_or("", String::as_str)))
+            .sum();
+        if others + size(&name, value.unwrap_or_default()) > MAX_CUSTOM_BYTES {
+            let message = format!("custom settings exceed {} MiB", MAX_CUSTOM_BYTES >> 20);
+            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+        }
+        let initial = self.initial.entry(name.clone().into()).or_default();
+        let value = value.unwrap_or(initial.as_str()).to_owned();
+        self.assign(name.into(), value, local);
         Ok(())
+    }
+
+    /// Gives a read-only setting the value of what it stands for.
+    pub fn fix(&mut self, name: &'static str, value: &str) {
+        if self.current[name] != value {
+            let all = [&mut self.initial, &mut self.current];
+            for values in all.into_iter().chain(self.outcomes.iter_mut().flatten()) {
+                values.insert(name.into(), value.to_owned());
+            }
+            self.unreported |= definition(name).is_ok_and(|definition| definition.reported);
+        }
+    }
+
+    pub fn fix_switch(&mut self, name: &'static str, on: bool) {
+        self.fix(name, if on { "on" } else { "off" });
     }
 
     pub fn reset_all(&mut self) {
@@ -246,12 +318,11 @@ impl Settings {
             return Vec::new();
         }
         let told = std::mem::replace(&mut self.told, self.current.clone());
-        let names = DEFINITIONS
-            .iter()
+        let names = definitions()
             .filter(|definition| definition.reported)
             .map(|definition| definition.name);
         names
-            .filter(|name| told.get(name) != self.current.get(name))
+            .filter(|name| told.get(*name) != self.current.get(*name))
             .map(|name| (name, self.current[name].clone()))
             .collect()
     }
@@ -278,6 +349,10 @@ impl Settings {
 
     pub fn statement_timeout(&self) -> Option<Duration> {
         duration(&self.current["statement_timeout"]).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub fn lock_timeout(&self) -> Option<Duration> {
+        duration(&self.current["lock_timeout"]).filter(|timeout| !timeout.is_zero())
     }
 
     /// Whether the client wants messages of this severity.

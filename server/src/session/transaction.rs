@@ -168,6 +168,7 @@ impl Session {
             portal.as_ref().is_some_and(|portal| portal.hold)
                 && (committed || !ended.declared.contains(name))
         });
+        self.agenda.locks.release_all(true);
         self.settings.end_transaction(committed);
     }
 

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use pgwire::messages::PgWireBackendMessage as Backend;
-use pgwire::messages::copy::CopyInResponse;
 
 use weir_connectors::format::Encoder;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
@@ -20,7 +18,7 @@ use super::Session;
 use super::transaction::Mode;
 use super::unique::{self, Entries};
 use crate::copy;
-use crate::database::Blocked;
+use crate::database::{Blocked, LockDeadline};
 use crate::protocol::{Message, violation};
 use crate::pull::Uncommitted;
 
@@ -94,11 +92,7 @@ impl Session {
         let (relation, fields, exprs) = self
             .binder(&*self.transaction.peek(&self.database)?, &Parameters::none())
             .copy_target(name, columns)?;
-        self.link.send(Backend::CopyInResponse(CopyInResponse::new(
-            0,
-            fields.len() as i16,
-            vec![0; fields.len()],
-        )));
+        self.link.send(copy::invitation(options, &fields)?);
         self.link.flush().await?;
 
         let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
@@ -127,6 +121,8 @@ impl Session {
                     1,
                 )?;
                 staged.count += given.num_rows();
+                // It may have been cancelled or timed out by now.
+                self.link.wait(async { Ok(()) }).await?;
             }
         }
         while !self.join_transaction(&relation, &mut staged).await? {}
@@ -294,8 +290,9 @@ impl Session {
             return Err(error.with_hint("Run the transaction again."));
         }
         self.transaction.at = None;
+        let deadline = LockDeadline::after(self.settings.lock_timeout());
         while let Some(other) = blocked {
-            self.link.wait(other.wait()).await?;
+            self.link.wait(deadline.bound(other.wait())).await?;
             let held = &mut self.transaction.writes.held;
             blocked =
                 held.try_more(contested(table, rows, unique)).map(|new| held.absorb(new)).err();

@@ -99,7 +99,7 @@ impl Session {
                 functions().into_iter().map(|(name, kind)| pair(name, kind)).collect()
             }
             Listed::Properties => {
-                self.settings.all().map(|(name, value)| pair(name, value)).collect()
+                self.settings.all().map(|setting| pair(setting.name, setting.value)).collect()
             }
             Listed::Variables => {
                 let variables = self.settings.context().variables.iter();
