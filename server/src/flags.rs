@@ -21,9 +21,39 @@ enum Command {
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where to listen for PostgreSQL clients; user and database are `weir`
-    #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5477", value_parser = loopback)]
+    /// Where to listen for PostgreSQL clients; beyond loopback, role `weir` needs a password
+    #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5477", value_parser = address)]
     pub listen: SocketAddr,
+
+    /// The password of role `weir`, in place of any that is stored
+    #[arg(
+        long,
+        env = "WEIR_PASSWORD",
+        hide_env_values = true,
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
+    pub password: Option<String>,
+
+    /// A file whose first line is that password
+    #[arg(long, env = "WEIR_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// The server's certificate and then its chain, in PEM; other machines must then use TLS
+    #[arg(long, env = "WEIR_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, in PEM
+    #[arg(long, env = "WEIR_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
+    /// How many clients may be logged in at once
+    #[arg(long, env = "WEIR_MAX_CONNECTIONS", value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+
+    /// How long a client has to log in
+    #[arg(long, env = "WEIR_LOGIN_TIMEOUT", value_name = "SECONDS", default_value = "60", value_parser = clap::value_parser!(u16).range(1..))]
+    pub login_timeout: u16,
 
     /// Where to serve /healthz and /readyz
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5478", value_parser = address)]
@@ -93,8 +123,24 @@ impl Serve {
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
+    fn read_password_file(&mut self) -> Result<(), String> {
+        let Some(path) = &self.password_file else { return Ok(()) };
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| format!("cannot read --password-file {}: {error}", path.display()))?;
+        match self.password.replace(text.lines().next().unwrap_or_default().to_owned()) {
+            Some(_) => Err("--password and --password-file exclude each other".to_owned()),
+            None => Ok(()),
+        }
+    }
+
     /// The errors never show a property, which may be a secret.
     fn check(&self) -> Result<(), String> {
+        if self.password.as_deref() == Some("") {
+            return Err("the password is empty".to_owned());
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            return Err("--tls-cert and --tls-key go together".to_owned());
+        }
         if self.properties().len() < self.properties.len() {
             return Err("-X takes KEY=VALUE".to_owned());
         }
@@ -123,7 +169,7 @@ pub fn parse() -> Serve {
                 .unwrap_or_else(|error| fail(format!("{}: {error}", path.display()))),
         );
     }
-    if let Err(error) = serve.check() {
+    if let Err(error) = serve.read_password_file().and_then(|()| serve.check()) {
         fail(error);
     }
     serve
@@ -169,13 +215,6 @@ fn with_defaults(path: &Path) -> Result<clap::Command, String> {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let addresses = text.to_socket_addrs().map_err(|error| error.to_string())?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "it names no address".to_owned())
-}
-
-fn loopback(text: &str) -> Result<SocketAddr, String> {
-    let refusal = "Weir has no authentication, so it listens on loopback only; reach it through a tunnel or a proxy";
-    Some(address(text)?)
-        .filter(|address| address.ip().is_loopback())
-        .ok_or_else(|| refusal.to_owned())
 }
 
 fn cluster(name: &str) -> Result<String, &'static str> {

@@ -13,7 +13,7 @@ pub async fn listen(listener: TcpListener, hub: Arc<Hub>, opened: Arc<Opened>) {
     let ready = move || {
         std::future::ready(match hub.ready(&opened) {
             Ok(_) => (StatusCode::OK, "ready\n".to_owned()),
-            Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+            Err(_) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", hub.public_refusal())),
         })
     };
     let routes =

@@ -10,6 +10,7 @@ mod http;
 mod protocol;
 mod pull;
 mod push;
+mod scram;
 mod session;
 
 use std::io::IsTerminal;
@@ -25,6 +26,7 @@ use weir_types::SqlState;
 
 use crate::database::{Database, Hub};
 use crate::flags::Serve;
+use crate::protocol::Entrance;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,6 +39,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
 const DEFAULT_LOG: &str = "info,rdkafka::client=off";
+
+const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopback only. Set one with --password-file, WEIR_PASSWORD or ALTER ROLE weir PASSWORD '...'";
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -86,11 +90,21 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
     let (hub, opened) = (Arc::new(Hub::default()), Arc::default());
-    tokio::spawn(protocol::listen(
-        bind("--listen", flags.listen).await?,
-        hub.clone(),
-        Arc::clone(&opened),
-    ));
+    let entrance = Arc::new(Entrance::new(&flags)?);
+    let accept = |listener: TcpListener| {
+        tokio::spawn(protocol::listen(
+            listener,
+            hub.clone(),
+            Arc::clone(&opened),
+            entrance.clone(),
+        ));
+    };
+    // Whether a password is stored is known only once the catalog has been recovered.
+    let is_local = flags.listen.ip().is_loopback();
+    let listens_at_once = is_local || flags.password.is_some();
+    if listens_at_once {
+        accept(bind("--listen", flags.listen).await?);
+    }
     tokio::spawn(http::listen(bind("--http", flags.http).await?, hub.clone(), Arc::clone(&opened)));
 
     let (listen, observer) = (flags.listen, hub.clone());
@@ -98,6 +112,19 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
         opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening??),
         () = &mut stop => return Ok(()),
     };
+    if !database.logins.is_guarded(&hub.catalog()) {
+        if !is_local {
+            database.stop(STOP_TIMEOUT).await?;
+            return Err(NO_PASSWORD.into());
+        }
+        tracing::info!("{NO_PASSWORD}");
+    }
+    if !listens_at_once {
+        accept(bind("--listen", listen).await?);
+    }
+    if !is_local && entrance.tls.is_none() {
+        tracing::warn!("without --tls-cert, queries and rows cross the network unencrypted");
+    }
     opened.get_or_init(|| database.clone());
     tracing::info!(%listen, epoch = hub.latest()?.snapshot.epoch, "ready");
 

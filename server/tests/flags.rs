@@ -16,6 +16,11 @@ fn refusal(config: &str, flags: &[&str]) -> String {
 #[test]
 fn wrong_flags_are_refused_with_the_reason() {
     assert!(refusal("", &["--listen", "0.0.0.0:0"]).contains("loopback"));
+    assert!(refusal("password = ''", &[]).contains("password is empty"));
+    assert!(refusal("", &["--tls-cert", "weir.toml"]).contains("go together"));
+    assert!(
+        refusal("tls-key = 'weir.toml'", &["--tls-cert", "weir.toml"]).contains("no certificate")
+    );
     assert!(refusal("memory = '1MiB'", &[]).contains("at least"));
     assert!(refusal("wrokers = 2", &[]).contains("no flag \"wrokers\""));
     assert!(refusal("X = ['linger.ms=5']", &[]).contains("without --brokers"));
@@ -24,7 +29,8 @@ fn wrong_flags_are_refused_with_the_reason() {
 
 #[test]
 fn a_secret_is_never_repeated() {
-    let cases: [(_, &[_]); 3] = [
+    let cases: [(_, &[_]); 4] = [
+        ("password = 'hunter2'", &["--password-file", "weir.toml"]),
         ("brokers = '127.0.0.1:1'", &["-X", "sasl.pasword=hunter2"]),
         ("brokers = '127.0.0.1:1'", &["-X", "hunter2"]),
         ("X = ['sasl.password=hunter2' oops]", &[]),

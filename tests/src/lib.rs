@@ -14,6 +14,7 @@ mod plans;
 mod protocol;
 mod random;
 mod scripts;
+mod security;
 mod sliding;
 mod subscribe;
 mod tpch;

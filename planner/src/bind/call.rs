@@ -203,9 +203,8 @@ impl Binder<'_> {
             )),
             ("current_database" | "current_catalog", []) => text("weir"),
             ("current_schema", []) => text("public"),
-            ("current_user" | "session_user" | "current_role" | "user", []) => {
-                text(self.session.user())
-            }
+            ("current_user" | "current_role" | "user", []) => text(self.acting_name()),
+            ("session_user", []) => text(self.session.user()),
             ("current_setting", [setting]) => {
                 match self.require(setting.clone(), &Type::Text, name)?.op {
                     Op::Literal(Datum::Text(setting)) => text(&self.session.setting(&setting)?),

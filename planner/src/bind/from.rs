@@ -249,6 +249,7 @@ impl Binder<'_> {
                     Some(plan) => plan,
                     None => {
                         let relation = self.relation(&name)?;
+                        self.check_read(&relation)?;
                         let plan = match version {
                             Some(version) => self.as_of(&relation, &name, version, lateral)?,
                             None => self.with_pseudo_columns(&relation, &name)?,

@@ -3,6 +3,7 @@
 //! An aggregate, window function, set-returning function or subquery inside an expression is
 //! bound to a new column and noted; the clause that holds it then adds the node that computes it.
 
+mod access;
 mod aggregate;
 mod arguments;
 mod call;
@@ -11,6 +12,7 @@ mod datetime;
 mod definition;
 mod expr;
 mod from;
+mod grants;
 mod grouping;
 mod host;
 pub mod ksql;
@@ -20,6 +22,7 @@ mod operator;
 mod overload;
 mod query;
 mod records;
+mod roles;
 mod row;
 mod scope;
 mod select;
@@ -32,8 +35,10 @@ mod view;
 mod window;
 mod write;
 
+pub use access::Permit;
 pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
+pub use roles::{AccessChange, Encrypt};
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -42,6 +47,7 @@ use std::sync::Arc;
 use sqlparser::ast::{self, Spanned};
 use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
+use self::access::Rights;
 use self::query::Cte;
 use self::select::Collected;
 use self::subquery::Subquery;
@@ -61,6 +67,10 @@ pub trait Session {
     fn user(&self) -> &str;
     /// Whose privileges the statement has.
     fn role(&self) -> RelationId;
+    /// Where privileges are looked up, if that is not the catalog that names are.
+    fn latest_catalog(&self) -> Option<Arc<Catalog>> {
+        None
+    }
     /// The schemas in which a bare name is looked for, in order, of those that exist.
     fn search_path(&self, catalog: &Catalog) -> Vec<RelationId>;
     /// The overloads of a function that only the server can compute.
@@ -93,6 +103,7 @@ pub struct Query {
 pub struct Binder<'a> {
     catalog: &'a Arc<Catalog>,
     session: &'a dyn Session,
+    rights: Rights,
     dialect: Dialect,
     parameters: Parameters,
     ids: Ids,
@@ -122,6 +133,7 @@ impl<'a> Binder<'a> {
         Self {
             catalog,
             session,
+            rights: Rights::new(catalog, session),
             dialect: session.dialect(),
             parameters,
             ids,
@@ -161,7 +173,10 @@ impl<'a> Binder<'a> {
                 error,
                 "relation",
                 name.last(),
-                self.catalog.iter().map(|known| known.name.as_str()),
+                self.catalog
+                    .iter()
+                    .filter(|known| known.is_named() && self.reveals(known))
+                    .map(|known| known.name.as_str()),
             ))
         })
     }

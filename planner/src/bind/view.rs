@@ -65,6 +65,7 @@ impl Binder<'_> {
             Subscribed::Query(query, sql) => (self.typed_query(query, None)?, sql.clone()),
             Subscribed::Relation(name) => {
                 let relation = self.relation(name)?;
+                self.check_read(&relation)?;
                 match relation.kind {
                     Kind::System(_) => {
                         return Err(SqlError::unsupported("SUBSCRIBE to a system view")
@@ -130,14 +131,17 @@ impl Binder<'_> {
             self.named.clone(),
             std::mem::replace(&mut self.dialect, relation.dialect),
         );
+        let reader = self.rights.view.replace(relation.clone());
         let plan =
             parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
         (self.ctes, self.named, self.dialect) = outside;
+        self.rights.view = reader;
         let plan = plan.map_err(|error| name.blame(error.without_location()))?;
         let output = |(field, column): (&Field, &Column)| {
             (self.ids.column(field.name.as_str(), column.ty.clone()), column.expr())
         };
         let outputs: Vec<_> = relation.columns.iter().zip(&plan.columns).map(output).collect();
+        let plan = if self.is_guest_of(&relation) { plan.fenced() } else { plan };
         Ok(plan.project(outputs))
     }
 
@@ -216,7 +220,7 @@ impl Binder<'_> {
     pub fn materialized(&self, name: &Name) -> Result<Arc<Relation>> {
         let relation = self.relation(name)?;
         match relation.kind {
-            Kind::MaterializedView(_) => Ok(relation),
+            Kind::MaterializedView(_) => self.check_owner(&relation).map(|()| relation),
             _ => Err(wrong_kind(name, format!("\"{name}\" is not a materialized view"))),
         }
     }

@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::select::Clause;
 use super::{Binder, blame, refuse, suggest};
 use crate::cast::Context;
-use crate::catalog::{Kind, Pseudo, Relation};
+use crate::catalog::{Kind, Privilege, Pseudo, Relation};
 use crate::expr::{Comparison, Expr, Op};
 use crate::parse::{Name, parse_expr};
 use crate::plan::{Column, Plan, passed};
@@ -33,7 +33,7 @@ pub enum WriteKind {
     Delete,
 }
 
-fn is_default(syntax: &ast::Expr) -> bool {
+pub(super) fn is_default(syntax: &ast::Expr) -> bool {
     matches!(syntax, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
@@ -92,6 +92,7 @@ fn inserted(relation: &Arc<Relation>, names: Vec<Name>) -> Result<(Arc<Relation>
 
 impl Binder<'_> {
     pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
+        self.rights.blind = super::access::is_blind(statement);
         let (relation, kind, plan) =
             self.in_clause(Clause::plain("this statement"), |binder| match statement {
                 ast::Statement::Insert(insert) => {
@@ -105,6 +106,7 @@ impl Binder<'_> {
                 }
                 _ => Err(SqlError::unsupported("this statement")),
             })?;
+        self.check_write(statement, &relation)?;
         Ok(Write { relation, kind, plan: plan.finish(&mut self.ids) })
     }
 
@@ -115,6 +117,7 @@ impl Binder<'_> {
         columns: &[ast::Ident],
     ) -> Result<(Arc<Relation>, Vec<Field>, Vec<Expr>)> {
         let target = self.target(name, "insert into")?;
+        self.check_privilege(Privilege::Insert, &target)?;
         let (relation, given) =
             inserted(&target, columns.iter().map(|column| Name::of([column])).collect())?;
         let fields: Vec<_> = given.iter().map(|&at| relation.columns[at].clone()).collect();

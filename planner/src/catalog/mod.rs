@@ -6,6 +6,7 @@ mod relation;
 mod system;
 mod topic;
 
+pub use access::denied;
 pub use object::*;
 pub use relation::*;
 pub use system::SystemView;

@@ -54,9 +54,9 @@ pub enum Privilege {
     Update,
     Delete,
     Truncate,
-    /// Of a schema or a sequence.
+    /// Of a schema or a sequence. Of the database, it is `CONNECT`.
     Usage,
-    /// In a schema.
+    /// In a schema, or of schemas in the database.
     Create,
 }
 
@@ -113,5 +113,6 @@ pub(super) fn built_in() -> impl Iterator<Item = Relation> {
     let founder = Role { superuser: true, login: true, creates_roles: true, ..Role::default() };
     let schemas = schemas
         .map(|(id, name)| Relation { grants: vec![usage], ..object(id, name, Kind::Schema) });
-    schemas.into_iter().chain([object(RelationId::FOUNDER, "weir", Kind::Role(founder))])
+    let founder = object(RelationId::FOUNDER, "weir", Kind::Role(founder));
+    schemas.into_iter().chain([Relation { grants: vec![usage], ..founder }])
 }

@@ -4,6 +4,7 @@
 //! that Weir's own fit in, and so that a clause which Weir doesn't know is an error rather than a
 //! field that nothing looks at.
 
+mod access;
 mod copy;
 mod definition;
 mod dialect;
@@ -14,6 +15,7 @@ mod session;
 mod statement;
 mod words;
 
+pub use access::{Access, Objects, Password, RoleName, RoleOptions};
 pub use copy::{CopyFormat, CopyOptions};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
@@ -35,6 +37,10 @@ use self::words::Words;
 
 /// The statements in `sql`, or the first syntax error.
 pub fn parse(sql: &str, context: &Context) -> Result<Vec<Statement>> {
+    parse_script(sql, context).map_err(|error| access::conceal(error, sql))
+}
+
+fn parse_script(sql: &str, context: &Context) -> Result<Vec<Statement>> {
     let (mut tokens, mut script) = (tokenize(sql)?.into_iter(), Script::new(context));
     let mut statements = Vec::new();
     while !tokens.as_slice().is_empty() {
@@ -96,6 +102,9 @@ impl<'a> Words<'a> {
             Token::LParen => "select".to_owned(),
             _ => self.peek_word().ok_or_else(|| self.unexpected("a statement"))?,
         };
+        if let Some(statement) = self.access_statement(&verb)? {
+            return Ok(statement);
+        }
         if let Some(statement) = self.ksql_statement(&verb)? {
             return Ok(statement);
         }
@@ -118,9 +127,9 @@ impl<'a> Words<'a> {
                 self.name().map(Statement::Check)
             }
             "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
-            | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
-            | "unlisten" | "vacuum" => {
+            | "execute" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
+            | "refresh" | "reindex" | "release" | "savepoint" | "truncate" | "unlisten"
+            | "vacuum" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

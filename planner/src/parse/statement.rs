@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
 use super::words::Options;
-use super::{Column, CopyOptions, Ksql, Query};
+use super::{Access, Column, CopyOptions, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -18,6 +18,8 @@ pub enum Statement {
     CreateView(CreateView),
     CreateIndex(CreateIndex),
     Drop(Drop),
+    /// About roles, privileges or an owner.
+    Access(Access),
     /// `CHECK MATERIALIZED VIEW`.
     Check(Name),
     CopyFrom {

@@ -2,15 +2,32 @@
 //!
 //! A rewritten node has at least the columns that it had, perhaps in another order.
 
-use weir_types::Datum;
+use weir_types::{Datum, Type};
 
 use super::{Column, Events, Ids, Join, JoinKey, JoinKind, Op, Plan, access, join_order};
 use crate::expr::{self, Comparison, Expr};
 use crate::window::{Function, Window};
 
+/// Marks a fence. No real predicate is of this type.
+fn fence() -> Expr {
+    Expr::literal(true, Type::Unknown)
+}
+
+impl Plan {
+    /// The same rows, with no condition that can fail ever tried on those that it leaves out. The
+    /// error could quote them.
+    pub(crate) fn fenced(self) -> Plan {
+        self.filter(vec![fence()])
+    }
+}
+
 /// `plan`, filtered by all of `conditions`.
 pub fn push(mut plan: Plan, mut conditions: Vec<Expr>, ids: &mut Ids) -> Plan {
     match plan.op {
+        Op::Filter(predicate) if predicate == fence() => {
+            let (below, above) = conditions.into_iter().partition(Expr::cannot_fail);
+            push(plan.inputs.remove(0), below, ids).filter(above)
+        }
         Op::Filter(predicate) if predicate.is_volatile() => {
             push(plan.inputs.remove(0), Vec::new(), ids)
                 .filter([vec![predicate], conditions].concat())

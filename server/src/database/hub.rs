@@ -8,7 +8,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use weir_dataflow::{Committed, Delta, Observer};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::Epoch;
 use weir_types::{Result, SqlError, SqlState};
 
@@ -54,6 +54,8 @@ pub struct Hub {
     published: watch::Sender<Published>,
     phase: watch::Sender<Phase>,
     halt: watch::Sender<Option<SqlError>>,
+    /// The latest, published before anything else of its epoch.
+    catalog: watch::Sender<Arc<Catalog>>,
     /// Held while an epoch is published, so that a new subscriber misses none and repeats none.
     subscribers: Mutex<HashMap<RelationId, Vec<Weak<Backlog>>>>,
 }
@@ -62,13 +64,36 @@ impl Default for Hub {
     fn default() -> Self {
         let phase = watch::Sender::new(Phase::Starting("reading the manifest".to_owned()));
         let published = watch::Sender::new(Published::default());
-        Self { published, phase, halt: watch::Sender::new(None), subscribers: Mutex::default() }
+        let (halt, catalog) = (watch::Sender::new(None), watch::Sender::new(Arc::default()));
+        Self { published, phase, halt, catalog, subscribers: Mutex::default() }
     }
 }
 
 impl Hub {
     pub fn latest(&self) -> Result<Arc<Committed>> {
         self.phase.borrow().committed()
+    }
+
+    /// What says who may do what. It means nothing until the database has recovered.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    pub fn catalogs(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.catalog.subscribe()
+    }
+
+    /// Why it isn't answering queries, without the brokers and hosts that the full reason names.
+    pub fn public_refusal(&self) -> SqlError {
+        match &*self.phase.borrow() {
+            Phase::Starting(status) if status.starts_with("restoring") => starting(status),
+            Phase::Starting(status) => starting(status.split(':').next().unwrap_or_default()),
+            Phase::Running(_) => starting("starting the workers"),
+            Phase::Halted(_) => SqlError::new(
+                SqlState::CANNOT_CONNECT_NOW,
+                "the database system has stopped; the server's log says why",
+            ),
+        }
     }
 
     /// The database, if it is answering queries.
@@ -143,6 +168,9 @@ impl Observer for Hub {
         let mut subscribers = self.subscribers.lock();
         if self.halt.borrow().is_some() {
             return;
+        }
+        if !Arc::ptr_eq(&self.catalog(), &committed.catalog) {
+            self.catalog.send_replace(committed.catalog.clone());
         }
         let mut deltas = deltas.into_iter().into_group_map();
         subscribers.retain(|&id, queues| {

@@ -5,6 +5,7 @@ mod definition;
 mod freshness;
 pub mod graph;
 mod hub;
+mod logins;
 mod queries;
 pub mod topics;
 
@@ -12,6 +13,7 @@ pub use claims::{Blocked, Claims, Held};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Backlog, Hub};
+pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
 
 use std::net::SocketAddr;
@@ -40,6 +42,7 @@ pub struct Database {
     pub hub: Arc<Hub>,
     pub claims: Arc<Claims>,
     pub address: SocketAddr,
+    pub logins: Logins,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -91,6 +94,7 @@ impl Database {
         let config =
             weir_dataflow::Config { journal, workers: flags.workers(), cache_bytes, epoch_bytes };
         Ok(Self {
+            logins: Logins::open(flags)?,
             engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
             hub,
             claims: Arc::default(),

@@ -1,28 +1,31 @@
 //! A client's socket: messages in, messages out, and everything that can interrupt a statement.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 pub use pgwire::messages::PgWireFrontendMessage as Message;
-use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse};
+use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse, SslResponse};
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, ProtocolVersion};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use weir_types::{Result, SqlError, SqlState, text};
 
+use super::tls::{Socket, Tls};
 use super::violation;
 use crate::database::Hub;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// Of every message until the client has logged in.
 const MAX_STARTUP_BYTES: usize = 10_000;
 /// Output is sent once there is this much, and input read ahead of a statement only this far.
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Link {
-    socket: TcpStream,
+    socket: Socket,
+    pub peer: Option<SocketAddr>,
     input: BytesMut,
     output: BytesMut,
     pub hub: Arc<Hub>,
@@ -44,7 +47,8 @@ impl Link {
         let _ = socket.set_nodelay(true);
         let ((canceller, cancelled), (input, output)) = (watch::channel(()), Default::default());
         Self {
-            socket,
+            peer: socket.peer_addr().ok(),
+            socket: Socket::Plain(socket),
             input,
             output,
             hub,
@@ -54,6 +58,28 @@ impl Link {
             deadline: None,
             broken: false,
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        matches!(self.socket, Socket::Encrypted(_))
+    }
+
+    /// Accepts a request for TLS.
+    pub async fn encrypt(&mut self, tls: &Tls) -> Result<()> {
+        // Anyone on the way could have added it, and it would pass for the client's own.
+        if !self.input.is_empty() {
+            return Err(violation("received unencrypted data after SSL request"));
+        }
+        self.send(Backend::SslResponse(SslResponse::Accept));
+        self.flush().await?;
+        self.socket.encrypt(tls).await.map_err(|error| {
+            tracing::debug!(%error, "a TLS handshake has failed");
+            gone()
+        })
     }
 
     /// The next whole message, whose length follows `offset` bytes.
@@ -103,6 +129,16 @@ impl Link {
                 self.decode(frame, &context)
             }
             request => Ok(request),
+        }
+    }
+
+    /// The body of a client's answer to a request for its password.
+    pub async fn receive_password(&mut self) -> Result<Vec<u8>> {
+        let frame = self.frame(1, MAX_STARTUP_BYTES).await?;
+        match frame[0] {
+            b'p' => Ok(frame[5..].to_vec()),
+            b'X' => Err(gone()),
+            _ => Err(violation("expected a SASL response")),
         }
     }
 
@@ -254,5 +290,6 @@ impl Link {
             self.report(reason, "FATAL", None);
             let _ = self.flush().await;
         }
+        self.socket.close().await;
     }
 }

@@ -5,10 +5,13 @@
 
 mod extended;
 mod link;
+mod login;
 mod rows;
 mod startup;
+mod tls;
 
 pub use link::{Link, Message};
+pub use login::Entrance;
 pub use rows::Encoding;
 
 use std::panic::AssertUnwindSafe;
@@ -28,16 +31,22 @@ use self::startup::Cancellers;
 use crate::database::{Hub, Opened};
 use crate::session::{Portal, Session};
 
-pub async fn listen(listener: TcpListener, hub: Arc<Hub>, opened: Arc<Opened>) {
+pub async fn listen(
+    listener: TcpListener,
+    hub: Arc<Hub>,
+    opened: Arc<Opened>,
+    entrance: Arc<Entrance>,
+) {
     let cancellers = Arc::new(Cancellers::default());
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
                 let (link, opened, cancellers) =
                     (Link::new(socket, hub.clone()), opened.clone(), cancellers.clone());
+                let entrance = entrance.clone();
                 tokio::spawn(async move {
                     if let Some((session, _registered)) =
-                        startup::greet(link, &opened, &cancellers).await
+                        startup::greet(link, &opened, &cancellers, &entrance).await
                     {
                         session.serve().await;
                     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use pgwire::messages::response::{GssEncResponse, SslResponse};
@@ -11,14 +10,11 @@ use pgwire::messages::startup::{
 };
 use pgwire::messages::{PgWireBackendMessage as Backend, SslNegotiationMetaMessage as Negotiation};
 use tokio::sync::watch;
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Result, SqlError};
 
-use super::{Link, Message, link, violation};
+use super::{Entrance, Link, Message, link, violation};
 use crate::database::Opened;
 use crate::session::{Session, Settings};
-
-const TIMEOUT: Duration = Duration::from_secs(60);
-const NAME: &str = "weir";
 
 /// Each connection's way of being cancelled, by its process id and secret.
 #[derive(Default)]
@@ -37,17 +33,21 @@ pub async fn greet(
     mut link: Link,
     opened: &Opened,
     cancellers: &Arc<Cancellers>,
+    entrance: &Entrance,
 ) -> Option<(Session, Registered)> {
     let admitted = async {
-        let startup = tokio::time::timeout(TIMEOUT, negotiate(&mut link, cancellers))
-            .await
-            .map_err(|_| link::gone())??;
+        let startup = negotiate(&mut link, cancellers, entrance).await?;
         let database = link.hub.ready(opened)?;
-        Ok((database, admit(&startup, &mut link)?))
+        let settings = admit(&startup, &mut link)?;
+        let seat = entrance.log_in(&startup, &mut link, &database).await?;
+        Ok((database, settings, seat))
     };
-    let (database, settings) = match admitted.await {
+    let admitted = entrance.attend(admitted).await;
+    let (database, settings, seat) = match admitted {
         Ok(admitted) => admitted,
         Err(refusal) => {
+            let is_private = !link.is_local() && link.hub.ready(opened).is_err();
+            let refusal = if is_private { link.hub.public_refusal() } else { refusal };
             link.close(&refusal).await;
             return None;
         }
@@ -57,15 +57,23 @@ pub async fn greet(
     cancellers.0.lock().insert(key, link.canceller.clone());
     link.send(Backend::Authentication(Authentication::Ok));
     link.send(Backend::BackendKeyData(BackendKeyData::new(key.0, SecretKey::I32(key.1))));
-    Some((Session::new(database, link, settings), Registered(cancellers.clone(), key)))
+    Some((Session::new(database, link, settings, seat), Registered(cancellers.clone(), key)))
 }
 
-async fn negotiate(link: &mut Link, cancellers: &Cancellers) -> Result<Startup> {
-    loop {
+async fn negotiate(
+    link: &mut Link,
+    cancellers: &Cancellers,
+    entrance: &Entrance,
+) -> Result<Startup> {
+    // A client may ask for each of two kinds of encryption before it starts.
+    for _ in 0..3 {
         match link.receive_opening().await? {
             Message::Startup(startup) => return Ok(startup),
-            Message::SslNegotiation(Negotiation::PostgresSsl(_)) => {
-                link.send(Backend::SslResponse(SslResponse::Refuse))
+            Message::SslNegotiation(Negotiation::PostgresSsl(_)) if !link.is_encrypted() => {
+                match &entrance.tls {
+                    Some(tls) => link.encrypt(tls).await?,
+                    None => link.send(Backend::SslResponse(SslResponse::Refuse)),
+                }
             }
             Message::SslNegotiation(Negotiation::PostgresGss(_)) => {
                 link.send(Backend::GssEncResponse(GssEncResponse::Refuse))
@@ -77,27 +85,16 @@ async fn negotiate(link: &mut Link, cancellers: &Cancellers) -> Result<Startup> 
                 });
                 return Err(link::gone());
             }
-            _ => return Err(violation("expected a startup message")),
+            _ => break,
         }
         link.flush().await?;
     }
+    Err(violation("expected a startup message"))
 }
 
 fn admit(startup: &Startup, link: &mut Link) -> Result<Settings> {
     let parameter = |name: &str| startup.parameters.get(name).map(String::as_str);
-    let hint = format!("The user and the database are both \"{NAME}\".");
     let user = parameter("user").unwrap_or_default();
-    if user != NAME {
-        return Err(SqlError::new(SqlState("28000"), format!("role \"{user}\" does not exist"))
-            .with_hint(hint));
-    }
-    if let Some(database) = parameter("database").filter(|database| *database != NAME) {
-        return Err(SqlError::new(
-            SqlState::INVALID_CATALOG_NAME,
-            format!("database \"{database}\" does not exist"),
-        )
-        .with_hint(hint));
-    }
     let extensions: Vec<_> =
         startup.parameters.keys().filter(|name| name.starts_with("_pq_.")).cloned().collect();
     if startup.protocol_number_minor > 0 || !extensions.is_empty() {

@@ -44,6 +44,8 @@ pub struct Reading {
     previous: BTreeMap<usize, Vec<RecordBatch>>,
     /// It computes as a view does: it leaves out a row that fails, and breaks ties by the whole row.
     as_view: bool,
+    /// Whose rows the system views give. Until it is told, nobody's.
+    role: RelationId,
 }
 
 impl Reading {
@@ -52,7 +54,12 @@ impl Reading {
         at: Arc<Committed>,
         uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
     ) -> Self {
-        Self { database, at, uncommitted, previous: BTreeMap::new(), as_view: false }
+        let (previous, role) = (BTreeMap::new(), RelationId::NEW);
+        Self { database, at, uncommitted, previous, as_view: false, role }
+    }
+
+    pub fn by(self, role: RelationId) -> Self {
+        Self { role, ..self }
     }
 
     pub fn like_a_view(self) -> Self {

@@ -22,15 +22,15 @@ pub fn scan(
     positions: Vec<usize>,
 ) -> Batches {
     let Reading { database, at, .. } = reading.clone();
+    let shown = revealed(reading, view);
     let all = match view {
-        SystemView::Errors => stream::iter(at.catalog.iter().cloned().collect::<Vec<_>>())
-            .flat_map(move |relation| errors(&relation, &at))
-            .boxed(),
+        SystemView::Errors => {
+            stream::iter(shown).flat_map(move |relation| errors(&relation, &at)).boxed()
+        }
         _ => stream::once(async move {
             let rows = match view {
-                SystemView::Sources => sources(&database, &at).await,
-                SystemView::Views => at
-                    .catalog
+                SystemView::Sources => sources(&database, &at, &shown).await,
+                SystemView::Views => shown
                     .iter()
                     .filter(|view| is_listed(view))
                     .map(|view| describe(view, &database, &at))
@@ -53,6 +53,17 @@ pub fn scan(
     })
 }
 
+/// The epoch's relations that the reader may see in a view, by its privileges as they are now.
+fn revealed(reading: &Reading, view: SystemView) -> Vec<Arc<Relation>> {
+    let (now, role) = (reading.database.hub.catalog(), reading.role);
+    let is_shown = |relation: &&Arc<Relation>| match now.get(relation.id) {
+        Some(relation) if view == SystemView::Errors => now.reveals_errors(role, relation),
+        Some(relation) => now.reveals(role, relation),
+        None => now.is_superuser(role),
+    };
+    reading.at.catalog.iter().filter(is_shown).cloned().collect()
+}
+
 fn errors(relation: &Relation, at: &Committed) -> Batches {
     let (layout, topic) =
         (Layout::errors(relation), relation.topic().map(|topic| topic.name.as_str()));
@@ -67,9 +78,13 @@ fn errors(relation: &Relation, at: &Committed) -> Batches {
     })
 }
 
-async fn sources(database: &Arc<Database>, at: &Committed) -> Vec<Vec<Datum>> {
+async fn sources(
+    database: &Arc<Database>,
+    at: &Committed,
+    shown: &[Arc<Relation>],
+) -> Vec<Vec<Datum>> {
     let sources: Vec<_> =
-        at.catalog.iter().filter_map(|relation| Some((relation, relation.topic()?))).collect();
+        shown.iter().filter_map(|relation| Some((relation, relation.topic()?))).collect();
     let ask = |relation: &Arc<Relation>| {
         let relation = relation.clone();
         async move {

@@ -63,8 +63,9 @@ impl Session {
             }
             S::Reset(Some(name)) => self.settings.set(name, None, false).map(|()| "RESET")?,
             S::Reset(None) => {
+                let role = self.settings.get("role")?.1;
                 self.settings.reset_all();
-                "RESET"
+                self.settings.set("role", Some(&role), false).map(|()| "RESET")?
             }
             S::Declare { hold: false, .. } if !explicit => {
                 let error = SqlError::new(

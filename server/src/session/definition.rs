@@ -36,8 +36,9 @@ impl Session {
     ) -> Result<()> {
         self.transaction.check_writable(verb)?;
         let (database, at) = (self.database.clone(), self.database.hub.latest()?);
+        let definition = bind(&mut self.binder(&at, &Parameters::none()))?;
         let (definition, catalog) =
-            (bind(&mut self.binder(&at, &Parameters::none()))?, at.catalog.clone());
+            (self.binder(&at, &Parameters::none()).authorize(definition)?, at.catalog.clone());
         drop(at);
         if !definition.replaces.is_empty() {
             self.catch_up().await?;
@@ -79,7 +80,11 @@ impl Session {
     }
 
     /// Makes a plan for one statement. Unless it starts paused, waits until it has caught up.
-    pub(super) async fn create_temporary(&mut self, definition: Definition) -> Result<Provisional> {
+    pub(super) async fn create_temporary(
+        &mut self,
+        mut definition: Definition,
+    ) -> Result<Provisional> {
+        definition.relation.owner = self.current_role();
         let (catalog, fill) =
             (self.database.hub.latest()?.catalog.clone(), !definition.relation.paused);
         let groundwork = self.link.wait(self.database.prepare(&definition, &catalog)).await?;

@@ -2,6 +2,7 @@
 //!
 //! Everything that a statement waits for goes through [`Link::wait`], so it can be interrupted.
 
+mod access;
 mod control;
 mod cursor;
 mod definition;
@@ -28,12 +29,13 @@ use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
 use self::transaction::Transaction;
-use crate::database::Database;
+use crate::database::{Database, Seat};
 use crate::protocol::{Encoding, Link};
 use crate::push;
 
 pub struct Session {
     database: Arc<Database>,
+    seat: Seat,
     pub link: Link,
     pub settings: Settings,
     transaction: Transaction,
@@ -82,7 +84,11 @@ impl bind::Session for Session {
     }
 
     fn role(&self) -> RelationId {
-        RelationId::FOUNDER
+        self.current_role()
+    }
+
+    fn latest_catalog(&self) -> Option<Arc<Catalog>> {
+        Some(self.database.hub.catalog())
     }
 
     fn search_path(&self, _: &Catalog) -> Vec<RelationId> {
@@ -122,10 +128,11 @@ const PLAN_COLUMN: &str = "QUERY PLAN";
 const DUPLICATES: [SqlState; 2] = [SqlState::DUPLICATE_TABLE, SqlState("42710")];
 
 impl Session {
-    pub fn new(database: Arc<Database>, link: Link, settings: Settings) -> Self {
+    pub fn new(database: Arc<Database>, link: Link, settings: Settings, seat: Seat) -> Self {
         let transaction = Transaction::new(&database);
         Self {
             database,
+            seat,
             link,
             settings,
             transaction,
@@ -238,6 +245,7 @@ impl Session {
     ) -> Result<Option<String>> {
         let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
         self.check_not_aborted(&statement)?;
+        self.check_statement(&statement)?;
         self.transaction.touch(&self.settings);
         self.link.begin_statement(self.settings.statement_timeout());
         let cursor = match (portal.cursor.take(), &*statement) {
@@ -330,6 +338,7 @@ impl Session {
                 })
                 .await
             }
+            Statement::Access(statement) => self.change_access(statement).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
             Statement::Flush => {

@@ -16,7 +16,7 @@ impl Session {
     pub(super) async fn open(&mut self, rows: &Rows, parameters: &Parameters) -> Result<Cursor> {
         let cursor = match rows {
             Rows::Query(query) => {
-                let reading = self.transaction.reading(&self.database)?;
+                let reading = self.transaction.reading(&self.database)?.by(self.current_role());
                 let query = self.binder(&reading.at, parameters).query(query)?;
                 Cursor::new("SELECT", query.fields, reading.run(reading.tuned(query.plan))?, false)
             }
@@ -35,8 +35,8 @@ impl Session {
         subscribe: &Subscribe,
         parameters: &Parameters,
     ) -> Result<Cursor> {
-        let mut relation =
-            self.binder(&*self.database.hub.latest()?, parameters).subscribed(&subscribe.to)?;
+        let (mut relation, permit) =
+            self.bind_live(parameters, |binder| binder.subscribed(&subscribe.to))?;
         let mut temporary = None;
         if relation.temporary {
             relation = temporary
@@ -45,12 +45,9 @@ impl Session {
                 .clone();
         }
         let fields = push::fields(&relation);
-        Ok(Cursor::new(
-            "SELECT",
-            fields,
-            push::subscribe(&self.database, relation, subscribe, temporary)?,
-            true,
-        ))
+        let batches = push::subscribe(&self.database, relation, subscribe, temporary)?;
+        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
+        Ok(Cursor::new("SELECT", fields, batches, true))
     }
 
     /// `CHECK MATERIALIZED VIEW`, at the latest epoch.

@@ -17,6 +17,9 @@ impl Session {
         self.transaction.check_writable(&tag)?;
         let at = self.database.hub.latest()?;
         let (named, missing) = self.binder(&at, &Parameters::none()).drop(drop)?;
+        for relation in named.iter().filter_map(|&id| at.catalog.get(id)) {
+            at.catalog.check_may_drop(self.current_role(), relation)?;
+        }
         let removal = removal(&named, drop, &at.catalog)?;
         self.catch_up().await?;
         for name in missing {

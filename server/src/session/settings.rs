@@ -32,7 +32,7 @@ const fn setting(
 const LEVELS: [&str; 9] =
     ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
-const DEFINITIONS: [Definition; 22] = [
+const DEFINITIONS: [Definition; 24] = [
     setting("application_name", "", true, Some(|name| Some(name.to_owned()))),
     // Empty leaves it to the kind of query.
     setting(
@@ -54,6 +54,14 @@ const DEFINITIONS: [Definition; 22] = [
     setting("in_hot_standby", "off", true, None),
     setting("integer_datetimes", "on", true, None),
     setting("IntervalStyle", "postgres", true, Some(|value| one_of(value, &["postgres"]))),
+    setting(
+        "password_encryption",
+        "scram-sha-256",
+        false,
+        Some(|value| one_of(value, &["scram-sha-256"])),
+    ),
+    // Whether the connection may be that role is checked whenever it acts.
+    setting("role", "none", false, Some(|name| Some(name.to_owned()))),
     setting("search_path", "public", false, Some(search_path)),
     setting("server_encoding", "UTF8", true, None),
     setting("server_version", "15.0", true, None),

@@ -46,7 +46,7 @@ impl Session {
         parameters: &Parameters,
     ) -> Result<String> {
         loop {
-            let reading = self.transaction.reading(&self.database)?;
+            let reading = self.transaction.reading(&self.database)?.by(self.current_role());
             let write = self.binder(&reading.at, parameters).write(statement)?;
             let (verb, tag) = match write.kind {
                 WriteKind::Insert => ("INSERT", "INSERT 0"),

@@ -12,6 +12,8 @@ use super::{Kafka, eventually, free_port, succeed};
 pub struct Weir {
     pub port: u16,
     pub flags: Vec<String>,
+    /// What `connect` gives, if it is asked.
+    pub password: Option<&'static str>,
     folder: TempDir,
     process: Option<Child>,
     starts: usize,
@@ -27,7 +29,8 @@ impl Weir {
     /// A server that has yet to be started.
     pub fn with_flags(flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
-        Self { port: free_port(), flags, folder: TempDir::new().unwrap(), process: None, starts: 0 }
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        Self { port, flags, password: None, folder, process: None, starts: 0 }
     }
 
     pub fn embedded() -> Self {
@@ -72,7 +75,10 @@ impl Weir {
     }
 
     pub fn config(&self) -> Config {
-        format!("host=127.0.0.1 port={} user=weir dbname=weir", self.port).parse().unwrap()
+        let password = self.password.map(|text| format!("password={text}")).unwrap_or_default();
+        format!("host=127.0.0.1 port={} user=weir dbname=weir {password}", self.port)
+            .parse()
+            .unwrap()
     }
 
     pub fn try_connect(&self) -> Result<Client, postgres::Error> {

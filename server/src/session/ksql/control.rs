@@ -66,7 +66,9 @@ impl Session {
         };
         self.transaction.check_writable(tag)?;
         let database = self.database.clone();
-        let queries = chosen(action, name, &database.hub.latest()?.catalog)?;
+        let catalog = database.hub.latest()?.catalog.clone();
+        let queries = chosen(action, name, &catalog)?;
+        queries.iter().try_for_each(|query| catalog.check_owner(self.current_role(), query))?;
         self.catch_up().await?;
         self.transaction.ran_ddl = true;
         let warnings = match action {

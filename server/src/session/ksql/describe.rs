@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_dataflow::Committed;
 use weir_planner::bind::{Binder, Definition};
-use weir_planner::catalog::{Catalog, Kind, Relation};
+use weir_planner::catalog::{Catalog, Kind, Privilege, Relation, RelationId, denied};
 use weir_planner::parse::Name;
 use weir_types::record::{Origin, RecordSchema, Windowed};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type};
@@ -18,21 +18,25 @@ pub struct Reporter<'a> {
     pub database: &'a Database,
     pub at: &'a Committed,
     pub dialect: Dialect,
+    /// It leaves out what this role has no privilege on.
+    pub role: RelationId,
 }
 
 /// The relation, type or query that a name stands for.
 pub fn lookup(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Arc<Relation>> {
-    binder.relation(name).or_else(|error| {
+    let found = binder.relation(name).or_else(|error| {
         let [word] = name.parts.as_slice() else { return Err(error) };
         let query = queries_named(word, catalog).pop();
         let query = query.filter(|query| query_id(query).eq_ignore_ascii_case(word));
         catalog.alias(word).cloned().or(query).ok_or(error)
-    })
+    })?;
+    if binder.reveals(&found) { Ok(found) } else { Err(denied(&found)) }
 }
 
 /// The plans of a view or a query, or of the queries that write a stream or table.
 pub fn explain_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Vec<String>> {
     let relation = lookup(name, binder, catalog)?;
+    binder.check_privilege(Privilege::Select, &relation)?;
     let plans: Vec<_> = match relation.kind {
         Kind::MaterializedView(_) | Kind::Query(_) => vec![&relation],
         _ => graph::writers(relation.id, catalog).collect(),
@@ -72,6 +76,10 @@ fn records(relation: &Relation) -> Option<(&str, &RecordSchema)> {
 }
 
 impl<'a> Reporter<'a> {
+    pub fn shows(&self, relation: &Relation) -> bool {
+        self.at.catalog.reveals(self.role, relation)
+    }
+
     /// A query's id is in capitals in either dialect.
     pub fn name(&self, relation: &Relation) -> String {
         match relation.query() {
@@ -96,7 +104,10 @@ impl<'a> Reporter<'a> {
             read.contains(&relation.id) && !is_its_own && !reader.temporary
         };
         let readers = catalog.iter().filter(reads_it);
-        readers.map(|reader| graph::writers(reader.id, catalog).next().unwrap_or(reader)).collect()
+        readers
+            .map(|reader| graph::writers(reader.id, catalog).next().unwrap_or(reader))
+            .filter(|reader| self.shows(reader))
+            .collect()
     }
 
     /// Each column's name and type. If `extended`, what else there is to know follows.
@@ -143,7 +154,7 @@ impl<'a> Reporter<'a> {
             facts.push(("Statement", relation.sql.clone()));
         }
         facts.extend(self.readers(relation).into_iter().map(|it| ("Read by", self.name(it))));
-        let writers = graph::writers(relation.id, &self.at.catalog);
+        let writers = graph::writers(relation.id, &self.at.catalog).filter(|it| self.shows(it));
         facts.extend(writers.map(|query| ("Written by", self.name(query))));
         facts
     }

@@ -74,7 +74,8 @@ impl Session {
     ) -> Result<Cursor> {
         let (database, dialect) = (self.database.clone(), self.settings.dialect());
         let at = database.hub.latest()?;
-        let reporter = Reporter { database: &database, at: &at, dialect };
+        let reporter =
+            Reporter { database: &database, at: &at, dialect, role: self.current_role() };
         let (verb, rows) = match statement {
             Ksql::List { what, .. } => ("SHOW", self.listed(*what, &reporter).await?),
             Ksql::Describe { name, extended } => {
@@ -121,7 +122,7 @@ fn function(name: &str) -> Result<Vec<Datum>> {
 impl Reporter<'_> {
     /// In the order of their names, but queries in the order that they were started.
     fn relations(&self, what: Listed) -> Vec<Vec<Datum>> {
-        let mut relations: Vec<_> = self.at.catalog.iter().collect();
+        let mut relations: Vec<_> = self.at.catalog.iter().filter(|it| self.shows(it)).collect();
         match what {
             Listed::Queries => relations.sort_by_key(|query| query.temporary),
             _ => relations.sort_by(|a, b| a.name.cmp(&b.name)),
@@ -144,7 +145,12 @@ impl Reporter<'_> {
     }
 
     fn names<'r>(&self, relations: impl IntoIterator<Item = &'r Arc<Relation>>) -> Datum {
-        relations.into_iter().map(|relation| self.name(relation)).join(", ").into()
+        relations
+            .into_iter()
+            .filter(|it| self.shows(it))
+            .map(|relation| self.name(relation))
+            .join(", ")
+            .into()
     }
 
     fn inputs(&self, relation: &Arc<Relation>) -> Datum {

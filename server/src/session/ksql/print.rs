@@ -11,6 +11,7 @@ use weir_types::{Datum, Field, Result, Type, column};
 use crate::database::topics::{Tap, check_not_internal};
 use crate::pull;
 use crate::session::Session;
+use crate::session::access::PRINTING;
 use crate::session::cursor::Cursor;
 
 const NAMES: [&str; 5] = ["rowtime", "key", "value", "partition", "offset"];
@@ -65,6 +66,8 @@ impl Session {
         };
         let next = |mut printer: Printer| async { Ok(Some((printer.next().await?, printer))) };
         let batches = stream::try_unfold(printer, next).boxed();
+        let role = self.current_role();
+        let batches = self.while_allowed(batches, move |now| now.check_superuser(role, PRINTING));
         let limit = limit.map(|limit| limit as usize);
         Ok(Cursor::new("PRINT", printed_fields(), pull::slice(batches, 0, limit), true))
     }

@@ -40,7 +40,7 @@ impl Session {
         parameters: &Parameters,
     ) -> Result<Cursor> {
         let database = self.database.clone();
-        let mut definition = self.binder(&*database.hub.latest()?, parameters).push(query)?;
+        let (mut definition, permit) = self.bind_live(parameters, |binder| binder.push(query))?;
         self.catch_up_unless_begun().await?;
         // It keeps no output, so it must give none before there is a subscriber.
         definition.relation.paused = true;
@@ -63,6 +63,7 @@ impl Session {
         };
         let next = |mut output: Output| async { Ok(Some((output.next().await?, output))) };
         let batches = stream::try_unfold(output, next).boxed();
+        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
         let limit = query.limit.map(|limit| limit as usize);
         Ok(Cursor::new("SELECT", fields, pull::slice(batches, 0, limit), true))
     }

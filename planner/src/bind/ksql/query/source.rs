@@ -82,6 +82,7 @@ fn rows(relation: &Relation, alias: &str, plan: Plan) -> Flow {
 impl Binder<'_> {
     pub(super) fn source_flow(&mut self, source: &Source, reading: Reading) -> Result<Flow> {
         let relation = self.relation(&source.name)?;
+        self.check_read(&relation)?;
         let alias = source.alias.as_deref().unwrap_or(source.name.last());
         if source.as_stream && is_stream(&relation) {
             let error = wrong_kind(format!("\"{}\" is a stream already", relation.name));
