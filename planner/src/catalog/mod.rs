@@ -7,6 +7,7 @@ mod relation;
 pub mod system;
 mod topic;
 
+pub use access::denied;
 pub use object::*;
 pub use relation::*;
 pub use system::SystemView;

@@ -47,6 +47,8 @@ pub struct Reading {
     as_view: bool,
     /// For whom it reads system views.
     client: Option<Arc<Client>>,
+    /// Whose rows the system views give. Until it is told, nobody's.
+    role: RelationId,
 }
 
 impl Reading {
@@ -55,7 +57,12 @@ impl Reading {
         at: Arc<Committed>,
         uncommitted: BTreeMap<RelationId, Arc<Uncommitted>>,
     ) -> Self {
-        Self { database, at, uncommitted, previous: BTreeMap::new(), as_view: false, client: None }
+        let (previous, role) = (BTreeMap::new(), RelationId::NEW);
+        Self { database, at, uncommitted, previous, as_view: false, role, client: None }
+    }
+
+    pub fn by(self, role: RelationId) -> Self {
+        Self { role, ..self }
     }
 
     pub fn like_a_view(self) -> Self {

@@ -2,6 +2,7 @@
 //!
 //! Everything that a statement waits for goes through [`Link::wait`], so it can be interrupted.
 
+mod access;
 mod control;
 mod cursor;
 mod definition;
@@ -30,12 +31,13 @@ use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
 use self::transaction::Transaction;
-use crate::database::{Database, Locks, Presence};
+use crate::database::{Database, Locks, Presence, Seat};
 use crate::protocol::{Encoding, Link, STALE_PLAN};
 use crate::push;
 
 pub struct Session {
     database: Arc<Database>,
+    seat: Seat,
     pub link: Link,
     agenda: Arc<Agenda>,
     _presence: Presence,
@@ -95,7 +97,11 @@ impl bind::Session for Session {
     }
 
     fn role(&self) -> RelationId {
-        RelationId::FOUNDER
+        self.current_role()
+    }
+
+    fn latest_catalog(&self) -> Option<Arc<Catalog>> {
+        Some(self.database.hub.catalog())
     }
 
     fn search_path(&self, _: &Catalog) -> Vec<RelationId> {
@@ -137,7 +143,7 @@ const PLAN_COLUMN: &str = "QUERY PLAN";
 const DUPLICATES: [SqlState; 2] = [SqlState::DUPLICATE_TABLE, SqlState("42710")];
 
 impl Session {
-    pub fn new(database: Arc<Database>, mut link: Link, mut settings: Settings) -> Self {
+    pub fn new(database: Arc<Database>, mut link: Link, mut settings: Settings, seat: Seat) -> Self {
         let is_superuser = database.hub.latest().is_ok_and(|at| {
             let role = at.catalog.role_named(&settings.user);
             role.is_some_and(|role| at.catalog.is_superuser(role.id))
@@ -150,6 +156,7 @@ impl Session {
         let transaction = Transaction::new(&database);
         Self {
             database,
+            seat,
             link,
             agenda,
             _presence: presence,
@@ -276,6 +283,7 @@ impl Session {
     ) -> Result<Option<String>> {
         let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
         self.check_not_aborted(&statement)?;
+        self.check_statement(&statement)?;
         self.transaction.touch(&self.settings);
         self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
         self.link.begin_statement(self.settings.statement_timeout());
@@ -370,6 +378,7 @@ impl Session {
                 })
                 .await
             }
+            Statement::Access(statement) => self.change_access(statement).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
             Statement::Flush => {

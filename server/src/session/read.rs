@@ -18,7 +18,7 @@ impl Session {
         let cursor = match rows {
             Rows::Query(query) => {
                 let was_pinned = self.transaction.at.is_some();
-                let reading = self.transaction.reading(&self.database)?;
+                let reading = self.transaction.reading(&self.database)?.by(self.current_role());
                 let query = self.binder(&reading.at, parameters).query(query)?;
                 // What follows a wait for a lock must see what the lock's last holder wrote.
                 let mut scans = |node: &Plan| matches!(node.op, Op::Scan { .. });
@@ -52,8 +52,8 @@ impl Session {
         subscribe: &Subscribe,
         parameters: &Parameters,
     ) -> Result<Cursor> {
-        let mut relation =
-            self.binder(&*self.database.hub.latest()?, parameters).subscribed(&subscribe.to)?;
+        let (mut relation, permit) =
+            self.bind_live(parameters, |binder| binder.subscribed(&subscribe.to))?;
         let mut temporary = None;
         if relation.temporary {
             relation = temporary
@@ -62,12 +62,9 @@ impl Session {
                 .clone();
         }
         let fields = push::fields(&relation);
-        Ok(Cursor::new(
-            "SELECT",
-            fields,
-            push::subscribe(&self.database, relation, subscribe, temporary)?,
-            true,
-        ))
+        let batches = push::subscribe(&self.database, relation, subscribe, temporary)?;
+        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
+        Ok(Cursor::new("SELECT", fields, batches, true))
     }
 
     /// `CHECK MATERIALIZED VIEW`, at the latest epoch.
