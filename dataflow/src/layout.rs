@@ -6,10 +6,14 @@
 //! ```
 //!
 //! A key column whose values have several spellings is in the value too, as it was written.
+//!
+//! Columns that were added to a table come last, and a row ends before the run of them that have
+//! the values of older rows. So a row has one encoding, however many columns there were when it was
+//! written. With no key, one row's bytes can then begin another's.
 
 use std::ops::Bound;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use weir_planner::catalog::{Relation, RelationId, StateTable};
 use weir_planner::expr::Expr;
 use weir_planner::plan::KeySpan;
@@ -34,6 +38,8 @@ pub struct Layout {
     key: Vec<usize>,
     key_exprs: Vec<Expr>,
     value: Vec<usize>,
+    /// For each added column, the encoded value that older rows have.
+    added: Vec<Vec<u8>>,
 }
 
 impl Layout {
@@ -41,11 +47,15 @@ impl Layout {
     pub const ERROR_TYPES: [Type; 4] = [Type::Int4, Type::Int8, Type::Text, Type::Text];
 
     pub fn rows(relation: &Relation) -> Self {
-        Self::new(
-            state_table(relation.id, StateTable::ROWS),
-            relation.types(),
-            relation.key.as_deref(),
-        )
+        let columns = &relation.columns[relation.columns.len() - relation.added.len()..];
+        let added = columns.iter().zip(&relation.added).map(|(field, value)| {
+            Rows::encode(&[column::build(&field.ty, [value])], 1).get(0).to_vec()
+        });
+        let table = state_table(relation.id, StateTable::ROWS);
+        Self {
+            added: added.collect(),
+            ..Self::new(table, relation.types(), relation.key.as_deref())
+        }
     }
 
     /// A bad record is keyed by its place, so that reading it again lists it only once.
@@ -60,23 +70,61 @@ impl Layout {
             .filter(|&at| key_exprs.iter().all(|expr| expr.as_column() != Some(at)))
             .collect();
         let key = unique_key.map_or_else(|| (0..types.len()).collect(), <[_]>::to_vec);
-        Self { table, types, unique: unique_key.is_some(), key, key_exprs, value }
+        Self {
+            table,
+            types,
+            unique: unique_key.is_some(),
+            key,
+            key_exprs,
+            value,
+            added: Vec::new(),
+        }
     }
 
     pub fn is_keyed(&self) -> bool {
         self.unique
     }
 
-    /// What decides a row's shard.
-    pub fn key_exprs(&self) -> &[Expr] {
-        &self.key_exprs
+    /// Each row's key, which decides its shard.
+    pub fn keys(&self, rows: &RecordBatch) -> Rows {
+        if !self.unique {
+            return self.shortened(rows.columns(), self.types.len(), rows.num_rows());
+        }
+        let keys = Expr::eval_all(&self.key_exprs, rows).expect("a key is made of columns");
+        Rows::encode(&keys, rows.num_rows())
     }
 
     /// Each row's key, and the value that goes with it if the layout is keyed.
     pub fn encode(&self, rows: &RecordBatch) -> (Rows, Rows) {
-        let keys = Expr::eval_all(&self.key_exprs, rows).expect("a key is made of columns");
-        let values = Encoder::new(self.value.iter().map(|&at| rows.column(at)));
-        (Rows::encode(&keys, rows.num_rows()), values.rows(rows.num_rows()))
+        let values: Vec<_> =
+            self.value.iter().filter_map(|&at| rows.columns().get(at)).cloned().collect();
+        (self.keys(rows), self.shortened(&values, self.value.len(), rows.num_rows()))
+    }
+
+    /// Encodes the part of the rows that has `width` columns and, if any, the added ones. A write
+    /// that was on its way when some were added lacks those, as an older row does.
+    fn shortened(&self, columns: &[ArrayRef], width: usize, count: usize) -> Rows {
+        if self.added.is_empty() || width == 0 {
+            return Rows::encode(columns, count);
+        }
+        let (first, added) = columns.split_at(width - self.added.len());
+        let added: Vec<_> = added.iter().map(|column| Encoder::new([column])).collect();
+        let (first, mut rows) = (Encoder::new(first), Rows::default());
+        for row in 0..count {
+            rows.push_with(|out| {
+                first.write(row, out);
+                let mut end = out.len();
+                for (column, older) in added.iter().zip(&self.added) {
+                    let start = out.len();
+                    column.write(row, out);
+                    if out[start..] != older[..] {
+                        end = out.len();
+                    }
+                }
+                out.truncate(end);
+            });
+        }
+        rows
     }
 
     /// How many rows a stored entry stands for.
@@ -103,7 +151,10 @@ impl Layout {
             let columns = &[&self.key, &self.value][part][..needed.unwrap_or(0)];
             Decoder::new(&columns.iter().map(|&at| self.types[at].arrow()).collect::<Vec<_>>())
         });
-        RowDecoder { parts, sources, weights: Vec::new(), bytes: 0 }
+        let read = positions.iter().max().map_or(0, |last| last + 1);
+        let padded = (read + self.added.len()).saturating_sub(self.types.len());
+        let (padding, keyed) = (self.added[..padded].to_vec(), self.unique);
+        RowDecoder { parts, sources, padding, keyed, weights: Vec::new(), bytes: 0 }
     }
 
     pub fn all_columns(&self) -> Vec<usize> {
@@ -142,6 +193,9 @@ pub struct RowDecoder {
     parts: [Decoder; 2],
     /// Each wanted column's part, and its place in that.
     sources: Vec<(usize, usize)>,
+    /// What older rows have in the added columns that it reads, or reads past.
+    padding: Vec<Vec<u8>>,
+    keyed: bool,
     weights: Vec<i64>,
     bytes: usize,
 }
@@ -150,8 +204,11 @@ impl RowDecoder {
     pub fn push(&mut self, key: &[u8], value: &[u8], weight: i64) -> Result<()> {
         self.weights.push(weight);
         self.bytes += key.len() + value.len();
+        if !self.keyed {
+            return self.parts[0].push_padded(key, &self.padding);
+        }
         self.parts[0].push(key)?;
-        self.parts[1].push_padded(value)
+        self.parts[1].push_padded(value, &self.padding)
     }
 
     pub fn is_full(&self) -> bool {

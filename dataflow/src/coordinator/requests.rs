@@ -111,7 +111,7 @@ impl Coordinator {
                 }
             }
             Request::Amend(pairs) => {
-                pairs.iter().try_for_each(|(old, _)| catalog.check_is_current(old))?
+                pairs.iter().try_for_each(|(old, new)| catalog.check_amendment(old, new))?
             }
             Request::Create { .. } | Request::Flush => {}
         }

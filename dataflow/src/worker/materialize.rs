@@ -53,11 +53,11 @@ impl Materialize {
             }
         };
         let key = |place: &Place| pending.get(place.index as usize).1;
-        // No key is a prefix of another, so two short keys with one head are the same.
+        // No key is another with zeros after it, so two short keys with one head are the same.
         let by_key = |a: &Place, b: &Place| {
-            (a.shard, a.head)
-                .cmp(&(b.shard, b.head))
-                .then_with(|| if a.long { key(a).cmp(key(b)) } else { std::cmp::Ordering::Equal })
+            (a.shard, a.head).cmp(&(b.shard, b.head)).then_with(|| {
+                if a.long || b.long { key(a).cmp(key(b)) } else { std::cmp::Ordering::Equal }
+            })
         };
         let mut places: Vec<_> = (0..pending.len()).map(place).collect();
         places.sort_unstable_by(|a, b| by_key(a, b).then(a.index.cmp(&b.index)));

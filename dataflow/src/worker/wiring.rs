@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use arrow::array::RecordBatch;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
@@ -110,11 +111,11 @@ impl Dataflow {
                     None
                 }
                 Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
-                    .map(|input| wiring.exchange(input, rows.borrow().layout.key_exprs())),
+                    .map(|input| wiring.exchange_for(input, &rows.borrow().layout)),
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
             let failures = scope.concatenate(std::mem::take(&mut wiring.failures));
-            let failures = wiring.exchange(failures, errors.borrow().layout.key_exprs());
+            let failures = wiring.exchange_for(failures, &errors.borrow().layout);
             let shards = context.state.borrow().shards();
             for (stream, sink) in stream
                 .map(|stream| (stream, rows.clone()))
@@ -189,15 +190,31 @@ impl<'scope> Wiring<'_, 'scope> {
     }
 
     fn exchange(&self, stream: Stream<'scope>, keys: &[Expr]) -> Stream<'scope> {
-        let (workers, shards, keys) =
-            (self.scope.peers(), self.context.state.borrow().shards(), keys.to_vec());
+        let keys = keys.to_vec();
+        self.exchange_by(stream, move |rows| {
+            let keys = Expr::eval_all(&keys, rows).expect("a key is made of columns");
+            Rows::encode(&keys, rows.num_rows())
+        })
+    }
+
+    /// Sends each row to the worker that stores it.
+    fn exchange_for(&self, stream: Stream<'scope>, layout: &Layout) -> Stream<'scope> {
+        let layout = layout.clone();
+        self.exchange_by(stream, move |rows| layout.keys(rows))
+    }
+
+    fn exchange_by(
+        &self,
+        stream: Stream<'scope>,
+        keys: impl Fn(&RecordBatch) -> Rows + 'static,
+    ) -> Stream<'scope> {
+        let (workers, shards) = (self.scope.peers(), self.context.state.borrow().shards());
         if workers == 1 {
             return stream;
         }
         let split = move |changes: Changes| {
-            let keys = Expr::eval_all(&keys, &changes.rows).expect("a key is made of columns");
             let mut parts = vec![Vec::new(); workers];
-            for (row, key) in (0..).zip(Rows::encode(&keys, changes.len()).iter()) {
+            for (row, key) in (0..).zip(keys(&changes.rows).iter()) {
                 parts[owner(shards.of(key), workers)].push(row);
             }
             let parts = (0_u64..).zip(parts).filter(|part| !part.1.is_empty());

@@ -202,7 +202,8 @@ impl Binder<'_> {
                 env!("CARGO_PKG_VERSION")
             )),
             ("current_database" | "current_catalog", []) => text("weir"),
-            ("current_schema", []) => text("public"),
+            ("current_schema", []) => self.current_schema(),
+            ("current_schemas", [implied]) => self.current_schemas(implied)?,
             ("current_user" | "session_user" | "current_role" | "user", []) => {
                 text(self.session.user())
             }

@@ -7,10 +7,11 @@ use sqlparser::ast::{self, ColumnOption, TableConstraint};
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
+use super::schema::{check_is_created, find_alias};
 use super::scope::Scope;
 use super::select::Clause;
 use super::write::positions;
-use super::{Binder, blame, refuse, schema_of};
+use super::{Binder, blame, refuse};
 use crate::catalog::{Kind, Relation, RelationId};
 use crate::parse::{Column, CreateTable, Drop, Ksql, Name, Noun, Role, fold};
 
@@ -49,20 +50,6 @@ pub(super) fn invalid_definition(message: impl Into<String>) -> SqlError {
     SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
 }
 
-pub(super) fn new_name(name: &Name) -> Result<String> {
-    match schema_of(name)? {
-        "public" => Ok(name.last().to_owned()),
-        "weir" | "pg_catalog" | "information_schema" => Err(name.blame(SqlError::new(
-            SqlState::INSUFFICIENT_PRIVILEGE,
-            format!("permission denied to create \"{name}\""),
-        ))),
-        other => Err(name.blame(SqlError::new(
-            SqlState::INVALID_SCHEMA_NAME,
-            format!("schema \"{other}\" does not exist"),
-        ))),
-    }
-}
-
 pub(super) fn check_names(columns: &[Field]) -> Result<()> {
     match columns.iter().map(|column| &column.name).duplicates().next() {
         Some(name) => Err(SqlError::new(
@@ -81,9 +68,6 @@ impl Binder<'_> {
             Ksql::InsertInto { .. } => self.insert_into(statement),
             Ksql::CreateSink { .. } => self.create_sink(statement),
             Ksql::CreateType { name, ty, sql, .. } => self.create_type(name, ty, sql),
-            Ksql::AddColumns { noun, name, columns, sql } => {
-                self.add_columns(*noun, name, columns, sql)
-            }
             _ => Err(SqlError::internal("this statement defines nothing")),
         }
     }
@@ -94,7 +78,8 @@ impl Binder<'_> {
             return Err(name.blame(SqlError::new(SqlState("42710"), message)));
         }
         let columns = vec![Field::new(name.last(), self.data_type(ty)?)];
-        let alias = Relation::new(new_name(name)?, columns, Kind::Type, sql.to_owned());
+        let (schema, name) = self.new_name(name)?;
+        let alias = self.placed(schema, Relation::new(name, columns, Kind::Type, sql.to_owned()));
         Ok(Relation { dialect: self.dialect, ..alias }.into())
     }
 
@@ -114,8 +99,9 @@ impl Binder<'_> {
                 create.noun.keyword()
             )));
         }
+        let (schema, name) = self.new_name(&create.name)?;
         let mut relation =
-            Relation::new(new_name(&create.name)?, columns, Kind::Table, create.sql.clone());
+            self.placed(schema, Relation::new(name, columns, Kind::Table, create.sql.clone()));
         relation.dialect = self.dialect;
         for (position, column) in create.columns.iter().enumerate() {
             self.column_options(&mut relation, position, column, on_topic)
@@ -186,9 +172,8 @@ impl Binder<'_> {
         let (mut ids, mut missing) = (Vec::new(), Vec::new());
         for name in &drop.names {
             let found = match drop.noun {
-                Noun::Type if schema_of(name)? != "public" => None,
-                Noun::Type => self.catalog.alias(name.last()).cloned(),
-                _ => self.find_relation(name)?,
+                Noun::Type => find_alias(name, self.catalog).cloned(),
+                noun => self.find_object(noun, name)?,
             };
             let relation = match found {
                 Some(relation) => relation,
@@ -200,9 +185,12 @@ impl Binder<'_> {
                     let message = format!("type \"{name}\" does not exist");
                     return Err(name.blame(SqlError::new(SqlState::UNDEFINED_OBJECT, message)));
                 }
-                None => self.relation(name)?,
+                None => self.existing_object(drop.noun, name)?,
             };
-            check_drop(&relation, name, drop)?;
+            match drop.noun {
+                Noun::Schema => check_is_created(&relation, "drop")?,
+                _ => check_drop(&relation, name, drop)?,
+            }
             ids.push(relation.id);
         }
         Ok((ids, missing))

@@ -22,7 +22,8 @@ type Source = (Plan, Scope<'static>);
 
 /// `scope` as what a lateral subquery, or a join's condition, sees.
 fn inside<'a>(scope: &Scope, outer: Option<&'a Scope<'a>>) -> Scope<'a> {
-    Scope { items: scope.items.clone(), keys: scope.keys.clone(), arrival: None, outer }
+    let (items, keys, schemas) = (scope.items.clone(), scope.keys.clone(), scope.schemas.clone());
+    Scope { items, keys, schemas, arrival: None, outer }
 }
 
 /// Adds the next table's columns. Rows arrive in the order of the leftmost stream's.
@@ -232,6 +233,7 @@ impl Binder<'_> {
     ) -> Result<Source> {
         // The relation whose present rows it gives, and how many of its last columns are hidden.
         let (mut present, mut hidden) = (None, 0);
+        let mut schema = None;
         let (plan, name, alias) = match factor {
             _ if let Some(call) = TimeWindow::of(factor)? => {
                 let (plan, name) =
@@ -254,6 +256,8 @@ impl Binder<'_> {
                             None => self.with_pseudo_columns(&relation, &name)?,
                         };
                         hidden = plan.columns.len() - relation.visible().len();
+                        let (plan, home) = self.as_referenced(plan, &relation, &name);
+                        schema = alias.is_none().then_some(home);
                         present = version.is_none().then_some(relation);
                         plan
                     }
@@ -346,6 +350,7 @@ impl Binder<'_> {
             }
         }
         let table = Some(table.as_str()).filter(|table| !table.is_empty());
+        scope.schemas.extend(table.map(|table| (table.to_owned(), schema)));
         scope.add(table, &columns[..width]);
         scope.add_hidden(table, &columns[width..]);
         let is_function = matches!(

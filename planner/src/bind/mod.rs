@@ -7,6 +7,7 @@ mod aggregate;
 mod arguments;
 mod call;
 mod coerce;
+mod columns;
 mod datetime;
 mod definition;
 mod expr;
@@ -20,7 +21,9 @@ mod operator;
 mod overload;
 mod query;
 mod records;
+mod rename;
 mod row;
+mod schema;
 mod scope;
 mod select;
 mod source;
@@ -32,8 +35,10 @@ mod view;
 mod window;
 mod write;
 
+pub use columns::{Required, Reshaping};
 pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
+pub use rename::Amendment;
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -45,7 +50,7 @@ use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 use self::query::Cte;
 use self::select::Collected;
 use self::subquery::Subquery;
-use crate::catalog::{Catalog, Relation, RelationId, SystemView};
+use crate::catalog::{Catalog, Reference, Relation, RelationId};
 use crate::parse::Name;
 use crate::plan::{Ids, Plan, too_complex};
 
@@ -100,6 +105,8 @@ pub struct Binder<'a> {
     maintained: bool,
     /// The relations that the statement itself names.
     named: BTreeSet<RelationId>,
+    /// Those of the plain view that is being made or read.
+    references: Option<Vec<Reference>>,
     /// The value being bound is for a type that PostgreSQL lacks, so its arrays may hold arrays.
     nests_arrays: bool,
     /// What `statement_timestamp()` gives, once it has been called.
@@ -127,6 +134,7 @@ impl<'a> Binder<'a> {
             ids,
             maintained: false,
             named,
+            references: None,
             nests_arrays: false,
             started: None,
             depth: 0,
@@ -157,20 +165,17 @@ impl<'a> Binder<'a> {
                 SqlState::UNDEFINED_TABLE,
                 format!("relation \"{name}\" does not exist"),
             );
-            name.blame(suggest(
-                error,
-                "relation",
-                name.last(),
-                self.catalog.iter().map(|known| known.name.as_str()),
-            ))
+            name.blame(self.suggest_relation(error, name))
         })
     }
 
     fn find_relation(&self, name: &Name) -> Result<Option<Arc<Relation>>> {
-        Ok(match schema_of(name)? {
-            "public" => self.catalog.named(name.last()).cloned(),
-            "weir" => SystemView::named(name.last()).map(Arc::new),
-            _ => None,
+        if let Some(reference) = self.reference(name) {
+            return Ok(self.catalog.referred(reference));
+        }
+        Ok(match schema_of(name)?.map(|schema| self.catalog.schema_named(schema)) {
+            Some(schema) => schema.and_then(|it| self.catalog.find_in(it.id, name.last())),
+            None => self.catalog.on_path(&self.session.search_path(self.catalog), name.last()),
         })
     }
 
@@ -186,15 +191,20 @@ impl<'a> Binder<'a> {
     }
 }
 
-fn schema_of(name: &Name) -> Result<&str> {
-    match name.parts.as_slice() {
-        [_] => Ok("public"),
-        [schema, _] => Ok(schema),
-        [database, schema, _] if database == "weir" => Ok(schema),
-        _ => {
-            Err(name
-                .blame(SqlError::unsupported(format!("the cross-database reference \"{name}\""))))
-        }
+/// The schema that a name gives, if it gives one.
+fn schema_of(name: &Name) -> Result<Option<&str>> {
+    schema_in(&name.parts).map_err(|error| name.blame(error))
+}
+
+fn schema_in(name: &[String]) -> Result<Option<&str>> {
+    match name {
+        [_] => Ok(None),
+        [schema, _] => Ok(Some(schema.as_str())),
+        [database, schema, _] if database == "weir" => Ok(Some(schema.as_str())),
+        _ => Err(SqlError::unsupported(format!(
+            "the cross-database reference \"{}\"",
+            name.join(".")
+        ))),
     }
 }
 

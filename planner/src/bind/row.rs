@@ -46,7 +46,11 @@ pub fn members(syntax: &ast::Expr) -> &[ast::Expr] {
 fn table_of(syntax: &ast::Expr, scope: &Scope) -> Option<String> {
     let name = match unnested(syntax) {
         ast::Expr::Identifier(ident) => Some(fold(ident)).filter(|name| !scope.has_column(name))?,
-        ast::Expr::QualifiedWildcard(table, _) => Name::of_object(table).last().to_owned(),
+        ast::Expr::QualifiedWildcard(table, _) => {
+            let (home, name) = scope.of_qualified(&Name::of_object(table).parts).ok()?;
+            // An inner query may have another schema's table of that name.
+            std::ptr::eq(home, scope.of_table(&name).ok()?).then_some(name)?
+        }
         _ => return None,
     };
     let is_scalar = scope.of_table(&name).ok()?.playing(&name, Role::Scalar).is_some();

@@ -1,8 +1,9 @@
 //! The columns that an expression can name.
 
+use itertools::Itertools;
 use weir_types::{Result, SqlError, SqlState};
 
-use super::suggest;
+use super::{schema_in, suggest};
 use crate::expr::Expr;
 use crate::parse::Name;
 use crate::plan::Column;
@@ -12,6 +13,8 @@ pub struct Scope<'a> {
     pub items: Vec<Item>,
     /// For each table that has a key: that key's ids, and all its columns, which the key settles.
     pub keys: Vec<(Vec<usize>, Vec<Column>)>,
+    /// The tables in `FROM`, each with its schema if it is a relation with no alias.
+    pub schemas: Vec<(String, Option<String>)>,
     /// A bigint that grows as rows arrive, for the aggregates that go by that.
     pub arrival: Option<Expr>,
     pub outer: Option<&'a Scope<'a>>,
@@ -38,6 +41,11 @@ pub enum Role {
     Presence,
 }
 
+fn missing_table(table: &str) -> SqlError {
+    let message = format!("missing FROM-clause entry for table \"{table}\"");
+    SqlError::new(SqlState::UNDEFINED_TABLE, message)
+}
+
 impl<'a> Scope<'a> {
     pub fn within(outer: Option<&'a Scope<'a>>) -> Self {
         Self { outer, ..Self::default() }
@@ -61,15 +69,36 @@ impl<'a> Scope<'a> {
     }
 
     /// Adds the columns of the next table in `FROM`.
-    pub fn append(&mut self, other: Scope) -> Result<()> {
-        let mut tables = other.items.iter().filter_map(|item| item.table.as_ref());
-        if let Some(table) = tables.find(|table| self.has_table(table)) {
+    pub fn append(&mut self, mut other: Scope) -> Result<()> {
+        let twice = |table: &str| {
             let message = format!("table name \"{table}\" specified more than once");
-            return Err(SqlError::new(SqlState::DUPLICATE_ALIAS, message));
+            SqlError::new(SqlState::DUPLICATE_ALIAS, message)
+        };
+        let pairs = self.schemas.iter().cartesian_product(&other.schemas);
+        let namesakes: Vec<_> =
+            pairs.filter(|(a, b)| a.0 == b.0).map(|(a, b)| (a.clone(), b.1.clone())).collect();
+        for ((table, ours), theirs) in namesakes {
+            let Some((ours, theirs)) = ours.zip(theirs).filter(|(a, b)| a != b) else {
+                return Err(twice(table.as_str()));
+            };
+            self.qualify(&ours, &table);
+            other.qualify(&theirs, &table);
         }
+        let mut tables = other.items.iter().filter_map(|item| item.table.as_deref());
+        if let Some(table) = tables.find(|table| self.has_table(table)) {
+            return Err(twice(table));
+        }
+        self.schemas.extend(other.schemas);
         self.items.extend(other.items);
         self.keys.extend(other.keys);
         Ok(())
+    }
+
+    /// Relations of different schemas may have one name, and then each goes by `schema.table`.
+    fn qualify(&mut self, schema: &str, table: &str) {
+        for item in self.items.iter_mut().filter(|item| item.table.as_deref() == Some(table)) {
+            item.table = Some(format!("{schema}.{table}"));
+        }
     }
 
     fn has_table(&self, table: &str) -> bool {
@@ -120,17 +149,35 @@ impl<'a> Scope<'a> {
 
     /// The innermost query that has this table.
     pub fn of_table(&self, table: &str) -> Result<&Scope<'a>> {
-        self.levels().find(|scope| scope.has_table(table)).ok_or_else(|| {
-            SqlError::new(
-                SqlState::UNDEFINED_TABLE,
-                format!("missing FROM-clause entry for table \"{table}\""),
-            )
-        })
+        self.levels().find(|scope| scope.has_table(table)).ok_or_else(|| missing_table(table))
+    }
+
+    /// As `of_table`, for a name that may have a schema. Also gives what the table goes by.
+    pub fn of_qualified(&self, name: &[String]) -> Result<(&Scope<'a>, String)> {
+        let (schema, table) = (schema_in(name)?, name.last().map_or("", String::as_str));
+        for scope in self.levels() {
+            let known = || scope.schemas.iter().filter(|known| known.0 == table);
+            let count = known().count();
+            match schema {
+                Some(_) if count > 0 && known().all(|known| known.1.as_deref() != schema) => {}
+                Some(schema) if count > 1 => return Ok((scope, format!("{schema}.{table}"))),
+                None if count > 1 => {
+                    let message = format!("table reference \"{table}\" is ambiguous");
+                    return Err(SqlError::new(SqlState("42P09"), message));
+                }
+                _ if scope.has_table(table) => return Ok((scope, table.to_owned())),
+                _ => {}
+            }
+        }
+        Err(missing_table(table))
     }
 
     pub fn resolve(&self, name: &Name) -> Result<Column> {
-        let table = name.parts.iter().nth_back(1).map(String::as_str);
-        let first = table.map_or(Ok(self), |table| self.of_table(table))?;
+        let (first, label) = match name.parts.as_slice() {
+            [] | [_] => (self, None),
+            [table @ .., _] => self.of_qualified(table).map(|found| (found.0, Some(found.1)))?,
+        };
+        let table = label.as_deref();
         for scope in first.levels().take(if table.is_some() { 1 } else { usize::MAX }) {
             if let Some(item) = scope.find(table, name.last())? {
                 return Ok(item.column.clone());

@@ -248,8 +248,9 @@ impl Binder<'_> {
                     _,
                 ) => {
                     let table = Name::of_object(table);
-                    let scope = scope.of_table(table.last()).map_err(|error| table.blame(error))?;
-                    outputs.extend(scope.visible(Some(table.last())).map(expand));
+                    let (scope, table) =
+                        scope.of_qualified(&table.parts).map_err(|error| table.blame(error))?;
+                    outputs.extend(scope.visible(Some(table.as_str())).map(expand));
                 }
                 other => return Err(blame(SqlError::unsupported(other), other)),
             }

@@ -113,7 +113,7 @@ impl Binder<'_> {
         (topic.schema.required, topic.read_only) = (relation.not_null.clone(), create.read_only);
         relation.kind = if keyed { Kind::TopicTable(topic) } else { Kind::Stream(topic) };
 
-        let old = self.catalog.named(&relation.name).filter(|_| create.or_replace);
+        let old = self.catalog.named(relation.schema, &relation.name).filter(|_| create.or_replace);
         if let Some(old) = old {
             self.check_change(old, &relation).map_err(|error| create.name.blame(error))?;
         }
@@ -180,16 +180,6 @@ impl Binder<'_> {
             let detail = "A source can only gain value columns, at its end and without NOT NULL.";
             return refusal(SqlState::INVALID_TABLE_DEFINITION, detail, again);
         }
-        // An index stores every column, and a plain view's `*` is expanded each time it is read.
-        let is_fixed = |other: &&Arc<Relation>| {
-            matches!(other.kind, Kind::Index(_) | Kind::View(_)) && other.needs.contains(&old.id)
-        };
-        match self.catalog.iter().find(is_fixed) {
-            Some(other) if new.columns.len() > old.columns.len() => {
-                let detail = format!("The {} \"{}\" depends on it.", other.noun(), other.name);
-                refusal(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, &detail, "Drop that first.")
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
+use super::schema::find_alias;
 use crate::catalog::Catalog;
 use crate::parse::{Name, fold};
 
@@ -75,8 +76,7 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
             let name = Name::of_object(name);
             let builtin =
                 modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "pg_catalog");
-            let created =
-                modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "public");
+            let created = modifiers.is_empty() && find_alias(&name, catalog).is_some();
             let found = Type::from_short_name(name.last())
                 .filter(|ty| builtin && *ty != Type::Unknown)
                 .or_else(|| catalog.type_named(name.last()).filter(|_| created).cloned());

@@ -6,12 +6,12 @@ use itertools::Itertools;
 use weir_types::{Field, Result, SqlError, SqlState};
 
 use super::coerce::check_comparable;
-use super::definition::{check_names, new_name};
+use super::definition::check_names;
 use super::from::rename;
 use super::write::positions;
 use super::{Binder, Definition, Query};
 use crate::aggregate::{Call, Function};
-use crate::catalog::{Index, Kind, Relation};
+use crate::catalog::{Index, Kind, Relation, RelationId};
 use crate::expr::{Comparison, Expr};
 use crate::parse::{CreateIndex, CreateView, Name, Noun, Subscribed, parse_query};
 use crate::plan::{Column, Plan, passed};
@@ -29,13 +29,14 @@ impl Binder<'_> {
     pub fn create_view(&mut self, create: &CreateView) -> Result<Definition> {
         self.maintained = create.noun == Noun::MaterializedView;
         self.parameters = super::Parameters::none();
-        let name = new_name(&create.name)?;
+        self.references = (!self.maintained).then(Vec::new);
+        let (schema, name) = self.new_name(&create.name)?;
         let mut plan = self.typed_query(&create.query, None)?.renamed(&mut self.ids);
         rename(&mut plan, &name, &create.columns.iter().collect::<Vec<_>>())?;
         check_names(&fields(&plan))?;
         if self.maintained {
             let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
-            return Ok(Relation { history: create.history, ..view }.into());
+            return Ok(self.placed(schema, Relation { history: create.history, ..view }).into());
         }
         let mut view = Relation::new(
             name,
@@ -44,7 +45,9 @@ impl Binder<'_> {
             create.sql.clone(),
         );
         (view.needs, view.dialect) = (self.named.iter().copied().collect(), self.dialect);
-        let Some(old) = self.catalog.named(&view.name).filter(|_| create.or_replace) else {
+        view.references = self.references.take().unwrap_or_default();
+        let view = self.placed(schema, view);
+        let Some(old) = self.catalog.named(schema, &view.name).filter(|_| create.or_replace) else {
             return Ok(view.into());
         };
         if !matches!(old.kind, Kind::View(_)) {
@@ -86,7 +89,7 @@ impl Binder<'_> {
         }
         let view =
             self.maintain("subscription".to_owned(), plan, None, &sql, Kind::MaterializedView)?;
-        Ok(Arc::new(Relation { temporary: true, ..view }))
+        Ok(Arc::new(self.placed(RelationId::PUBLIC, Relation { temporary: true, ..view })))
     }
 
     fn maintain(
@@ -129,10 +132,11 @@ impl Binder<'_> {
             std::mem::take(&mut self.ctes),
             self.named.clone(),
             std::mem::replace(&mut self.dialect, relation.dialect),
+            self.references.replace(relation.references.clone()),
         );
         let plan =
             parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
-        (self.ctes, self.named, self.dialect) = outside;
+        (self.ctes, self.named, self.dialect, self.references) = outside;
         let plan = plan.map_err(|error| name.blame(error.without_location()))?;
         let output = |(field, column): (&Field, &Column)| {
             (self.ids.column(field.name.as_str(), column.ty.clone()), column.expr())
@@ -166,12 +170,16 @@ impl Binder<'_> {
         let columns = positions(&on, create.columns.iter().cloned())?;
         columns.iter().try_for_each(|&at| check_comparable(&on.columns[at].ty, false))?;
         let name = match &create.name {
-            Some(name) => new_name(name)?,
+            Some(name) if name.parts.len() > 1 => {
+                let error = SqlError::syntax("an index's name can't have a schema");
+                return Err(name.blame(error.with_hint("It is always in its table's.")));
+            }
+            Some(name) => name.last().to_owned(),
             None => {
                 let stem = format!("{}_{}_idx", on.name, create.columns.iter().join("_"));
                 let mut names =
                     [stem.clone()].into_iter().chain((1..).map(|number| format!("{stem}{number}")));
-                names.find(|name| self.catalog.named(name).is_none()).unwrap_or_default()
+                names.find(|name| self.catalog.named(on.schema, name).is_none()).unwrap_or_default()
             }
         };
         let rows = self.read(on.clone(), &create.on)?;
@@ -193,7 +201,8 @@ impl Binder<'_> {
                 plan,
             })
         };
-        self.maintain(name, plan, key, &create.sql, kind).map(Definition::from)
+        let index = self.maintain(name, plan, key, &create.sql, kind)?;
+        Ok(Relation { owner: on.owner, ..self.placed(on.schema, index) }.into())
     }
 
     /// The values that break a unique index.

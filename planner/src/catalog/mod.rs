@@ -1,11 +1,13 @@
 //! What a database holds, and what depends on what.
 
 mod access;
+mod names;
 mod object;
 mod relation;
 mod system;
 mod topic;
 
+pub use names::{Reference, listed_schemas};
 pub use object::*;
 pub use relation::*;
 pub use system::SystemView;
@@ -20,7 +22,8 @@ use weir_types::{Result, SqlError, SqlState, Type};
 #[derive(Clone, Debug)]
 pub struct Catalog {
     relations: BTreeMap<RelationId, Arc<Relation>>,
-    names: BTreeMap<String, RelationId>,
+    /// By schema.
+    names: BTreeMap<RelationId, BTreeMap<String, RelationId>>,
 }
 
 impl Default for Catalog {
@@ -40,8 +43,8 @@ impl Catalog {
         self.relations.get(&id)
     }
 
-    pub fn named(&self, name: &str) -> Option<&Arc<Relation>> {
-        self.get(*self.names.get(name)?)
+    pub fn named(&self, schema: RelationId, name: &str) -> Option<&Arc<Relation>> {
+        self.get(*self.names.get(&schema)?.get(name)?)
     }
 
     /// What `CREATE TYPE` made, in a namespace of its own.
@@ -56,17 +59,21 @@ impl Catalog {
     /// Whether a new relation's name is free.
     pub fn admit(&self, new: &Relation) -> Result<()> {
         match new.kind {
+            Kind::Schema if self.schema_named(&new.name).is_some() => Err(SqlError::new(
+                SqlState("42P06"),
+                format!("schema \"{}\" already exists", new.name),
+            )),
             Kind::Type if self.alias(&new.name).is_some() => Err(SqlError::new(
                 SqlState("42710"),
                 format!("type \"{}\" already exists", new.name),
             )),
-            _ if new.is_named() => self.check_name_is_free(&new.name),
+            _ if new.is_named() => self.check_name_is_free(new.schema, &new.name),
             _ => Ok(()),
         }
     }
 
-    pub fn check_name_is_free(&self, name: &str) -> Result<()> {
-        match self.named(name) {
+    pub fn check_name_is_free(&self, schema: RelationId, name: &str) -> Result<()> {
+        match self.named(schema, name) {
             Some(_) => Err(SqlError::new(
                 SqlState::DUPLICATE_TABLE,
                 format!("relation \"{name}\" already exists"),
@@ -76,15 +83,25 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, relation: Arc<Relation>) {
+        self.forget_name(relation.id);
         if relation.is_named() {
-            self.names.insert(relation.name.clone(), relation.id);
+            let names = self.names.entry(relation.schema).or_default();
+            names.insert(relation.name.clone(), relation.id);
         }
         self.relations.insert(relation.id, relation);
     }
 
     pub fn remove(&mut self, id: RelationId) {
-        if let Some(relation) = self.relations.remove(&id).filter(|relation| relation.is_named()) {
-            self.names.remove(&relation.name);
+        self.forget_name(id);
+        self.names.remove(&id);
+        self.relations.remove(&id);
+    }
+
+    fn forget_name(&mut self, id: RelationId) {
+        if let Some(relation) = self.relations.get(&id).filter(|relation| relation.is_named())
+            && let Some(names) = self.names.get_mut(&relation.schema)
+        {
+            names.remove(&relation.name);
         }
     }
 

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use weir_types::{Dialect, Field, Type};
+use weir_types::{Datum, Dialect, Field, Type};
 
 use super::{
-    Catalog, Check, Derived, Grant, Pseudo, Purpose, Query, Role, Sequence, Sink, SystemView, Topic,
+    Catalog, Check, Derived, Grant, Pseudo, Purpose, Query, Reference, Role, Sequence, Sink,
+    SystemView, Topic,
 };
 use crate::stream::Node;
 
@@ -55,6 +56,10 @@ pub struct Relation {
     pub not_null: Vec<usize>,
     /// Columns with the SQL of their default.
     pub defaults: Vec<(usize, String)>,
+    /// For each of its last columns, which were added later, the value that older rows have.
+    pub added: Vec<Datum>,
+    /// What the names in a plain view's text stand for.
+    pub references: Vec<Reference>,
     pub kind: Kind,
     /// How many state tables it owns.
     pub tables: u32,
@@ -129,6 +134,8 @@ impl Relation {
             key,
             not_null,
             defaults,
+            added: Vec::new(),
+            references: Vec::new(),
             kind,
             tables,
             needs,
@@ -140,6 +147,12 @@ impl Relation {
             dialect,
             sql,
         }
+    }
+
+    pub(crate) fn move_to(&mut self, schema: RelationId) {
+        self.needs.retain(|&id| id != self.schema);
+        self.needs.extend((schema != RelationId::PUBLIC).then_some(schema));
+        self.schema = schema;
     }
 
     pub fn types(&self) -> Vec<Type> {

@@ -11,6 +11,7 @@ use super::{CreateIndex, CreateTable, CreateView, Drop, Name, Noun, Statement};
 impl Words<'_> {
     fn noun(&mut self, verb: &str) -> Result<Noun> {
         let nouns: [(&[&str], _); _] = [
+            (&["schema"], Noun::Schema),
             (&["view"], Noun::View),
             (&["index"], Noun::Index),
             (&["materialized", "view"], Noun::MaterializedView),
@@ -22,6 +23,12 @@ impl Words<'_> {
         ];
         let noun = nouns.into_iter().find(|(words, _)| self.words(words)).map(|entry| entry.1);
         noun.ok_or_else(|| match self.peek_word() {
+            Some(_) if self.is(0, &["temp", "temporary", "local", "global"]) => self
+                .unsupported("a temporary relation")
+                .with_hint("Use a subquery, or a table that you drop afterwards."),
+            Some(word) if word == "database" => self
+                .unsupported(&format!("{verb} DATABASE"))
+                .with_hint("A server has one database. Use schemas to keep things apart."),
             Some(word) => self
                 .unsupported(&format!(
                     "{verb} {}",
@@ -48,6 +55,7 @@ impl Words<'_> {
                 return self.view(noun, start).map(Statement::CreateView);
             }
             Noun::Index => return self.index(false, start),
+            Noun::Schema => return self.create_schema(start),
             noun => noun,
         };
         self.table(start, noun, false, false)

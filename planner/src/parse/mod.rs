@@ -4,6 +4,7 @@
 //! that Weir's own fit in, and so that a clause which Weir doesn't know is an error rather than a
 //! field that nothing looks at.
 
+mod alteration;
 mod copy;
 mod definition;
 mod dialect;
@@ -14,6 +15,8 @@ mod session;
 mod statement;
 mod words;
 
+pub(crate) use alteration::with_new_name;
+pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
 pub use copy::{CopyFormat, CopyOptions};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
@@ -108,6 +111,8 @@ impl<'a> Words<'a> {
         }
         match verb.as_str() {
             "create" => self.create(start),
+            "alter" => self.alter(start),
+            "comment" => self.comment(),
             "drop" => self.drop(),
             "copy" => self.copy(),
             "explain" => self.explain(),
@@ -117,10 +122,10 @@ impl<'a> Words<'a> {
                 self.expect("view")?;
                 self.name().map(Statement::Check)
             }
-            "alter" | "analyze" | "call" | "checkpoint" | "cluster" | "comment" | "do"
-            | "execute" | "grant" | "listen" | "lock" | "merge" | "move" | "notify" | "prepare"
-            | "refresh" | "reindex" | "release" | "revoke" | "savepoint" | "truncate"
-            | "unlisten" | "vacuum" => {
+            "analyze" | "call" | "checkpoint" | "cluster" | "do" | "execute" | "grant"
+            | "listen" | "lock" | "merge" | "move" | "notify" | "prepare" | "refresh"
+            | "reindex" | "release" | "revoke" | "savepoint" | "truncate" | "unlisten"
+            | "vacuum" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

@@ -9,6 +9,7 @@ use weir_types::{Interval, Result, SqlError};
 
 use super::words::Words;
 use super::{Session, Statement};
+use crate::functions::identifier;
 
 impl Words<'_> {
     /// `None` if `verb`, which has been taken, begins no such statement.
@@ -88,12 +89,20 @@ impl Words<'_> {
             return Ok(Session::SetTransaction { read_only: self.transaction_modes()? });
         }
         let local = !self.word("session") && self.word("local");
+        if self.word("schema") {
+            let value = Some(identifier(&self.value()?));
+            return Ok(Session::Set { name: "search_path".to_owned(), value, local });
+        }
         let name = self.setting_name()?;
         if !self.token(&Token::Eq) && !self.word("to") && name != "timezone" {
             return Err(self.unexpected("TO or \"=\""));
         }
         let default = self.word("default") || name == "timezone" && self.word("local");
-        let value = (!default).then(|| self.list(Self::value)).transpose()?;
+        let item = |words: &mut Self| match name.as_str() {
+            "search_path" => words.value().map(|schema| identifier(&schema)),
+            _ => words.value(),
+        };
+        let value = (!default).then(|| self.list(item)).transpose()?;
         Ok(Session::Set { name, value: value.map(|values| values.join(", ")), local })
     }
 

@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
 use super::words::Options;
-use super::{Column, CopyOptions, Ksql, Query};
+use super::{Alter, Column, Comment, CopyOptions, CreateSchema, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -17,6 +17,9 @@ pub enum Statement {
     CreateTable(CreateTable),
     CreateView(CreateView),
     CreateIndex(CreateIndex),
+    CreateSchema(CreateSchema),
+    Alter(Alter),
+    Comment(Comment),
     Drop(Drop),
     /// `CHECK MATERIALIZED VIEW`.
     Check(Name),
@@ -88,6 +91,8 @@ pub enum Noun {
     MaterializedView,
     View,
     Index,
+    Sequence,
+    Schema,
 }
 
 impl Noun {
@@ -101,6 +106,8 @@ impl Noun {
             Noun::MaterializedView => "MATERIALIZED VIEW",
             Noun::View => "VIEW",
             Noun::Index => "INDEX",
+            Noun::Sequence => "SEQUENCE",
+            Noun::Schema => "SCHEMA",
         }
     }
 }

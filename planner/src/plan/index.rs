@@ -1,8 +1,8 @@
 //! Chooses, in a finished plan, which key each scan reads by: its relation's own or an index's.
 //!
-//! An index has all the columns, so its scan simply replaces the relation's. The best key is the
-//! one of which the filter fixes most; and if a key gives the rows in the order of an `ORDER BY …
-//! LIMIT`, nothing is sorted and reading stops at the limit.
+//! An index has all the columns but those added since, so its scan simply replaces the relation's.
+//! The best key is the one of which the filter fixes most; and if a key gives the rows in the order
+//! of an `ORDER BY … LIMIT`, nothing is sorted and reading stops at the limit.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -66,7 +66,11 @@ impl Plan {
         {
             return false;
         }
-        let Some(indexes) = indexes(relation) else { return false };
+        let Some(mut indexes) = indexes(relation) else { return false };
+        indexes.retain(|stored| {
+            let leading = stored.index().map_or(0, |index| index.columns.len());
+            positions.iter().all(|position| position + leading < stored.columns.len())
+        });
         let scan_of = |stored: &Arc<Relation>| {
             let leading = stored.index().map_or(&[][..], |index| &index.columns);
             // As the filter and the order know them: by their place in the scan's output.

@@ -110,7 +110,11 @@ impl Database {
         }
         let mut changes: Vec<_> =
             replaces.into_iter().zip([relation].into_iter().chain(query)).collect();
-        changes.iter_mut().for_each(|(old, new)| new.paused = old.paused);
+        for (old, new) in &mut changes {
+            (new.paused, new.owner) = (old.paused, old.owner);
+            (new.grants, new.comments) = (old.grants.clone(), old.comments.clone());
+            new.key_name = new.key_name.take().or_else(|| old.key_name.clone());
+        }
         self.replace(changes).await
     }
 }

@@ -160,7 +160,8 @@ impl Database {
 fn frozen(table: &Arc<Relation>) -> Option<(Arc<Relation>, Relation)> {
     let Kind::Derived(derived @ Derived { plan: Some(_), .. }) = &table.kind else { return None };
     let kind = Kind::Derived(Derived { plan: None, ..derived.clone() });
-    let new = Relation { kind, needs: Vec::new(), paused: false, ..Relation::clone(table) };
+    let needs = table.needs.iter().copied().filter(|&id| id == table.schema).collect();
+    let new = Relation { kind, needs, paused: false, ..Relation::clone(table) };
     Some((table.clone(), new))
 }
 

@@ -56,7 +56,8 @@ pub fn scan(
 fn errors(relation: &Relation, at: &Committed) -> Batches {
     let (layout, topic) =
         (Layout::errors(relation), relation.topic().map(|topic| topic.name.as_str()));
-    let object = graph::target(relation, &at.catalog).map_or(&relation.name, |target| &target.name);
+    let object = graph::target(relation, &at.catalog).map_or(relation, |target| &**target);
+    let object = at.catalog.listed_name(object.schema, &object.name);
     let labels = [Expr::literal(object.as_str(), Type::Text), Expr::literal(topic, Type::Text)];
     let columns = layout.all_columns();
     map(Scan::new(at.snapshot.clone(), layout, &columns, None, None).rows(), move |batch| {
@@ -92,7 +93,10 @@ async fn sources(database: &Arc<Database>, at: &Committed) -> Vec<Vec<Datum>> {
         for partition in 0..source.positions.len().max(bounds.len()) {
             let position = source.position(partition as u32);
             let lag = bounds.get(partition).map(|bounds| (bounds.end - position).max(0));
-            let (name, topic) = (relation.name.as_str().into(), topic.name.as_str().into());
+            let (name, topic) = (
+                at.catalog.listed_name(relation.schema, &relation.name).into(),
+                topic.name.as_str().into(),
+            );
             rows.push(vec![
                 name,
                 topic,
@@ -116,7 +120,7 @@ fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result
     let bytes =
         (0..view.tables).map(|table| Ok(size(StateTable(table))?.bytes)).sum::<Result<i64>>()?;
     Ok(vec![
-        view.label().into(),
+        at.catalog.listed_name(view.schema, &view.label()).into(),
         database.status(view, at).to_string().into(),
         size(StateTable::ROWS)?.rows.into(),
         bytes.into(),

@@ -2,6 +2,7 @@
 //!
 //! Everything that a statement waits for goes through [`Link::wait`], so it can be interrupted.
 
+mod alteration;
 mod control;
 mod cursor;
 mod definition;
@@ -85,8 +86,8 @@ impl bind::Session for Session {
         RelationId::FOUNDER
     }
 
-    fn search_path(&self, _: &Catalog) -> Vec<RelationId> {
-        vec![RelationId::PUBLIC]
+    fn search_path(&self, catalog: &Catalog) -> Vec<RelationId> {
+        catalog.search_path(self.settings.search_path(), bind::Session::role(self))
     }
 
     fn functions(&self, _: &str) -> Vec<bind::HostFunction> {
@@ -118,8 +119,8 @@ fn spelled(fields: &[Field], dialect: Dialect) -> Vec<Field> {
 
 const PLAN_COLUMN: &str = "QUERY PLAN";
 
-/// The errors that `IF NOT EXISTS` passes over: for a relation, and for a type.
-const DUPLICATES: [SqlState; 2] = [SqlState::DUPLICATE_TABLE, SqlState("42710")];
+/// The errors that `IF NOT EXISTS` passes over: for a relation, a type and a schema.
+const DUPLICATES: [SqlState; 3] = [SqlState::DUPLICATE_TABLE, SqlState("42710"), SqlState("42P06")];
 
 impl Session {
     pub fn new(database: Arc<Database>, link: Link, settings: Settings) -> Self {
@@ -330,6 +331,14 @@ impl Session {
                 })
                 .await
             }
+            Statement::CreateSchema(create) => {
+                self.create(parse::Noun::Schema, create.if_not_exists, |binder| {
+                    binder.create_schema(create)
+                })
+                .await
+            }
+            Statement::Alter(alter) => self.alter(alter).await,
+            Statement::Comment(comment) => self.comment(comment).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
             Statement::Flush => {

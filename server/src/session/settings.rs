@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_planner::catalog::listed_schemas;
 use weir_planner::parse::Context;
 use weir_types::{Datum, Dialect, Interval, Result, SqlError, SqlState, Type, Zone, text};
 
@@ -110,10 +111,8 @@ fn date_style(value: &str) -> Option<String> {
         .then(|| "ISO, MDY".to_owned())
 }
 
-/// Only `public` is ever searched, so it must be on the path, and `weir` must not.
 fn search_path(value: &str) -> Option<String> {
-    let has = |schema| value.split(',').any(|part| part.trim().trim_matches('"') == schema);
-    (has("public") && !has("weir")).then(|| value.to_owned())
+    listed_schemas(value).map(|_| value.to_owned())
 }
 
 /// A bare number is milliseconds.
@@ -258,6 +257,10 @@ impl Settings {
 
     pub fn zone(&self) -> Zone {
         self.zone
+    }
+
+    pub fn search_path(&self) -> &str {
+        &self.current["search_path"]
     }
 
     pub fn context(&self) -> &Context {

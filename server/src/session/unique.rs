@@ -118,6 +118,8 @@ impl Session {
             if unique().any(|index| is_building(index.0.id)) {
                 return Ok(None);
             }
+            // An index may be on a column that is newer than the transaction.
+            let table = now.catalog.get(table.id).map_or(table, |latest| &**latest);
             let entries = |(relation, index): (&Arc<Relation>, _)| {
                 check_populated(relation, now)
                     .and_then(|()| Entries::new(table, rows, relation, index))

@@ -29,12 +29,15 @@ impl Decoder {
         self.columns.iter_mut().try_for_each(|column| column.read(&mut bytes)).ok_or_else(mismatch)
     }
 
-    /// As `push`, for a row that may be older than its last columns, which are then NULL.
+    /// As `push`, for a row that may be older than its last columns. `padding` has the encoded
+    /// values that the very last of those then have, and any before them are NULL.
     #[inline]
-    pub fn push_padded(&mut self, mut bytes: &[u8]) -> Result<()> {
-        let read = self.columns.iter_mut().try_for_each(|column| {
+    pub fn push_padded<'a>(&mut self, mut bytes: &'a [u8], padding: &'a [Vec<u8>]) -> Result<()> {
+        let unpadded = self.columns.len() - padding.len();
+        let read = self.columns.iter_mut().enumerate().try_for_each(|(at, column)| {
             if bytes.is_empty() {
-                bytes = &[NULL_LAST];
+                bytes =
+                    if at < unpadded { &[NULL_LAST] } else { padding[at - unpadded].as_slice() };
             }
             column.read(&mut bytes)
         });

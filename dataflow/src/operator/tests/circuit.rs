@@ -78,7 +78,7 @@ fn plan(query: &str) -> Relation {
         let relation = Arc::new(Relation { id, ..definition.unwrap().relation });
         Arc::make_mut(&mut catalog).insert(relation);
     }
-    Relation::clone(catalog.named("m").unwrap())
+    Relation::clone(catalog.named(RelationId::PUBLIC, "m").unwrap())
 }
 
 struct Part {

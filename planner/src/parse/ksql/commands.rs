@@ -43,7 +43,6 @@ impl Words<'_> {
         let command = match verb {
             "create" => return self.ksql_create(start),
             "explain" => return Ok(self.ksql_explain()?.map(Statement::Explain)),
-            "alter" => self.add_columns(start)?,
             "drop" if self.is(0, &["connector"]) => return Err(self.no_connectors()),
             "show" => self.listing()?,
             "list" => Some(self.listing()?.ok_or_else(|| {

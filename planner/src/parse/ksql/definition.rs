@@ -1,4 +1,4 @@
-//! ksqlDB's forms of `CREATE` and `ALTER`, and its columns.
+//! ksqlDB's forms of `CREATE`, and its columns.
 
 use sqlparser::ast::{self, ArrayElemTypeDef, ColumnOption, ColumnOptionDef, DataType};
 use sqlparser::parser::Parser;
@@ -83,32 +83,6 @@ impl Words<'_> {
         }
         let ty = self.data_type()?;
         Ok(Ksql::CreateType { if_not_exists, name, ty, sql: self.text_since(start) })
-    }
-
-    /// What follows `ALTER`, if it is about a stream or a table.
-    pub(super) fn add_columns(&mut self, start: Location) -> Result<Option<Ksql>> {
-        let Some(noun) = self.stream_or_table() else { return Ok(None) };
-        let refusal = |words: &Self| {
-            words
-                .unsupported(&format!("this form of ALTER {}", noun.keyword()))
-                .with_hint("ALTER can ADD COLUMN name type, with no key, default or constraint.")
-        };
-        let name = self.name()?;
-        let columns = self.list(|words| {
-            if !words.word("add") || words.table_constraint()?.is_some() {
-                return Err(refusal(words));
-            }
-            words.word("column");
-            if words.words(&["if", "not", "exists"]) {
-                return Err(refusal(words));
-            }
-            let (name, data_type) = (words.with(Parser::parse_identifier)?, words.data_type()?);
-            if matches!(words.peek(), Token::Word(_)) {
-                return Err(refusal(words));
-            }
-            Ok(ast::ColumnDef { name, data_type, options: Vec::new() })
-        })?;
-        Ok(Some(Ksql::AddColumns { noun, name, columns, sql: self.text_since(start) }))
     }
 
     /// A constraint, if one comes next. In ksqlDB a column may be named `primary` or `check`.

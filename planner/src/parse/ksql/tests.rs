@@ -299,8 +299,7 @@ fn what_weir_lacks_is_refused_with_a_hint() {
         "ASSERT TOPIC t",
         "RUN SCRIPT 'a.sql'",
         "CREATE TYPE mood AS ENUM ('fine')",
-        "ALTER TABLE t RENAME TO u",
-        "ALTER TABLE t ADD COLUMN a INT NOT NULL",
+        "ALTER TABLE t DROP COLUMN a",
     ] {
         assert_eq!(failure(sql).code.0, "0A000", "{sql}");
     }
@@ -321,8 +320,8 @@ fn short_statements() {
         Ksql::Control { query: Some(id), .. } if id == "CTAS_T_3"
     ));
     assert!(matches!(
-        ksql("ALTER STREAM s ADD COLUMN a ARRAY<INT>, ADD b MAP<INT, INT>"),
-        Ksql::AddColumns { noun: Noun::Stream, columns, .. } if columns.len() == 2
+        last("ALTER STREAM s ADD COLUMN a ARRAY<INT>, ADD IF NOT EXISTS b MAP<INT, INT>"),
+        Statement::Alter(alter) if alter.noun == Noun::Stream
     ));
     assert!(matches!(
         ksql("CREATE SINK connector FROM v WITH (kafka_topic = 't')"),

@@ -143,7 +143,7 @@ fn expects_type(tokens: &[TokenWithSpan]) -> bool {
         Token::Word(Word { keyword: ALL | AND | CASE | DISTINCT | NOT | OR | SELECT, .. }) => false,
         Token::Word(_) => {
             matches!(before, Token::LParen | Token::Comma)
-                || matches!(keyword(before), ADD | COLUMN)
+                || matches!(keyword(before), ADD | COLUMN | EXISTS)
         }
         _ => false,
     }

@@ -2,7 +2,7 @@
 
 use sqlparser::ast;
 
-use crate::parse::{Name, Noun, Options};
+use crate::parse::{Name, Options};
 
 #[derive(Clone, Debug)]
 pub enum Ksql {
@@ -34,13 +34,6 @@ pub enum Ksql {
         if_not_exists: bool,
         name: Name,
         ty: ast::DataType,
-        sql: String,
-    },
-    /// The columns have no options.
-    AddColumns {
-        noun: Noun,
-        name: Name,
-        columns: Vec<ast::ColumnDef>,
         sql: String,
     },
     /// With no query, all of them. An unquoted id is folded up.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use weir_planner::catalog::{Catalog, Relation};
+use weir_planner::bind;
+use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_planner::parse::Action;
 use weir_types::{Result, SqlError, SqlState};
 
@@ -13,12 +14,18 @@ use crate::session::Session;
 
 /// The query with this id or, failing that, those that write the stream or table of this name.
 /// Case counts only where it has to.
-pub fn queries_named(name: &str, catalog: &Catalog) -> Vec<Arc<Relation>> {
+pub fn queries_named(name: &str, path: &[RelationId], catalog: &Catalog) -> Vec<Arc<Relation>> {
     let queries = || catalog.iter().filter(|relation| relation.query().is_some());
     let ids: Vec<_> = queries().map(|query| (query_id(query), query)).collect();
-    let targets: Vec<_> = queries()
-        .filter_map(|query| Some((graph::target(query, catalog)?.name.clone(), query)))
-        .collect();
+    let mut targets = Vec::new();
+    for query in queries() {
+        let Some(target) = graph::target(query, catalog) else { continue };
+        let schema = catalog.get(target.schema);
+        targets.extend(schema.map(|schema| (format!("{}.{}", schema.name, target.name), query)));
+        if catalog.on_path(path, &target.name).is_some_and(|found| found.id == target.id) {
+            targets.push((target.name.clone(), query));
+        }
+    }
     for candidates in [ids, targets] {
         let names = || candidates.iter().map(|candidate| candidate.0.as_str());
         let meant = [name.to_owned(), name.to_ascii_lowercase()]
@@ -33,11 +40,16 @@ pub fn queries_named(name: &str, catalog: &Catalog) -> Vec<Arc<Relation>> {
     Vec::new()
 }
 
-fn chosen(action: Action, name: Option<&str>, catalog: &Catalog) -> Result<Vec<Arc<Relation>>> {
+fn chosen(
+    action: Action,
+    name: Option<&str>,
+    path: &[RelationId],
+    catalog: &Catalog,
+) -> Result<Vec<Arc<Relation>>> {
     let Some(name) = name else {
         return Ok(catalog.iter().filter(|query| query.sink().is_some()).cloned().collect());
     };
-    let queries = queries_named(name, catalog);
+    let queries = queries_named(name, path, catalog);
     if queries.is_empty() {
         let message = format!("query \"{name}\" does not exist");
         return Err(SqlError::new(SqlState::UNDEFINED_OBJECT, message)
@@ -66,7 +78,8 @@ impl Session {
         };
         self.transaction.check_writable(tag)?;
         let database = self.database.clone();
-        let queries = chosen(action, name, &database.hub.latest()?.catalog)?;
+        let catalog = database.hub.latest()?.catalog.clone();
+        let queries = chosen(action, name, &bind::Session::search_path(self, &catalog), &catalog)?;
         self.catch_up().await?;
         self.transaction.ran_ddl = true;
         let warnings = match action {

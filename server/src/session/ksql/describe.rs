@@ -24,7 +24,7 @@ pub struct Reporter<'a> {
 pub fn lookup(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Arc<Relation>> {
     binder.relation(name).or_else(|error| {
         let [word] = name.parts.as_slice() else { return Err(error) };
-        let query = queries_named(word, catalog).pop();
+        let query = queries_named(word, &[], catalog).pop();
         let query = query.filter(|query| query_id(query).eq_ignore_ascii_case(word));
         catalog.alias(word).cloned().or(query).ok_or(error)
     })
@@ -76,7 +76,7 @@ impl<'a> Reporter<'a> {
     pub fn name(&self, relation: &Relation) -> String {
         match relation.query() {
             Some(_) if !relation.is_named() => query_id(relation),
-            _ => self.dialect.spell(&relation.name),
+            _ => self.dialect.spell(&self.at.catalog.listed_name(relation.schema, &relation.name)),
         }
     }
 

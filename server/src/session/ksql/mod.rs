@@ -60,11 +60,6 @@ impl Session {
                 self.define("INSERT", |binder| binder.define(statement)).await?;
                 Ok("INSERT 0 0".to_owned())
             }
-            Ksql::AddColumns { noun, .. } => {
-                let tag = format!("ALTER {}", noun.keyword());
-                self.define(&tag, |binder| binder.define(statement)).await?;
-                Ok(tag)
-            }
             Ksql::Control { action, query } => {
                 self.control_queries(*action, query.as_deref()).await.map(str::to_owned)
             }

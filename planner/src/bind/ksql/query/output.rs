@@ -9,7 +9,7 @@ use super::{Flow, bigint, coalesce, invalid, never};
 use crate::bind::select::Output;
 use crate::bind::topic::Layout;
 use crate::bind::{Binder, Definition};
-use crate::catalog::{Kind, Pseudo, Purpose, Query, Relation, Sink, Topic};
+use crate::catalog::{Kind, Pseudo, Purpose, Query, Relation, RelationId, Sink, Topic};
 use crate::expr::{Expr, Op};
 use crate::parse;
 use crate::plan::{Column, Events, Plan};
@@ -256,6 +256,6 @@ impl Binder<'_> {
         let made = self.ordered_query(flow, outputs, Purpose::Push, None)?;
         let relation =
             Relation { name: "push".to_owned(), sql: query.sql.clone(), temporary: true, ..made };
-        Ok(Definition { from_end, ..relation.into() })
+        Ok(Definition { from_end, ..self.placed(RelationId::PUBLIC, relation).into() })
     }
 }

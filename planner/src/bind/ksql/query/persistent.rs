@@ -9,7 +9,7 @@ use weir_types::{Field, Result, SqlError, SqlState, Type};
 use super::output::{Part, layout, parts, sink_to};
 use super::source::{Reading, is_stream, topic_of};
 use super::{BOUNDS, Flow, coalesce, invalid, wrong_kind};
-use crate::bind::definition::{check_names, new_name};
+use crate::bind::definition::check_names;
 use crate::bind::topic::{Output, TopicOptions};
 use crate::bind::{Binder, Definition, Parameters};
 use crate::cast::Context;
@@ -64,10 +64,12 @@ impl Binder<'_> {
         let Ksql::CreateAs { table, or_replace, name, options, query, sql, .. } = statement else {
             return Err(SqlError::internal("not CREATE ... AS"));
         };
-        let (new, options) = (new_name(name)?, TopicOptions::take(&mut options.clone())?);
+        let (schema, new) = self.new_name(name)?;
+        let options = TopicOptions::take(&mut options.clone())?;
         let (flow, parts) = self.persistent_flow(query, *table)?;
         let first = self.relation(&query.from.name)?;
-        let output = Output { default_name: new.clone(), like: topic_of(&first) };
+        let default_name = self.catalog.listed_name(schema, &new);
+        let output = Output { default_name, like: topic_of(&first) };
         let (topic, wanted) = options.finish(layout(&flow, &parts), Some(output), self.dialect)?;
 
         let (sink, purpose) = (sink_to(&topic, false), Purpose::Makes(RelationId::NEW));
@@ -91,8 +93,10 @@ impl Binder<'_> {
             idle_timeout: topic.idle_timeout,
             ..relation
         };
-        let (made, mut writer) = (described(made), Relation { name: label, ..described(writer) });
-        let replaces = match self.catalog.named(&new).filter(|_| *or_replace) {
+        let made = self.placed(schema, described(made));
+        let mut writer =
+            self.placed(RelationId::PUBLIC, Relation { name: label, ..described(writer) });
+        let replaces = match self.catalog.named(schema, &new).filter(|_| *or_replace) {
             Some(old) => {
                 self.replaced_query(old, &made, &mut writer).map_err(|error| name.blame(error))?
             }
@@ -277,6 +281,7 @@ impl Binder<'_> {
         let mut writer = self.writer(flow, parts, None, sink, Purpose::Inserts(target.id))?;
         self.check_no_loop(&writer, &topic.name)?;
         writer.needs.push(target.id);
+        let writer = self.placed(RelationId::PUBLIC, writer);
         let writer =
             Relation { name: "INSERTQUERY".to_owned(), sql: sql.clone(), idle_timeout, ..writer };
         Ok(Definition { from_end: self.reads_from_end(query, false)?, ..writer.into() })

@@ -21,12 +21,13 @@ const PROJECTION: Clause =
     Clause { name: "a persistent or push query", aggregates: true, windows: false, sets: true };
 
 /// The functions that are settled when a statement is bound, though a query outlasts that.
-const SESSION_VALUES: [&str; 14] = [
+const SESSION_VALUES: [&str; 15] = [
     "current_catalog",
     "current_database",
     "current_date",
     "current_role",
     "current_schema",
+    "current_schemas",
     "current_setting",
     "current_timestamp",
     "current_user",
@@ -233,8 +234,9 @@ impl Binder<'_> {
                     _,
                 ) => {
                     let table = Name::of_object(table);
-                    scope.of_table(table.last()).map_err(|error| table.blame(error))?;
-                    outputs.extend(scope.visible(Some(table.last())).map(starred));
+                    let (_, table) =
+                        scope.of_qualified(&table.parts).map_err(|error| table.blame(error))?;
+                    outputs.extend(scope.visible(Some(table.as_str())).map(starred));
                 }
                 other => return Err(blame(SqlError::unsupported(other), other)),
             }

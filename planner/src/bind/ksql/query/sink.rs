@@ -6,7 +6,6 @@ use weir_types::{Result, SqlError};
 use super::output::{Part, layout, parts, sink_to};
 use super::source::{is_stream, only_grows, topic_of};
 use super::{Flow, invalid, wrong_kind};
-use crate::bind::definition::new_name;
 use crate::bind::topic::{Layout, Output, TopicOptions};
 use crate::bind::{Binder, Definition, WantedTopic};
 use crate::catalog::{Kind, Purpose, Relation, Sink, Topic};
@@ -40,8 +39,8 @@ impl Binder<'_> {
         let Ksql::CreateSink { name, from, options, sql, .. } = statement else {
             return Err(SqlError::internal("not CREATE SINK"));
         };
-        let (name, relation, mut options) =
-            (new_name(name)?, self.relation(from)?, options.clone());
+        let ((schema, name), relation, mut options) =
+            (self.new_name(name)?, self.relation(from)?, options.clone());
         let debezium = take_debezium(&mut options)?;
         let options = TopicOptions::take(&mut options)?;
         if is_stream(&relation) || matches!(relation.kind, Kind::View(_)) {
@@ -62,7 +61,8 @@ impl Binder<'_> {
         let parts = table_parts(&flow)?;
         let layout = layout(&flow, &parts);
         let defaults = self.default_formats(&layout);
-        let output = Output { default_name: name.clone(), like: Some(&defaults) };
+        let default_name = self.catalog.listed_name(schema, &name);
+        let output = Output { default_name, like: Some(&defaults) };
         let (topic, wanted) = options.finish(layout, Some(output), self.dialect)?;
         let sink = sink_to(&topic, debezium);
         let writer = match is_events {
@@ -75,7 +75,7 @@ impl Binder<'_> {
         let wanted = WantedTopic { like, compacted: wanted.compacted && !debezium, ..wanted };
         Ok(Definition {
             topic: Some(wanted),
-            ..Relation { name, sql: sql.clone(), ..writer }.into()
+            ..self.placed(schema, Relation { name, sql: sql.clone(), ..writer }).into()
         })
     }
 

@@ -104,6 +104,8 @@ impl Binder<'_> {
             let hint = format!("Read its changes, with TO_STREAM({}).", relation.name);
             return Err(source.name.blame(SqlError::unsupported(what).with_hint(hint)));
         }
+        let schema = self.catalog.get(relation.schema).filter(|_| source.alias.is_none());
+        flow.scope.schemas.push((alias.to_owned(), schema.map(|schema| schema.name.clone())));
         if self.is_ksql() {
             let first = flow.identity().iter().flat_map(Expr::columns).collect::<Vec<_>>();
             let place = |id| first.iter().position(|&key| key == id).unwrap_or(first.len());

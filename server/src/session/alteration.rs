@@ -1,0 +1,178 @@
+//! `ALTER` and `COMMENT`, which commit by themselves as `CREATE` does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use weir_dataflow::Request;
+use weir_planner::bind::{Amendment, Binder, Parameters, Required, Reshaping};
+use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::parse::{Alter, Alteration, Comment, TableAction};
+use weir_types::{Result, SqlError, SqlState};
+
+use super::Session;
+use crate::database::Database;
+use crate::pull::Reading;
+
+impl Session {
+    pub(super) async fn comment(&mut self, comment: &Comment) -> Result<String> {
+        self.transaction.check_writable("COMMENT")?;
+        self.relabel(|binder| binder.comment(comment).map(|change| vec![change])).await?;
+        Ok("COMMENT".to_owned())
+    }
+
+    pub(super) async fn alter(&mut self, alter: &Alter) -> Result<String> {
+        let tag = format!("ALTER {}", alter.noun.keyword());
+        self.transaction.check_writable(&tag)?;
+        let Some(object) = self.bind_latest(|binder| binder.altered(alter))? else {
+            let message = format!("relation \"{}\" does not exist, skipping", alter.name.last());
+            self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+            return Ok(tag);
+        };
+        match &alter.change {
+            Alteration::Rename(renaming) => {
+                self.relabel(|binder| match binder.altered(alter)? {
+                    Some(object) => binder.rename_object(&object, renaming),
+                    None => Ok(Vec::new()),
+                })
+                .await?;
+            }
+            Alteration::Actions(actions) => {
+                self.announce_skipped(&object, actions);
+                if matches!(object.kind, Kind::Table) {
+                    self.alter_table(&object, actions, &alter.sql).await?;
+                } else {
+                    self.define(&tag, |binder| binder.alter_source(&object, alter, actions))
+                        .await?;
+                }
+            }
+        }
+        Ok(tag)
+    }
+
+    fn bind_latest<T>(&self, bind: impl FnOnce(&mut Binder) -> Result<T>) -> Result<T> {
+        let at = self.database.hub.latest()?;
+        bind(&mut self.binder(&at, &Parameters::none()))
+    }
+
+    async fn relabel(
+        &mut self,
+        bind: impl Fn(&mut Binder) -> Result<Vec<Amendment>>,
+    ) -> Result<()> {
+        // A refusal must come before the earlier writes commit, and those can change a sequence.
+        self.bind_latest(&bind)?;
+        self.catch_up().await?;
+        let changes = self.bind_latest(bind)?;
+        self.link.wait(self.database.submit(Request::Amend(changes), None)).await?;
+        self.transaction.ran_ddl = true;
+        Ok(())
+    }
+
+    fn announce_skipped(&mut self, relation: &Relation, actions: &[TableAction]) {
+        for action in actions {
+            if let TableAction::AddColumn { name, if_not_exists: true, .. } = action
+                && relation.columns.iter().any(|column| column.name == *name)
+            {
+                let table = &relation.name;
+                let message =
+                    format!("column \"{name}\" of relation \"{table}\" already exists, skipping");
+                self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+            }
+        }
+    }
+
+    /// In PostgreSQL's order, whatever the statement's: constraints go, columns change, and then
+    /// constraints come.
+    async fn alter_table(
+        &mut self,
+        table: &Arc<Relation>,
+        actions: &[TableAction],
+        sql: &str,
+    ) -> Result<()> {
+        // So that a mistake about a column is refused before anything commits.
+        self.bind_latest(|binder| binder.reshape(table, actions, sql))?;
+        self.catch_up().await?;
+        let mut constraints = Vec::new();
+        let mut changes_columns = false;
+        for action in actions {
+            match action {
+                TableAction::DropConstraint { name, if_exists, cascade } => {
+                    let table = present(&self.database, table.id)?;
+                    self.drop_constraint(&table, name, *if_exists, *cascade).await?;
+                }
+                TableAction::AddConstraint(constraint) => constraints.push(constraint),
+                _ => changes_columns = true,
+            }
+        }
+        if changes_columns {
+            let table = present(&self.database, table.id)?;
+            let reshaping = self.bind_latest(|binder| binder.reshape(&table, actions, sql))?;
+            self.change_columns(reshaping).await?;
+        }
+        for constraint in constraints {
+            let table = present(&self.database, table.id)?;
+            self.add_constraint(&table, constraint).await?;
+        }
+        Ok(())
+    }
+
+    async fn change_columns(&mut self, reshaping: Reshaping) -> Result<()> {
+        let table = &reshaping.table.0;
+        // They were checked against the old columns, and may yet be rolled back.
+        if self.transaction.writes.tables.get(&table.id).is_some_and(|rows| !rows.is_empty()) {
+            let message = format!(
+                "cannot ALTER TABLE \"{}\" because this transaction has written to it",
+                table.name
+            );
+            return Err(SqlError::new(SqlState("55006"), message)
+                .with_hint("ALTER takes effect at once, so COMMIT first."));
+        }
+        // Before as well as after, so that a crash in between can't leave a false NOT NULL behind.
+        self.link.wait(verify(&self.database, &reshaping.required)).await?;
+        // It is seen through even if this statement is interrupted.
+        let committing = tokio::spawn(commit(self.database.clone(), reshaping));
+        self.link.wait(async { committing.await.map_err(SqlError::internal)? }).await?;
+        self.transaction.ran_ddl = true;
+        Ok(())
+    }
+}
+
+fn present(database: &Database, table: RelationId) -> Result<Arc<Relation>> {
+    let dropped = || SqlError::new(SqlState::UNDEFINED_TABLE, "the table has just been dropped");
+    database.hub.latest()?.catalog.get(table).cloned().ok_or_else(dropped)
+}
+
+async fn verify(database: &Arc<Database>, required: &[Required]) -> Result<()> {
+    for Required { nulls, violation, .. } in required {
+        let reading = Reading::new(database.clone(), database.hub.latest()?, BTreeMap::new());
+        let mut batches = reading.run(nulls.clone())?;
+        while let Some(rows) = batches.try_next().await? {
+            if rows.num_rows() > 0 {
+                return Err(violation.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// No NULL can commit after the new definition, but one may have just before it.
+async fn commit(database: Arc<Database>, reshaping: Reshaping) -> Result<()> {
+    let Reshaping { table, sequences, required } = reshaping;
+    let (id, grows) = (table.0.id, table.1.columns.len() > table.0.columns.len());
+    let changes = [table].into_iter().chain(sequences).collect();
+    let request = if grows { Request::Replace(changes) } else { Request::Amend(changes) };
+    database.submit(request, None).await?;
+    let Err(violation) = verify(&database, &required).await else { return Ok(()) };
+    loop {
+        let old = present(&database, id)?;
+        let mut new = Relation::clone(&old);
+        new.not_null.retain(|&at| required.iter().all(|it| it.column != at));
+        match database.submit(Request::Amend(vec![(old, new)]), None).await {
+            Err(error) if error.code == SqlState::SERIALIZATION_FAILURE => database.tick().await?,
+            Err(error) => return Err(error),
+            Ok(_) => {
+                return Err(violation.with_detail("All but NOT NULL has taken effect."));
+            }
+        }
+    }
+}
