@@ -8,6 +8,7 @@ mod aggregate;
 mod arguments;
 mod call;
 mod coerce;
+mod columns;
 mod datetime;
 mod definition;
 mod expr;
@@ -25,8 +26,10 @@ mod overload;
 mod prepared;
 mod query;
 mod records;
+mod rename;
 mod roles;
 mod row;
+mod schema;
 mod scope;
 mod select;
 pub(crate) mod signatures;
@@ -45,6 +48,8 @@ pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
 pub use origin::{Origin, Origins};
 pub use roles::{AccessChange, Encrypt};
+pub use columns::{Required, Reshaping};
+pub use rename::Amendment;
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -57,7 +62,7 @@ use self::access::Rights;
 use self::query::Cte;
 use self::select::Collected;
 use self::subquery::Subquery;
-use crate::catalog::{Catalog, Relation, RelationId, SystemView};
+use crate::catalog::{Catalog, Reference, Relation, RelationId};
 use crate::parse::Name;
 use crate::plan::{Ids, Plan, too_complex};
 
@@ -118,6 +123,8 @@ pub struct Binder<'a> {
     maintained: bool,
     /// The relations that the statement itself names.
     named: BTreeSet<RelationId>,
+    /// Those of the plain view that is being made or read.
+    references: Option<Vec<Reference>>,
     /// The value being bound is for a type that PostgreSQL lacks, so its arrays may hold arrays.
     nests_arrays: bool,
     /// What `statement_timestamp()` gives, once it has been called.
@@ -148,6 +155,7 @@ impl<'a> Binder<'a> {
             ids,
             maintained: false,
             named,
+            references: None,
             nests_arrays: false,
             started: None,
             depth: 0,
@@ -181,26 +189,17 @@ Ok(Query { plan: plan.finish(&mut self.ids), fields, origins })
                 SqlState::UNDEFINED_TABLE,
                 format!("relation \"{name}\" does not exist"),
             );
-            name.blame(suggest(
-                error,
-                "relation",
-                name.last(),
-                self.catalog
-                    .iter()
-                    .filter(|known| known.is_named() && self.reveals(known))
-                    .map(|known| known.name.as_str()),
-            ))
+            name.blame(self.suggest_relation(error, name))
         })
     }
 
     fn find_relation(&self, name: &Name) -> Result<Option<Arc<Relation>>> {
-        Ok(match schema_of(name)? {
-            "public" => self.catalog.named(name.last()).cloned(),
-            schema => self
-                .catalog
-                .schema_named(schema)
-                .and_then(|schema| SystemView::named(schema.id, name.last()))
-                .map(Arc::new),
+        if let Some(reference) = self.reference(name) {
+            return Ok(self.catalog.referred(reference));
+        }
+        Ok(match schema_of(name)?.map(|schema| self.catalog.schema_named(schema)) {
+            Some(schema) => schema.and_then(|it| self.catalog.find_in(it.id, name.last())),
+            None => self.catalog.on_path(&self.session.search_path(self.catalog), name.last()),
         })
     }
 
@@ -216,15 +215,20 @@ Ok(Query { plan: plan.finish(&mut self.ids), fields, origins })
     }
 }
 
-fn schema_of(name: &Name) -> Result<&str> {
-    match name.parts.as_slice() {
-        [_] => Ok("public"),
-        [schema, _] => Ok(schema),
-        [database, schema, _] if database == "weir" => Ok(schema),
-        _ => {
-            Err(name
-                .blame(SqlError::unsupported(format!("the cross-database reference \"{name}\""))))
-        }
+/// The schema that a name gives, if it gives one.
+fn schema_of(name: &Name) -> Result<Option<&str>> {
+    schema_in(&name.parts).map_err(|error| name.blame(error))
+}
+
+fn schema_in(name: &[String]) -> Result<Option<&str>> {
+    match name {
+        [_] => Ok(None),
+        [schema, _] => Ok(Some(schema.as_str())),
+        [database, schema, _] if database == "weir" => Ok(Some(schema.as_str())),
+        _ => Err(SqlError::unsupported(format!(
+            "the cross-database reference \"{}\"",
+            name.join(".")
+        ))),
     }
 }
 

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 use weir_types::{Field, Reg, Result, SqlError, SqlState, Type};
 
+use super::schema::find_alias;
 use super::type_names::{built_in, modified};
 use crate::catalog::Catalog;
 use crate::parse::{Name, fold};
@@ -74,9 +75,8 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
         }
         T::Custom(name, modifiers) => {
             let name = Name::of_object(name);
-            let created =
-                modifiers.is_empty() && (name.parts.len() == 1 || name.parts[0] == "public");
-            let found = catalog.type_named(name.last()).filter(|_| created).cloned();
+let created = modifiers.is_empty() && find_alias(&name, catalog).is_some();
+let found = catalog.type_named(name.last()).filter(|_| created).cloned();
             match found {
                 Some(ty) => ty,
                 None if name.last().ends_with("serial") => {

@@ -6,6 +6,7 @@
 
 mod access;
 mod clauses;
+mod alteration;
 mod copy;
 mod definition;
 mod dialect;
@@ -19,6 +20,8 @@ mod words;
 
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
 pub use copy::{CopyFormat, CopyOptions, Forced, Header};
+pub(crate) use alteration::with_new_name;
+pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
     Window, Within, column_name, duration,
@@ -139,6 +142,8 @@ impl<'a> Words<'a> {
         }
         match verb.as_str() {
             "create" => self.create(start),
+            "alter" => self.alter(start),
+            "comment" => self.comment(),
             "drop" => self.drop(),
             "copy" => self.copy(),
             "explain" => self.explain(),
@@ -148,7 +153,7 @@ impl<'a> Words<'a> {
                 self.expect("view")?;
                 self.name().map(Statement::Check)
             }
-            "alter" | "call" | "checkpoint" | "cluster" | "comment" | "do" | "lock"
+            "call" | "checkpoint" | "cluster" | "do" | "lock"
             | "merge" | "refresh" | "reindex" | "release" | "savepoint" | "truncate" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
 use super::words::Options;
-use super::{Access, Column, CopyOptions, Ksql, Query};
+use super::{Access, Alter, Column, Comment, CopyOptions, CreateSchema, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -18,6 +18,9 @@ pub enum Statement {
     CreateTable(CreateTable),
     CreateView(CreateView),
     CreateIndex(CreateIndex),
+    CreateSchema(CreateSchema),
+    Alter(Alter),
+    Comment(Comment),
     Drop(Drop),
     /// About roles, privileges or an owner.
     Access(Access),
@@ -91,6 +94,8 @@ pub enum Noun {
     MaterializedView,
     View,
     Index,
+    Sequence,
+    Schema,
 }
 
 impl Noun {
@@ -104,6 +109,8 @@ impl Noun {
             Noun::MaterializedView => "MATERIALIZED VIEW",
             Noun::View => "VIEW",
             Noun::Index => "INDEX",
+            Noun::Sequence => "SEQUENCE",
+            Noun::Schema => "SCHEMA",
         }
     }
 }
