@@ -206,18 +206,8 @@ impl Binder<'_> {
             ("current_database" | "current_catalog", []) => text("weir"),
             ("current_schema", []) => self.current_schema(),
             ("current_schemas", [implied]) => self.current_schemas(implied)?,
-            ("current_user" | "session_user" | "current_role" | "user", []) => {
-                text(self.session.user())
-            }
-            ("current_setting", [setting]) => {
-                match self.require(setting.clone(), &Type::Text, name)?.op {
-                    Op::Literal(Datum::Text(setting)) => text(&self.session.setting(&setting)?),
-                    Op::Literal(_) | Op::Parameter(_) => Expr::null(Type::Text),
-                    _ => return Err(SqlError::unsupported("current_setting of a computed name")),
-                }
-("current_user" | "current_role" | "user", []) => text(self.acting_name()),
-("session_user", []) => { text(self.session.user())
-            }
+            ("current_user" | "current_role" | "user", []) => text(self.acting_name()),
+            ("session_user", []) => text(self.session.user()),
             _ => return Ok(None),
         };
         if self.maintained && !value.reads_clock() {

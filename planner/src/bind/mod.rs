@@ -44,12 +44,12 @@ mod window;
 mod write;
 
 pub use access::Permit;
+pub use columns::{Required, Reshaping};
 pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
 pub use origin::{Origin, Origins};
-pub use roles::{AccessChange, Encrypt};
-pub use columns::{Required, Reshaping};
 pub use rename::Amendment;
+pub use roles::{AccessChange, Encrypt};
 pub use write::{Write, WriteKind};
 
 use std::collections::BTreeSet;
@@ -179,8 +179,8 @@ impl<'a> Binder<'a> {
         let plan = self.typed_query(query, None)?;
         let fields = plan.columns.iter().map(|column| column.field()).collect();
         let origins = plan.columns.iter().map(|column| self.trace(&plan, column.id)).collect();
-let plan = self.label_objects(plan)?;
-Ok(Query { plan: plan.finish(&mut self.ids), fields, origins })
+        let plan = self.label_objects(plan)?;
+        Ok(Query { plan: plan.finish(&mut self.ids), fields, origins })
     }
 
     pub fn relation(&self, name: &Name) -> Result<Arc<Relation>> {

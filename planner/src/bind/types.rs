@@ -75,8 +75,8 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
         }
         T::Custom(name, modifiers) => {
             let name = Name::of_object(name);
-let created = modifiers.is_empty() && find_alias(&name, catalog).is_some();
-let found = catalog.type_named(name.last()).filter(|_| created).cloned();
+            let created = modifiers.is_empty() && find_alias(&name, catalog).is_some();
+            let found = catalog.type_named(name.last()).filter(|_| created).cloned();
             match found {
                 Some(ty) => ty,
                 None if name.last().ends_with("serial") => {

@@ -139,7 +139,7 @@ impl Binder<'_> {
         let plan =
             parse_query(sql, relation.dialect).and_then(|query| self.typed_query(&query, None));
         (self.ctes, self.named, self.dialect, self.references) = outside;
-self.rights.view = reader;
+        self.rights.view = reader;
         let plan = plan.map_err(|error| name.blame(error.without_location()))?;
         let output = |(field, column): (&Field, &Column)| {
             (self.ids.column(field.name.as_str(), column.ty.clone()), column.expr())

@@ -5,8 +5,8 @@
 //! field that nothing looks at.
 
 mod access;
-mod clauses;
 mod alteration;
+mod clauses;
 mod copy;
 mod definition;
 mod dialect;
@@ -19,9 +19,9 @@ mod statement;
 mod words;
 
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
-pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub(crate) use alteration::with_new_name;
 pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
+pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
     Window, Within, column_name, duration,
@@ -153,8 +153,8 @@ impl<'a> Words<'a> {
                 self.expect("view")?;
                 self.name().map(Statement::Check)
             }
-            "call" | "checkpoint" | "cluster" | "do" | "lock"
-            | "merge" | "refresh" | "reindex" | "release" | "savepoint" | "truncate" => {
+            "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex"
+            | "release" | "savepoint" | "truncate" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

@@ -23,7 +23,7 @@ pub struct Logins {
     /// Makes the salts of roles that don't exist. It is kept in a file, since a salt that changed
     /// with a restart would give them away.
     salt_key: Vec<u8>,
-    most: usize,
+    pub most: usize,
     connected: Connected,
     /// Held from when a change to roles or grants is checked until it has committed.
     pub changing: Arc<tokio::sync::Mutex<()>>,

@@ -110,9 +110,9 @@ impl bind::Session for Session {
     }
 
     fn functions(&self, name: &str) -> Vec<bind::HostFunction> {
-let mut functions = self.connection_functions(name);
-functions.extend(self.size_functions(name));
-functions
+        let mut functions = self.connection_functions(name);
+        functions.extend(self.size_functions(name));
+        functions
     }
 
     fn now(&self) -> i64 {
@@ -144,12 +144,18 @@ const PLAN_COLUMN: &str = "QUERY PLAN";
 const DUPLICATES: [SqlState; 3] = [SqlState::DUPLICATE_TABLE, SqlState("42710"), SqlState("42P06")];
 
 impl Session {
-    pub fn new(database: Arc<Database>, mut link: Link, mut settings: Settings, seat: Seat) -> Self {
+    pub fn new(
+        database: Arc<Database>,
+        mut link: Link,
+        mut settings: Settings,
+        seat: Seat,
+    ) -> Self {
         let is_superuser = database.hub.latest().is_ok_and(|at| {
             let role = at.catalog.role_named(&settings.user);
             role.is_some_and(|role| at.catalog.is_superuser(role.id))
         });
         settings.fix_switch("is_superuser", is_superuser);
+settings.fix("max_connections", &database.logins.most.to_string());
         let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
         link.agenda = Some(agenda.clone());
         let presence =

@@ -150,7 +150,13 @@ fn on_schema(objects: &Objects, args: &[Datum]) -> Result<Datum> {
 fn on_database(objects: &Objects, args: &[Datum]) -> Result<Datum> {
     let question = Question::new(objects, args, 1, &["connect", "create", "temporary", "temp"])?;
     match question.about[0].as_text() {
-        Some("weir") | None => Ok(question.answer(question.is_superuser(), |it| it == "connect")),
+        Some("weir") | None => Ok(question.answer(question.is_superuser(), |it| match it {
+            "connect" => objects.catalog.allows_database(question.role, Privilege::Usage),
+            other => {
+                other == "create"
+                    && objects.catalog.allows_database(question.role, Privilege::Create)
+            }
+        })),
         Some(other) => Err(missing(SqlState::INVALID_CATALOG_NAME, "database", other)),
     }
 }

@@ -87,11 +87,14 @@ impl Reader<'_> {
         }
     }
 
-    /// The relations whose columns are listed. Metabase makes up for PostgreSQL's omission with a
-    /// `UNION ALL` of materialized views' columns from `pg_attribute`, so it doesn't get them here.
+    /// The relations whose columns are listed. PostgreSQL leaves materialized views out, so a tool
+    /// may add theirs from `pg_attribute` itself; a setting spares it getting them twice.
     fn described(&self) -> impl Iterator<Item = &Relation> {
-        let client = self.setting("application_name").unwrap_or_default();
-        let kinds = if client.starts_with("Metabase") { "rv" } else { "rmv" };
+        let kinds = if self.setting("list_view_columns").is_some_and(|value| value == "off") {
+            "rv"
+        } else {
+            "rmv"
+        };
         self.classes(kinds).map(|class| class.0).filter(|table| self.holds(table, "arw"))
     }
 

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use weir_dataflow::{Committed, Layout, storage_error};
+use weir_dataflow::{ Layout, storage_error};
 use weir_planner::catalog::system::{Reader, Setting};
-use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::catalog::{Kind,  RelationId};
 use weir_planner::plan::{Op, Plan};
 use weir_types::{Result, SqlError};
 
-use crate::pull::{Batches, Reading, Scan, check_populated, once};
-
-/// Up to this many distinct rows, a relation with no key is read to count their copies.
-const MOST_COUNTED: i64 = 10_000;
+use crate::pull::{Batches, Reading, check_populated, once};
 
 /// The connection that a query is for.
 pub struct Client {
@@ -43,23 +40,11 @@ pub fn scan(reading: &Reading, oid: u32, positions: Vec<usize>) -> Batches {
             role: client.role,
             settings: &client.settings,
             now: chrono::Utc::now().timestamp_micros(),
-            count: &|relation| count(relation, &at),
+            count: &|relation| Ok(at.snapshot.size(Layout::rows(relation).table).map_err(storage_error)?.rows),
             is_populated: &|relation| check_populated(relation, &at).is_ok(),
         };
         reader.scan(oid, &positions)
     })
 }
 
-/// Storage counts entries, and equal rows share one.
-fn count(relation: &Relation, at: &Committed) -> Result<i64> {
-    let layout = Layout::rows(relation);
-    let entries = at.snapshot.size(layout.table).map_err(storage_error)?.rows;
-    if layout.is_keyed() || entries > MOST_COUNTED {
-        return Ok(entries);
-    }
-    let (mut scan, mut rows) = (Scan::new(at.snapshot.clone(), layout, &[], None, None), 0);
-    while let Some(changes) = scan.next()? {
-        rows = changes.weights.iter().copied().fold(rows, i64::saturating_add);
-    }
-    Ok(rows)
-}
+

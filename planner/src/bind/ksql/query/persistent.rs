@@ -109,9 +109,9 @@ impl Binder<'_> {
         let mut writer =
             self.placed(RelationId::PUBLIC, Relation { name: label, ..described(writer) });
         let replaces = match self.catalog.named(schema, &new).filter(|_| *or_replace) {
-            Some(old) => {
-                self.replaced_query(old, &mut made, &mut writer).map_err(|error| name.blame(error))?
-            }
+            Some(old) => self
+                .replaced_query(old, &mut made, &mut writer)
+                .map_err(|error| name.blame(error))?,
             None => Vec::new(),
         };
         let from_end = self.reads_from_end(query, false)?;

@@ -41,7 +41,7 @@ impl Binder<'_> {
         };
         let ((schema, name), relation, mut options) =
             (self.new_name(name)?, self.relation(from)?, options.clone());
-self.check_read(&relation)?;
+        self.check_read(&relation)?;
         let debezium = take_debezium(&mut options)?;
         let options = TopicOptions::take(&mut options)?;
         if is_stream(&relation) || matches!(relation.kind, Kind::View(_)) {
