@@ -49,8 +49,11 @@ impl Tls {
         let binding = end_point(chain.first().ok_or("--tls-cert holds no certificate in PEM")?);
         let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| "--tls-key holds no unencrypted private key in PEM")?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C toolchain of its own")]
-let provider = Arc::new(rustls::crypto::ring::default_provider());
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but needs no C toolchain of its own"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))

@@ -102,7 +102,10 @@ impl Session {
             | Statement::CopyFrom { .. }
             | Statement::CreateTable(_)
             | Statement::CreateView(_)
-            | Statement::CreateIndex(_) | Statement::CreateSchema(_) | Statement::Alter(_) | Statement::Comment(_)
+            | Statement::CreateIndex(_)
+            | Statement::CreateSchema(_)
+            | Statement::Alter(_)
+            | Statement::Comment(_)
             | Statement::Check(_)
             | Statement::Explain(_)
             | Statement::Ksql(_)

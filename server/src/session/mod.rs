@@ -155,7 +155,7 @@ impl Session {
             role.is_some_and(|role| at.catalog.is_superuser(role.id))
         });
         settings.fix_switch("is_superuser", is_superuser);
-settings.fix("max_connections", &database.logins.most.to_string());
+        settings.fix("max_connections", &database.logins.most.to_string());
         let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
         link.agenda = Some(agenda.clone());
         let presence =

@@ -38,7 +38,7 @@ const fn setting(
 const LEVELS: [&str; 9] =
     ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
-const DEFINITIONS: [Definition; 25] = [ = [
+const DEFINITIONS: [Definition; 25] = [
     setting("application_name", "", true, Some(|name| Some(name.to_owned()))),
     // Empty leaves it to the kind of query.
     setting(
@@ -48,7 +48,7 @@ const DEFINITIONS: [Definition; 25] = [ = [
         Some(|value| one_of(value, &["earliest", "latest", ""])),
     ),
     setting("background_ddl", "off", false, Some(switch)),
-setting("list_view_columns", "on", false, Some(switch)),
+    setting("list_view_columns", "on", false, Some(switch)),
     setting("bytea_output", "hex", false, Some(|value| one_of(value, &["hex"]))),
     setting("client_encoding", "UTF8", true, Some(encoding)),
     setting("client_min_messages", "notice", false, Some(|value| one_of(value, &LEVELS))),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use weir_dataflow::{ Layout, storage_error};
+use weir_dataflow::{Layout, storage_error};
 use weir_planner::catalog::system::{Reader, Setting};
-use weir_planner::catalog::{Kind,  RelationId};
+use weir_planner::catalog::{Kind, RelationId};
 use weir_planner::plan::{Op, Plan};
 use weir_types::{Result, SqlError};
 
@@ -40,11 +40,11 @@ pub fn scan(reading: &Reading, oid: u32, positions: Vec<usize>) -> Batches {
             role: client.role,
             settings: &client.settings,
             now: chrono::Utc::now().timestamp_micros(),
-            count: &|relation| Ok(at.snapshot.size(Layout::rows(relation).table).map_err(storage_error)?.rows),
+            count: &|relation| {
+                Ok(at.snapshot.size(Layout::rows(relation).table).map_err(storage_error)?.rows)
+            },
             is_populated: &|relation| check_populated(relation, &at).is_ok(),
         };
         reader.scan(oid, &positions)
     })
 }
-
-

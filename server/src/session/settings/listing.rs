@@ -61,8 +61,10 @@ fn description(name: &str) -> &'static str {
         "lc_collate" => "The locale by which text sorts.",
         "lc_ctype" => "The locale that classifies characters.",
         "lock_timeout" => "How long to wait for a row or an advisory lock; 0 is for ever.",
-        "list_view_columns" => "Whether information_schema.columns has materialized views' columns.",
-"max_connections" => "How many clients may be connected at once.",
+        "list_view_columns" => {
+            "Whether information_schema.columns has materialized views' columns."
+        }
+        "max_connections" => "How many clients may be connected at once.",
         "max_identifier_length" => "The longest name, in bytes, that clients should make.",
         "max_index_keys" => "The most columns that clients should expect in an index.",
         "max_prepared_transactions" => "How many transactions may await a two-phase commit.",
