@@ -154,7 +154,7 @@ impl<'a> Words<'a> {
                 self.name().map(Statement::Check)
             }
             "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex"
-            | "release" | "savepoint" | "truncate" => {
+            | "truncate" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

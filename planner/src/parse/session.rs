@@ -28,9 +28,9 @@ impl Words<'_> {
         Ok(Some(Statement::Session(match verb {
             "begin" | "start" => Session::Begin { read_only: self.transaction_modes()? },
             "commit" | "end" => Session::Commit,
-            "rollback" if self.peek_word().as_deref() == Some("to") => {
-                return Err(self.unsupported("SAVEPOINT"));
-            }
+            "savepoint" => Session::Savepoint(self.identifier()?),
+            "release" => Session::Release(self.savepoint_name()?),
+            "rollback" if self.word("to") => Session::RollbackTo(self.savepoint_name()?),
             "rollback" | "abort" => Session::Rollback,
             "set" if self.is(1, &["all"]) && self.word("constraints") => self.set_constraints()?,
             "set" => self.set()?,
@@ -57,6 +57,13 @@ impl Words<'_> {
             }
             _ => return Ok(self.housekeeping(verb)?.map(Statement::Session)),
         })))
+    }
+
+    fn savepoint_name(&mut self) -> Result<String> {
+        if self.word("savepoint") && self.at_end() {
+            return Ok("savepoint".to_owned());
+        }
+        self.identifier()
     }
 
     fn all_or_one(&mut self) -> Result<Option<String>> {

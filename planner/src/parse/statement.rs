@@ -173,6 +173,9 @@ pub enum Session {
     },
     Commit,
     Rollback,
+    Savepoint(String),
+    RollbackTo(String),
+    Release(String),
     /// With no value, back to the default.
     Set {
         name: String,

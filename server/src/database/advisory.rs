@@ -71,6 +71,8 @@ pub struct Locks {
     pid: i32,
     /// Whether it may hold any of the session's, and of the transaction's.
     holds: [AtomicBool; 2],
+    /// The transaction's, in the order that it first took them.
+    taken: Mutex<Vec<Lock>>,
 }
 
 /// Takes a connection off the list of waiters, however its wait ends.
@@ -84,7 +86,7 @@ impl Drop for Waiting<'_> {
 
 impl Locks {
     pub fn new(advisory: Arc<Advisory>, pid: i32) -> Self {
-        Self { advisory, pid, holds: Default::default() }
+        Self { advisory, pid, holds: Default::default(), taken: Mutex::default() }
     }
 
     fn is_mine(&self, hold: &Hold, lock: Lock) -> bool {
@@ -107,8 +109,12 @@ impl Locks {
         }
         let holds = table.held.entry(lock.key).or_default();
         match holds.iter().position(|hold| self.is_mine(hold, lock)) {
-            Some(at) => holds[at].times += 1,
-            None => holds.push(Hold { pid: self.pid, lock, times: 1 }),
+            // Nothing releases one of the transaction's a time at a time.
+            Some(at) => holds[at].times += u64::from(!lock.transactional),
+            None => {
+                holds.push(Hold { pid: self.pid, lock, times: 1 });
+                self.taken.lock().extend(lock.transactional.then_some(lock));
+            }
         }
         self.holds[usize::from(lock.transactional)].store(true, Ordering::Relaxed);
         Ok(true)
@@ -150,8 +156,23 @@ impl Locks {
         true
     }
 
+    pub fn transactional_count(&self) -> usize {
+        self.taken.lock().len()
+    }
+
+    /// Releases all but the first `count` of the transaction's.
+    pub fn keep_transactional(&self, count: usize) {
+        let later: Vec<_> = self.taken.lock().drain(count..).collect();
+        for lock in later {
+            self.release(lock);
+        }
+    }
+
     /// The transaction's, or else the session's.
     pub fn release_all(&self, transactional: bool) {
+        if transactional {
+            self.taken.lock().clear();
+        }
         if self.holds[usize::from(transactional)].swap(false, Ordering::Relaxed) {
             self.advisory.table.lock().held.retain(|_, holds| {
                 holds.retain(|hold| {

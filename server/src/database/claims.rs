@@ -70,17 +70,26 @@ impl Held {
     pub fn absorb(&mut self, mut other: Held) {
         self.keys.append(&mut other.keys);
     }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Releases all but the first `count` keys that it took.
+    pub fn keep(&mut self, count: usize) {
+        if self.keys.len() > count {
+            let mut holders = self.claims.holders.lock();
+            for key in self.keys.drain(count..) {
+                holders.remove(&key);
+            }
+            self.claims.released.send_replace(());
+        }
+    }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if !self.keys.is_empty() {
-            let mut holders = self.claims.holders.lock();
-            for key in &self.keys {
-                holders.remove(key);
-            }
-            self.claims.released.send_replace(());
-        }
+        self.keep(0);
     }
 }
 

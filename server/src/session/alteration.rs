@@ -119,7 +119,7 @@ impl Session {
     async fn change_columns(&mut self, reshaping: Reshaping) -> Result<()> {
         let table = &reshaping.table.0;
         // They were checked against the old columns, and may yet be rolled back.
-        if self.transaction.writes.tables.get(&table.id).is_some_and(|rows| !rows.is_empty()) {
+        if self.transaction.writes.touches(table.id) {
             let message = format!(
                 "cannot ALTER TABLE \"{}\" because this transaction has written to it",
                 table.name

@@ -50,6 +50,9 @@ impl Session {
                 self.roll_back();
                 "ROLLBACK"
             }
+            S::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT")?,
+            S::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
+            S::Release(name) => self.release_savepoint(name).map(|()| "RELEASE")?,
             S::Set { name, value, .. } if let Some(why) = needless(name) => {
                 if value.is_some() {
                     let message = format!("\"{name}\" has no effect in Weir: {why}");
@@ -77,12 +80,13 @@ impl Session {
             S::Declare { name, hold, binary, rows } => {
                 self.check_portal_is_free(name)?;
                 let cursor = self.open(rows, parameters).await?;
-                let portal = Portal::new(
+                let mut portal = Portal::new(
                     Arc::new(Statement::Rows(rows.clone())),
                     Parameters::none(),
                     Vec::new(),
                 )
                 .described_as(Some(cursor.fields.clone()), cursor.origins.clone());
+                portal.savepoints = self.savepoints.made;
                 self.portals.insert(
                     name.clone(),
                     Some(Portal { cursor: Some(cursor), hold: *hold, binary: *binary, ..portal }),

@@ -12,6 +12,7 @@ mod ksql;
 mod prepared;
 mod read;
 mod removal;
+mod savepoint;
 mod settings;
 mod sizes;
 mod transaction;
@@ -31,6 +32,7 @@ use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
+use self::savepoint::Savepoints;
 use self::transaction::Transaction;
 use crate::database::{Database, Locks, Presence, Seat};
 use crate::protocol::{Encoding, Link, STALE_PLAN};
@@ -44,6 +46,7 @@ pub struct Session {
     _presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
+    savepoints: Savepoints,
     pub prepared: HashMap<String, Prepared>,
     /// Cursors too. `None` for an empty statement, or while the portal is running.
     pub portals: HashMap<String, Option<Portal>>,
@@ -75,12 +78,25 @@ pub struct Portal {
     binary: bool,
     /// It outlives its transaction.
     hold: bool,
+    /// How many savepoints the connection had made when its rows were opened.
+    savepoints: u64,
 }
 
 impl Portal {
     pub fn new(statement: Arc<Statement>, parameters: Parameters, formats: Vec<i16>) -> Self {
-        let (fields, origins, cursor, spent, binary, hold) = Default::default();
-        Self { statement, parameters, formats, fields, origins, cursor, spent, binary, hold }
+        let (fields, origins, cursor, spent, binary, hold, savepoints) = Default::default();
+        Self {
+            statement,
+            parameters,
+            formats,
+            fields,
+            origins,
+            cursor,
+            spent,
+            binary,
+            hold,
+            savepoints,
+        }
     }
 
     pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
@@ -169,6 +185,7 @@ impl Session {
             _presence: presence,
             settings,
             transaction,
+            savepoints: Savepoints::default(),
             prepared: HashMap::new(),
             portals: HashMap::new(),
         }
@@ -294,6 +311,9 @@ impl Session {
         self.transaction.touch(&self.settings);
         self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
         self.link.begin_statement(self.settings.statement_timeout());
+        if portal.cursor.is_none() {
+            portal.savepoints = self.savepoints.made;
+        }
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
@@ -326,7 +346,9 @@ impl Session {
                 most,
                 if most.is_some() { Patience::FirstRow } else { Patience::Endless },
             )
-            .await?;
+            .await
+            // It may outlive the failure, and must not then seem merely to have ended.
+            .inspect_err(|_| portal.spent = true)?;
         Ok(ended.then(|| cursor.tag(sent)))
     }
 

@@ -2,6 +2,9 @@
 
 mod listing;
 mod postgres;
+mod saved;
+
+pub use saved::Changed;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -12,6 +12,7 @@ use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
 use weir_types::{Result, SqlError, SqlState};
 
+use super::savepoint::Undo;
 use super::unique::Gains;
 use super::{Session, Settings};
 use crate::database::{Database, Goal, Held, graph};
@@ -21,7 +22,7 @@ use crate::pull::{Reading, Uncommitted};
 pub enum Mode {
     Implicit,
     Explicit,
-    /// A statement has failed, so the only way on is to end it.
+    /// A statement has failed, so the only ways on are to end it and to go back to a savepoint.
     Aborted,
 }
 
@@ -46,6 +47,8 @@ pub struct Writes {
     /// Records to produce, by topic.
     pub records: BTreeMap<String, Vec<Record>>,
     pub bytes: usize,
+    /// Of each statement since the outermost savepoint.
+    pub undo: Vec<Undo>,
 }
 
 impl Writes {
@@ -56,6 +59,7 @@ impl Writes {
             held: Held::new(database.claims.clone()),
             records: BTreeMap::new(),
             bytes: 0,
+            undo: Vec::new(),
         }
     }
 }
@@ -121,7 +125,11 @@ impl Session {
         if self.transaction.mode != Mode::Aborted
             || matches!(
                 statement,
-                Statement::Session(parse::Session::Commit | parse::Session::Rollback)
+                Statement::Session(
+                    parse::Session::Commit
+                        | parse::Session::Rollback
+                        | parse::Session::RollbackTo(_)
+                )
             )
         {
             return Ok(());
@@ -139,6 +147,10 @@ impl Session {
     pub fn abort(&mut self) {
         match self.transaction.mode {
             Mode::Implicit => self.end(false),
+            _ if self.savepoints.any() => {
+                self.transaction.mode = Mode::Aborted;
+                self.undo_since_savepoint();
+            }
             _ => {
                 (self.transaction.mode, self.transaction.at, self.transaction.writes) =
                     (Mode::Aborted, None, Writes::new(&self.database))
@@ -147,13 +159,18 @@ impl Session {
     }
 
     pub(super) fn roll_back(&mut self) {
-        if self.transaction.ran_ddl {
+        self.keep_savepoints(0);
+        self.warn_of_ddl();
+        self.end(false);
+    }
+
+    pub(super) fn warn_of_ddl(&mut self) {
+        if std::mem::take(&mut self.transaction.ran_ddl) {
             self.notice(
                 SqlState::WARNING,
                 "CREATE and DROP take effect at once, and have not been rolled back".to_owned(),
             );
         }
-        self.end(false);
     }
 
     pub(super) async fn commit(&mut self) -> Result<()> {
@@ -163,6 +180,7 @@ impl Session {
     }
 
     fn end(&mut self, committed: bool) {
+        self.keep_savepoints(0);
         let ended = std::mem::replace(&mut self.transaction, Transaction::new(&self.database));
         self.portals.retain(|name, portal| {
             portal.as_ref().is_some_and(|portal| portal.hold)

@@ -15,6 +15,7 @@ use weir_planner::parse::{CopyOptions, Name, syntax};
 use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};
 
 use super::Session;
+use super::savepoint::Undo;
 use super::transaction::Mode;
 use super::unique::{self, Entries};
 use crate::copy;
@@ -174,12 +175,14 @@ impl Session {
     /// Returns false if the statement is to be run again, on a later epoch.
     async fn join_transaction(&mut self, relation: &Relation, staged: &mut Staged) -> Result<bool> {
         if let Some(topic) = relation.topic() {
-            self.transaction
-                .writes
-                .records
-                .entry(topic.name.clone())
-                .or_default()
-                .append(&mut staged.records);
+            let writes = &mut self.transaction.writes;
+            let records = writes.records.entry(topic.name.clone()).or_default();
+            if self.savepoints.any() {
+                writes
+                    .undo
+                    .push(Undo::Records { topic: topic.name.clone(), before: records.len() });
+            }
+            records.append(&mut staged.records);
         } else {
             let unique = self.unique_entries(relation, &staged.rows).await?;
             if let Err(conflict) = self.claim(relation, &staged.rows, &unique)? {
@@ -191,6 +194,14 @@ impl Session {
             // An index that is newer than the transaction's first write is left out, so the commit fails.
             let writes = &mut self.transaction.writes;
             let is_first = !writes.tables.contains_key(&relation.id);
+            if self.savepoints.any() {
+                writes.undo.push(Undo::Rows {
+                    table: relation.id,
+                    first: is_first,
+                    rows: if is_first { Uncommitted::new() } else { staged.rows.clone() },
+                    unique: unique.iter().map(|it| (it.index.id, it.gains.clone())).collect(),
+                });
+            }
             for Entries { index, gains } in unique {
                 if is_first || writes.unique.contains_key(&index.id) {
                     let earlier = writes.unique.entry(index.id).or_default();
