@@ -27,6 +27,45 @@ fn concurrent_statements_lose_no_update_and_admit_one_insert() {
 }
 
 #[test]
+fn concurrent_upserts_never_fail_and_lose_nothing() {
+    let weir = Weir::embedded();
+    weir.connect().run(
+        "CREATE TABLE t (id INT PRIMARY KEY, name INT, n INT); CREATE UNIQUE INDEX ON t (name)",
+    );
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            let mut client = weir.connect();
+            scope.spawn(move || {
+                for name in 0..25 {
+                    let (id, next) = (writer * 100 + name * 2, name + 1);
+                    client.run(&format!(
+                        "INSERT INTO t VALUES ({id}, {name}, 1), ({id} + 1, {next}, 1)
+                         ON CONFLICT (name) DO UPDATE SET n = t.n + excluded.n"
+                    ));
+                }
+            });
+        }
+    });
+    assert_eq!(weir.connect().rows("SELECT count(*), sum(n) FROM t"), ["26 200"]);
+}
+
+#[test]
+fn returning_is_described_and_fetched_in_parts() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (n INT)");
+    let mut transaction = client.transaction().unwrap();
+    let insert = "INSERT INTO t SELECT generate_series(1, 3) RETURNING n + $1";
+    let portal = transaction.bind(insert, &[&10_i32]).unwrap();
+    for expected in [&[11, 12][..], &[13]] {
+        let rows = transaction.query_portal(&portal, 2).unwrap();
+        assert_eq!(rows.iter().map(|row| row.get(0)).collect::<Vec<i32>>(), expected);
+    }
+    transaction.commit().unwrap();
+    assert_eq!(client.execute("DELETE FROM t RETURNING *", &[]).unwrap(), 3);
+}
+
+#[test]
 fn acknowledged_transfers_survive_kills_whole() {
     let mut weir = Weir::embedded();
     weir.connect().run(

@@ -50,7 +50,7 @@ pub use host::HostFunction;
 pub use origin::{Origin, Origins};
 pub use rename::Amendment;
 pub use roles::{AccessChange, Encrypt};
-pub use write::{Write, WriteKind};
+pub use write::{Arbiter, OnConflict, Write, WriteKind};
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -177,6 +177,10 @@ impl<'a> Binder<'a> {
 
     pub fn query(&mut self, query: &ast::Query) -> Result<Query> {
         let plan = self.typed_query(query, None)?;
+        self.ready_query(plan)
+    }
+
+    fn ready_query(&mut self, plan: Plan) -> Result<Query> {
         let fields = plan.columns.iter().map(|column| column.field()).collect();
         let origins = plan.columns.iter().map(|column| self.trace(&plan, column.id)).collect();
         let plan = self.label_objects(plan)?;

@@ -196,7 +196,7 @@ impl Binder<'_> {
         if self.parameters.values.is_none() { Ok(Some(0)) } else { Ok(count.constant()?.as_int()) }
     }
 
-    fn with(&mut self, with: &ast::With, outer: Option<&Scope>) -> Result<()> {
+    pub(super) fn with(&mut self, with: &ast::With, outer: Option<&Scope>) -> Result<()> {
         let first = self.ctes.len();
         for cte in &with.cte_tables {
             let (name, columns) = (fold(&cte.alias.name), alias_columns(&cte.alias)?);

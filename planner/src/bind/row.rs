@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, FunctionArguments, TableFactor, visit_expressions};
+use sqlparser::ast::{self, FunctionArguments, TableFactor, Visit, visit_expressions};
 use weir_types::{Result, Type};
 
 use super::arguments::starred_table;
@@ -63,15 +63,22 @@ pub fn is_row(syntax: &ast::Expr, scope: &Scope) -> bool {
 
 /// The names in a `SELECT` that could stand for the whole rows of its joined tables.
 pub fn possible_rows(select: &ast::Select, order_by: &[ast::OrderByExpr]) -> HashSet<String> {
-    let mut names = HashSet::new();
     let is_join = |item: &ast::TableWithJoins| {
         !item.joins.is_empty() || matches!(item.relation, TableFactor::NestedJoin { .. })
     };
     if !select.from.iter().any(is_join) {
-        return names;
+        return HashSet::new();
     }
+    let mut names = row_names(select);
+    names.extend(order_by.iter().flat_map(|key| row_names(&key.expr)));
+    names
+}
+
+/// The names in some syntax that could stand for whole rows.
+pub fn row_names(syntax: &impl Visit) -> HashSet<String> {
+    let mut names = HashSet::new();
     let last = |table: &ast::ObjectName| Name::of_object(table).last().to_owned();
-    let mut note = |syntax: &ast::Expr| {
+    let note = |syntax: &ast::Expr| {
         match syntax {
             ast::Expr::Identifier(ident) => names.extend([fold(ident)]),
             ast::Expr::QualifiedWildcard(table, _) => names.extend([last(table)]),
@@ -82,10 +89,7 @@ pub fn possible_rows(select: &ast::Select, order_by: &[ast::OrderByExpr]) -> Has
         }
         ControlFlow::<()>::Continue(())
     };
-    let _ = visit_expressions(select, &mut note);
-    for key in order_by {
-        let _ = visit_expressions(&key.expr, &mut note);
-    }
+    let _ = visit_expressions(syntax, note);
     names
 }
 

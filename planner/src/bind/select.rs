@@ -221,7 +221,11 @@ impl Binder<'_> {
         Ok(plan.distinct(&mut self.ids))
     }
 
-    fn select_list(&mut self, items: &[SelectItem], scope: &Scope) -> Result<Vec<Output>> {
+    pub(super) fn select_list(
+        &mut self,
+        items: &[SelectItem],
+        scope: &Scope,
+    ) -> Result<Vec<Output>> {
         let mut outputs = Vec::new();
         let mut namer = self.is_ksql().then(|| Namer::new(scope, self.dialect));
         for item in items {

@@ -1,35 +1,54 @@
 //! Binds `INSERT`, `UPDATE` and `DELETE` to the queries that find their rows.
 
+mod change;
+mod conflict;
+mod returning;
+
+pub use conflict::{Arbiter, OnConflict};
+
 use std::sync::Arc;
 
-use itertools::Itertools;
-use sqlparser::ast::{self, AssignmentTarget, FromTable, SetExpr, TableFactor, TableObject};
+use sqlparser::ast::{self, SetExpr, TableObject};
 use weir_types::record::Origin;
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::scope::Scope;
 use super::select::Clause;
-use super::{Binder, blame, refuse, suggest};
+use super::{Binder, Query, blame, refuse, suggest};
 use crate::cast::Context;
 use crate::catalog::{Kind, Privilege, Pseudo, Relation};
 use crate::expr::{Comparison, Expr, Op};
 use crate::parse::{Name, parse_expr};
-use crate::plan::{Column, Plan, passed};
+use crate::plan::{Column, Plan};
 
 #[derive(Clone, Debug)]
 pub struct Write {
     pub relation: Arc<Relation>,
     pub kind: WriteKind,
     pub plan: Plan,
+    pub conflict: Option<OnConflict>,
+    /// It is [given](Plan::GIVEN) what is written: the plan's rows, less an update's old columns.
+    pub returning: Option<Query>,
+}
+
+/// A write, less its `RETURNING`.
+struct Target {
+    relation: Arc<Relation>,
+    kind: WriteKind,
+    plan: Plan,
+    conflict: Option<OnConflict>,
+    /// The columns that `RETURNING` is given, and its names for them.
+    written: Vec<Column>,
+    scope: Scope<'static>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteKind {
     /// The plan gives the new rows; on a topic, each with its `rowtime` last, or NULL for now.
     Insert,
-    /// The plan gives each old row's columns, then its new ones.
+    /// The plan gives each old row's columns, its new ones, and any more that `RETURNING` can read.
     Update,
-    /// The plan gives the old rows.
+    /// The plan gives the old rows, and any more columns that `RETURNING` can read.
     Delete,
 }
 
@@ -92,22 +111,33 @@ fn inserted(relation: &Arc<Relation>, names: Vec<Name>) -> Result<(Arc<Relation>
 
 impl Binder<'_> {
     pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
+        if let ast::Statement::Query(query) = statement
+            && let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) =
+                &*query.body
+        {
+            query.with.iter().try_for_each(|with| self.with(with, None))?;
+            return self.write(write);
+        }
         self.rights.blind = super::access::is_blind(statement);
-        let (relation, kind, plan) =
+        let (target, returning) =
             self.in_clause(Clause::plain("this statement"), |binder| match statement {
-                ast::Statement::Insert(insert) => {
-                    binder.insert(insert).map(|(table, plan)| (table, WriteKind::Insert, plan))
-                }
-                ast::Statement::Update(update) => {
-                    binder.update(update).map(|(table, plan)| (table, WriteKind::Update, plan))
-                }
-                ast::Statement::Delete(delete) => {
-                    binder.delete(delete).map(|(table, plan)| (table, WriteKind::Delete, plan))
-                }
+                ast::Statement::Insert(it) => Ok((binder.insertion(it)?, &it.returning)),
+                ast::Statement::Update(it) => Ok((binder.update(it)?, &it.returning)),
+                ast::Statement::Delete(it) => Ok((binder.delete(it)?, &it.returning)),
                 _ => Err(SqlError::unsupported("this statement")),
             })?;
+        let Target { relation, kind, plan, conflict, written, scope } = target;
         self.check_write(statement, &relation)?;
-        Ok(Write { relation, kind, plan: plan.finish(&mut self.ids) })
+        let returning =
+            returning.as_deref().map(|items| self.returning(items, written, &scope)).transpose()?;
+        Ok(Write { relation, kind, plan: plan.finish(&mut self.ids), conflict, returning })
+    }
+
+    fn insertion(&mut self, insert: &ast::Insert) -> Result<Target> {
+        let (relation, plan) = self.insert(insert)?;
+        let (conflict, written) = (self.on_conflict(insert, &relation)?, plan.columns.clone());
+        let scope = self.insert_scope(insert, &relation, &written);
+        Ok(Target { relation, kind: WriteKind::Insert, plan, conflict, written, scope })
     }
 
     /// For `COPY FROM`: the relation, the columns given, and each column's value over those.
@@ -245,8 +275,8 @@ impl Binder<'_> {
 
     fn insert(&mut self, insert: &ast::Insert) -> Result<(Arc<Relation>, Plan)> {
         refuse(&[
-            (insert.on.is_some() || insert.or.is_some() || insert.ignore, "ON CONFLICT"),
-            (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+            (insert.or.is_some() || insert.ignore, "INSERT OR"),
+            (insert.output.is_some(), "OUTPUT"),
             (
                 insert.overwrite || insert.partitioned.is_some() || !insert.assignments.is_empty(),
                 "this form of INSERT",
@@ -311,95 +341,5 @@ impl Binder<'_> {
             }
         };
         Ok((target, plan))
-    }
-
-    /// The rows of the one table in `from` that meet a condition.
-    fn matching(
-        &mut self,
-        from: &[ast::TableWithJoins],
-        condition: Option<&ast::Expr>,
-        action: &str,
-    ) -> Result<(Arc<Relation>, Plan, Scope<'static>, Vec<Column>)> {
-        let [
-            ast::TableWithJoins {
-                relation: factor @ TableFactor::Table { name, args: None, .. },
-                joins,
-            },
-        ] = from
-        else {
-            return Err(SqlError::syntax(format!("{action} takes one table")));
-        };
-        refuse(&[(!joins.is_empty(), "a join as the target of a write")])?;
-        let relation = self.target(&Name::of_object(name), action)?;
-        let (plan, scope) = self.factor(factor, None, None)?;
-        let old = plan.columns.clone();
-        Ok((relation, self.where_clause(plan, condition, &scope)?, scope, old))
-    }
-
-    fn update(&mut self, update: &ast::Update) -> Result<(Arc<Relation>, Plan)> {
-        refuse(&[
-            (update.from.is_some(), "UPDATE ... FROM"),
-            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
-            (
-                update.limit.is_some() || update.or.is_some() || !update.order_by.is_empty(),
-                "this form of UPDATE",
-            ),
-        ])?;
-        let (relation, plan, scope, old) = self.matching(
-            std::slice::from_ref(&update.table),
-            update.selection.as_ref(),
-            "update",
-        )?;
-        let mut assigned = Vec::new();
-        for assignment in &update.assignments {
-            match (&assignment.target, &assignment.value) {
-                (AssignmentTarget::ColumnName(name), value) => assigned.push((name, value)),
-                (AssignmentTarget::Tuple(names), ast::Expr::Tuple(values))
-                    if names.len() == values.len() =>
-                {
-                    assigned.extend(names.iter().zip(values))
-                }
-                _ => {
-                    return Err(blame(
-                        SqlError::unsupported("this form of assignment"),
-                        assignment,
-                    ));
-                }
-            }
-        }
-        if let Some(name) =
-            assigned.iter().map(|pair| Name::of_object(pair.0).to_string()).duplicates().next()
-        {
-            return Err(SqlError::syntax(format!(
-                "multiple assignments to same column \"{name}\""
-            )));
-        }
-        let mut new: Vec<_> = old.iter().map(Column::expr).collect();
-        for (at, (_, value)) in
-            positions(&relation, assigned.iter().map(|pair| Name::of_object(pair.0)))?
-                .into_iter()
-                .zip(&assigned)
-        {
-            new[at] = self.new_value(value, &relation, at, &scope)?;
-        }
-        let plan = self.attach(plan, new.iter().flat_map(Expr::columns).collect::<Vec<_>>())?;
-        let outputs =
-            passed(&old).into_iter().chain(self.new_columns(&relation).into_iter().zip(new));
-        Ok((relation, plan.project(outputs)))
-    }
-
-    fn delete(&mut self, delete: &ast::Delete) -> Result<(Arc<Relation>, Plan)> {
-        refuse(&[
-            (delete.using.is_some(), "DELETE ... USING"),
-            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
-            (
-                delete.limit.is_some() || !delete.order_by.is_empty() || !delete.tables.is_empty(),
-                "this form of DELETE",
-            ),
-        ])?;
-        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-        let (relation, plan, _, old) =
-            self.matching(from, delete.selection.as_ref(), "delete from")?;
-        Ok((relation, plan.select(old)))
     }
 }

@@ -8,7 +8,7 @@ use std::any::TypeId;
 
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -122,6 +122,11 @@ impl Dialect for Postgres {
 
     fn is_custom_operator_part(&self, ch: char) -> bool {
         ch != '`' && BASE.is_custom_operator_part(ch)
+    }
+
+    /// `ON CONFLICT` can follow a select list.
+    fn is_column_alias(&self, keyword: &Keyword, _: &mut Parser) -> bool {
+        *keyword != Keyword::ON && !RESERVED_FOR_COLUMN_ALIAS.contains(keyword)
     }
 
     fn supports_map_literal_with_angle_brackets(&self) -> bool {

@@ -103,6 +103,12 @@ pub(crate) fn parse_query(sql: &str, dialect: Dialect) -> Result<Box<ast::Query>
     Words::new(sql, dialect)?.with(Parser::parse_query)
 }
 
+/// sqlparser takes a write that begins with `WITH` for a query.
+fn is_write(query: &ast::Query) -> bool {
+    use ast::SetExpr::{Delete, Insert, Update};
+    matches!(*query.body, Insert(_) | Update(_) | Delete(_))
+}
+
 impl<'a> Words<'a> {
     fn new(sql: &'a str, dialect: Dialect) -> Result<Self> {
         Self::of(sql, tokenize(sql)?, dialect, Vec::new())
@@ -134,7 +140,14 @@ impl<'a> Words<'a> {
             return Ok(statement);
         }
         match verb.as_str() {
-            "select" | "with" | "values" | "subscribe" => return self.rows().map(Statement::Rows),
+            "select" | "with" | "values" | "subscribe" => {
+                return Ok(match self.rows()? {
+                    Rows::Query(query) if is_write(&query) => {
+                        Statement::Write(Box::new(ast::Statement::Query(query)))
+                    }
+                    rows => Statement::Rows(rows),
+                });
+            }
             "insert" | "update" | "delete" => {
                 return Ok(Statement::Write(Box::new(self.with(Parser::parse_statement)?)));
             }

@@ -13,7 +13,7 @@ use super::{Access, Alter, Column, Comment, CopyOptions, CreateSchema, Ksql, Que
 #[derive(Clone, Debug)]
 pub enum Statement {
     Rows(Rows),
-    /// `INSERT`, `UPDATE` or `DELETE`.
+    /// `INSERT`, `UPDATE` or `DELETE`, or a `WITH` query whose body is one.
     Write(Box<ast::Statement>),
     CreateTable(CreateTable),
     CreateView(CreateView),

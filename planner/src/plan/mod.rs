@@ -171,6 +171,10 @@ impl Op {
 }
 
 impl Plan {
+    /// The id of a `Previous` that is in no recursion. Its rows are handed over by what runs the
+    /// plan, each with its number as a last column. No column has this id, so no recursion does.
+    pub const GIVEN: usize = 0;
+
     pub fn types(&self) -> Vec<Type> {
         self.columns.iter().map(|column| column.ty.clone()).collect()
     }

@@ -106,6 +106,10 @@ impl Blocked {
     pub async fn wait(mut self) -> Result<()> {
         {
             let mut waiting = self.claims.waiting.lock();
+            // The holder may have let the key go, and only then begun to wait for this transaction.
+            if self.released.has_changed().unwrap_or(false) {
+                return Ok(());
+            }
             if std::iter::successors(Some(&self.by), |holder| waiting.get(holder))
                 .any(|&holder| holder == self.waiter)
             {

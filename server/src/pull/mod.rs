@@ -20,7 +20,7 @@ pub use topic::TopicCursor;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use weir_dataflow::{BATCH_ROWS, Committed, Layout};
@@ -63,6 +63,19 @@ impl Reading {
 
     pub fn by(self, role: RelationId) -> Self {
         Self { role, ..self }
+    }
+
+    /// With the rows that a plan is [given](Plan::GIVEN).
+    pub fn given(&self, batches: Vec<RecordBatch>) -> Self {
+        let (mut reading, mut next) = (self.clone(), 0);
+        let numbered = |batch: RecordBatch| {
+            let first = next;
+            next += batch.num_rows() as i64;
+            let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(first..next));
+            column::batch([batch.columns(), &[numbers][..]].concat(), batch.num_rows())
+        };
+        reading.previous.insert(Plan::GIVEN, batches.into_iter().map(numbered).collect());
+        reading
     }
 
     pub fn like_a_view(self) -> Self {

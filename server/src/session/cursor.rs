@@ -68,7 +68,10 @@ impl Cursor {
     }
 
     pub fn tag(&self, rows: u64) -> String {
-        if self.verb == "SELECT" { format!("SELECT {rows}") } else { self.verb.to_owned() }
+        match self.verb {
+            "SELECT" | "INSERT 0" | "UPDATE" | "DELETE" => format!("{} {rows}", self.verb),
+            verb => verb.to_owned(),
+        }
     }
 
     /// Sends up to `most` rows. Returns how many it sent, and whether they were the last.

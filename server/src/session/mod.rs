@@ -34,6 +34,7 @@ use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 use self::cursor::{Cursor, Patience};
 use self::savepoint::Savepoints;
 use self::transaction::Transaction;
+use self::write::Written;
 use crate::database::{Database, Locks, Presence, Seat};
 use crate::protocol::{Encoding, Link, STALE_PLAN};
 use crate::push;
@@ -269,7 +270,10 @@ impl Session {
             | Statement::Session(parse::Session::Declare { rows, .. }) => {
                 columns(rows).map(|_| None)?
             }
-            Statement::Write(write) => binder.write(write).map(|_| None)?,
+            Statement::Write(write) => binder.write(write)?.returning.map(|query| {
+                origins = query.origins;
+                shown(query.fields)
+            }),
             Statement::Explain(Explained::Query(query)) => {
                 binder.query(query).map(|_| Some(text_column(PLAN_COLUMN)))?
             }
@@ -317,6 +321,10 @@ impl Session {
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
+            (_, Statement::Write(write)) => match self.change_rows(write, parameters).await? {
+                Written::Tag(tag) => return Ok(Some(tag)),
+                Written::Rows(cursor) => cursor.spelled(self.settings.dialect()),
+            },
             (_, Statement::Check(name)) => self.audit(name).await?.spelled(self.settings.dialect()),
             (_, Statement::Ksql(listing)) if let Some(fields) = ksql::listed_fields(listing) => {
                 self.list(listing, fields).await?.spelled(self.settings.dialect())
@@ -379,7 +387,6 @@ impl Session {
     /// Runs a statement that returns no rows.
     async fn command(&mut self, statement: &Statement, parameters: &Parameters) -> Result<String> {
         match statement {
-            Statement::Write(write) => self.write(write, parameters).await,
             Statement::CopyFrom { name, columns, options } => {
                 self.copy_from(name, columns, options).await
             }
@@ -425,9 +432,10 @@ impl Session {
             Statement::Session(statement) => {
                 self.control(statement, parameters).await.map(str::to_owned)
             }
-            Statement::Rows(_) | Statement::Explain(_) | Statement::Check(_) => {
-                Err(SqlError::internal("rows where none are due"))
-            }
+            Statement::Rows(_)
+            | Statement::Write(_)
+            | Statement::Explain(_)
+            | Statement::Check(_) => Err(SqlError::internal("rows where none are due")),
         }
     }
 

@@ -71,21 +71,45 @@ impl Entries {
         Ok(Self { index: relation.clone(), gains })
     }
 
+    /// How many rows have a value.
+    fn stored(&self, layout: &Layout, value: &[u8], at: &Committed) -> Result<i64> {
+        let mut rows = 0;
+        if at.catalog.get(self.index.id).is_none() {
+            return Ok(rows);
+        }
+        for shard in at.snapshot.shards.all() {
+            let count = |_: &[u8], stored: &[u8]| {
+                rows += layout.copies(stored)?;
+                Ok(std::ops::ControlFlow::Continue(()))
+            };
+            let _ = at
+                .snapshot
+                .scan(shard, layout.table, &KeyRange::prefix(value), count)
+                .map_err(storage_error)?;
+        }
+        Ok(rows)
+    }
+
+    /// Whether a value that the statement adds was free `at` its epoch, and no longer is.
+    pub fn were_taken(&self, at: &Committed, latest: &Committed) -> Result<bool> {
+        if at.snapshot.epoch == latest.snapshot.epoch {
+            return Ok(false);
+        }
+        let layout = Layout::rows(&self.index);
+        for (value, _) in self.gains.iter().filter(|gain| *gain.1 > 0) {
+            if self.stored(&layout, value, latest)? > 0 && self.stored(&layout, value, at)? == 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Fails if a value would have two rows, given what the transaction has gained `earlier`.
     pub fn check(&self, earlier: Option<&Gains>, latest: &Committed, zone: Zone) -> Result<()> {
         let layout = Layout::rows(&self.index);
         for (value, gained) in self.gains.iter().filter(|gain| *gain.1 > 0) {
-            let mut rows = gained + earlier.and_then(|earlier| earlier.get(value)).unwrap_or(&0);
-            for shard in latest.snapshot.shards.all() {
-                let count = |_: &[u8], stored: &[u8]| {
-                    rows += layout.copies(stored)?;
-                    Ok(std::ops::ControlFlow::Continue(()))
-                };
-                let _ = latest
-                    .snapshot
-                    .scan(shard, layout.table, &KeyRange::prefix(value), count)
-                    .map_err(storage_error)?;
-            }
+            let own = gained + earlier.and_then(|earlier| earlier.get(value)).unwrap_or(&0);
+            let rows = own + self.stored(&layout, value, latest)?;
             if rows > 1 {
                 let fields = &self.index.columns
                     [..self.index.index().map_or(0, |index| index.columns.len())];

@@ -1,5 +1,8 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `COPY FROM`: finds the rows, and adds them to the transaction.
 
+mod returning;
+mod upsert;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,13 +11,16 @@ use itertools::Itertools;
 
 use weir_connectors::format::Encoder;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
-use weir_planner::bind::{Parameters, WriteKind};
+use weir_planner::bind::{Parameters, Write, WriteKind};
 use weir_planner::catalog::{Relation, RelationId};
 use weir_planner::expr::Expr;
 use weir_planner::parse::{CopyOptions, Name, syntax};
 use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};
 
+use self::returning::Kept;
+use self::upsert::Touched;
 use super::Session;
+use super::cursor::Cursor;
 use super::savepoint::Undo;
 use super::transaction::Mode;
 use super::unique::{self, Entries};
@@ -33,52 +39,87 @@ struct Staged {
     records: Vec<weir_storage::log::Record>,
     count: usize,
     bytes: usize,
+    /// The statement has `ON CONFLICT`, so what it writes depends on which values are taken.
+    yields: bool,
+    /// How many keys the transaction held before the statement first ran, if it can run again.
+    held_before: Option<usize>,
+}
+
+pub enum Written {
+    Tag(String),
+    /// Of `RETURNING`.
+    Rows(Cursor),
 }
 
 /// Another transaction has written a key since this one's epoch, or holds it now.
 struct Conflict(Option<Blocked>);
 
 impl Session {
+    /// For a statement that has no `RETURNING`.
     pub(super) async fn write(
         &mut self,
         statement: &syntax::Statement,
         parameters: &Parameters,
     ) -> Result<String> {
+        match self.change_rows(statement, parameters).await? {
+            Written::Tag(tag) => Ok(tag),
+            Written::Rows(_) => Err(SqlError::internal("rows where none are due")),
+        }
+    }
+
+    pub(super) async fn change_rows(
+        &mut self,
+        statement: &syntax::Statement,
+        parameters: &Parameters,
+    ) -> Result<Written> {
+        let held_before = Some(self.transaction.writes.held.count());
         loop {
             let reading = self.transaction.reading(&self.database)?.by(self.current_role());
-            let write = self.binder(&reading.at, parameters).write(statement)?;
-            let (verb, tag) = match write.kind {
+            let Write { relation, kind, plan, conflict, returning } =
+                self.binder(&reading.at, parameters).write(statement)?;
+            let (verb, tag) = match kind {
                 WriteKind::Insert => ("INSERT", "INSERT 0"),
                 WriteKind::Update => ("UPDATE", "UPDATE"),
                 WriteKind::Delete => ("DELETE", "DELETE"),
             };
             self.transaction.check_writable(verb)?;
-            let (mut batches, mut staged, width) = (
-                self.pull(&reading, write.plan)?,
-                Staged::default(),
-                // A record has its time after its columns.
-                write.relation.columns.len() + usize::from(write.relation.topic().is_some()),
-            );
-            while let Some(batch) = self.link.wait(batches.try_next()).await? {
-                let part = |start: usize| {
-                    column::batch(batch.columns()[start..start + width].to_vec(), batch.num_rows())
-                };
-                if write.kind != WriteKind::Insert {
-                    self.stage(&mut staged, &write.relation, &part(0), -1)?;
+            // A record has its time after its columns.
+            let width = relation.columns.len() + usize::from(relation.topic().is_some());
+            let start = if kind == WriteKind::Update { width } else { 0 };
+            let mut batches = self.pull(&reading, plan)?;
+            let mut staged =
+                Staged { yields: conflict.is_some(), held_before, ..Staged::default() };
+            let (mut touched, mut written) = (Touched::default(), Kept::default());
+            while let Some(mut batch) = self.link.wait(batches.try_next()).await? {
+                if let Some(conflict) = &conflict {
+                    // A row must be valid even if it is then left out.
+                    self.stage(&mut Staged::default(), &relation, &batch, 1)?;
+                    let [old, new] =
+                        self.upsert(conflict, &mut touched, &reading, &relation, &batch).await?;
+                    self.stage(&mut staged, &relation, &old, -1)?;
+                    batch = new;
                 }
-                if write.kind != WriteKind::Delete {
-                    self.stage(
-                        &mut staged,
-                        &write.relation,
-                        &part(batch.num_columns() - width),
-                        1,
-                    )?;
+                let part = |start: usize, end: usize| {
+                    column::batch(batch.columns()[start..end].to_vec(), batch.num_rows())
+                };
+                if kind != WriteKind::Insert {
+                    self.stage(&mut staged, &relation, &part(0, width), -1)?;
+                }
+                if kind != WriteKind::Delete {
+                    self.stage(&mut staged, &relation, &part(start, start + width), 1)?;
+                }
+                if returning.is_some() {
+                    written.push(part(start, batch.num_columns()), &self.database)?;
                 }
                 staged.count += batch.num_rows();
             }
+            let outcome = match returning {
+                Some(query) => Written::Rows(self.returned(tag, query, written, &reading).await?),
+                None => Written::Tag(format!("{tag} {}", staged.count)),
+            };
             drop((batches, reading));
-            if self.join_transaction(&write.relation, &mut staged).await? {
-                return Ok(format!("{tag} {}", staged.count));
+            if self.join_transaction(&relation, &mut staged).await? {
+                return Ok(outcome);
             }
         }
     }
@@ -185,7 +226,11 @@ impl Session {
             records.append(&mut staged.records);
         } else {
             let unique = self.unique_entries(relation, &staged.rows).await?;
-            if let Err(conflict) = self.claim(relation, &staged.rows, &unique)? {
+            if let Err(conflict) = self.claim(relation, &staged.rows, &unique, staged.yields)? {
+                // Two statements that waited with the keys of their earlier runs could deadlock.
+                if let (Conflict(Some(_)), Some(count)) = (&conflict, staged.held_before) {
+                    self.transaction.writes.held.keep(count);
+                }
                 return self
                     .resolve(conflict, relation, &staged.rows, &unique)
                     .await
@@ -228,6 +273,7 @@ impl Session {
         table: &Relation,
         rows: &Uncommitted,
         unique: &[Entries],
+        yields: bool,
     ) -> Result<Result<(), Conflict>> {
         let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
 
@@ -241,11 +287,16 @@ impl Session {
         let latest = self.database.hub.latest()?;
         let changed = |key| Ok(stored(&latest, key)? != stored(&at, key)?);
         let keys = new.keys(table.id).filter(|_| latest.snapshot.epoch != at.snapshot.epoch);
+        let mut outrun = false;
+        for entries in unique.iter().filter(|_| yields) {
+            outrun |= entries.were_taken(&at, &latest)?;
+        }
         if keys
             .map(changed)
             .find(|changed: &Result<_>| *changed != Ok(false))
             .transpose()?
             .is_some()
+            || outrun
         {
             // With the keys held, the statement's next run can't lose to the same writer.
             self.transaction.writes.held.absorb(new);
