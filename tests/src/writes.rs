@@ -66,6 +66,31 @@ fn returning_is_described_and_fetched_in_parts() {
 }
 
 #[test]
+fn an_idle_transaction_is_ended_and_frees_its_keys() {
+    let weir = Weir::embedded();
+    let (mut idle, mut other) = (weir.connect(), weir.connect());
+    idle.run("CREATE TABLE t (id INT PRIMARY KEY); SET idle_in_transaction_session_timeout = 100");
+    idle.run("BEGIN; INSERT INTO t VALUES (1)");
+    other.run("SET statement_timeout = '60s'; INSERT INTO t VALUES (1)");
+    assert!(idle.try_table("COMMIT").is_err());
+}
+
+#[test]
+fn an_idle_held_cursor_is_closed_but_a_subscription_lives_on() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)");
+    client.run(
+        "SET idle_in_transaction_session_timeout = 50;
+         DECLARE live CURSOR WITH HOLD FOR SUBSCRIBE t;
+         DECLARE plain CURSOR WITH HOLD FOR SELECT * FROM t",
+    );
+    client.run("SELECT pg_sleep(0.1)");
+    assert_eq!(client.refusal("FETCH plain").code().code(), "34000");
+    assert_eq!(client.rows("FETCH live").len(), 1);
+}
+
+#[test]
 fn acknowledged_transfers_survive_kills_whole() {
     let mut weir = Weir::embedded();
     weir.connect().run(

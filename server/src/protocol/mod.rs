@@ -67,7 +67,7 @@ impl Session {
         let mut skipping = false;
         let mut outcome = self.ready().await;
         while outcome.is_ok() {
-            outcome = match self.link.receive().await {
+            outcome = match self.next_message().await {
                 Ok(message) => {
                     let handled =
                         AssertUnwindSafe(self.handle(message, &mut skipping)).catch_unwind().await;

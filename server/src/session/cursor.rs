@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 use weir_planner::bind::Origins;
 use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, column};
@@ -25,6 +25,8 @@ pub struct Cursor {
     live: bool,
     /// It has said so, and no row has come since.
     idle: bool,
+    /// When it was last read, if it may be keeping an epoch.
+    used: Option<Instant>,
 }
 
 /// How long to wait for a subscription's rows.
@@ -46,6 +48,7 @@ impl Cursor {
             rest: None,
             live,
             idle: false,
+            used: (!live).then(Instant::now),
         }
     }
 
@@ -99,7 +102,10 @@ impl Cursor {
                 }
                 (None, _) => link.wait(next).await?,
             };
-            let Some(batch) = batch else { return Ok((sent, true)) };
+            let Some(batch) = batch else {
+                self.let_go(stream::empty().boxed());
+                return Ok((sent, true));
+            };
             self.idle = self.live && batch.num_rows() == 0;
             if self.idle {
                 link.flush().await?;
@@ -112,7 +118,27 @@ impl Cursor {
             encoding.send(&batch.slice(0, now), link).await?;
             sent += now as u64;
         }
+        self.used = self.used.map(|_| Instant::now());
         Ok((sent, false))
+    }
+
+    /// Drops its rows, and with them the epoch that they are read from.
+    fn let_go(&mut self, instead: Batches) {
+        (*self.batches.get_mut(), self.rest, self.used) = (instead, None, None);
+    }
+
+    /// Returns when it is due, if that is yet to come. Its name stays, for the next `FETCH` to be
+    /// told why.
+    pub fn close_if_idle(&mut self, name: &str, timeout: Duration) -> Option<Instant> {
+        let due = self.used? + timeout;
+        if due > Instant::now() {
+            return Some(due);
+        }
+        let message = format!("cursor \"{name}\" has been closed, as it was idle for too long");
+        let error = SqlError::new(SqlState::INVALID_CURSOR_NAME, message)
+            .with_hint("Fetch more often, or raise idle_in_transaction_session_timeout.");
+        self.let_go(pull::once(move || Err(error)));
+        None
     }
 }
 

@@ -8,6 +8,7 @@ mod control;
 mod cursor;
 mod definition;
 mod functions;
+mod idle;
 mod ksql;
 mod prepared;
 mod read;

@@ -385,6 +385,11 @@ impl Settings {
         duration(&self.current["statement_timeout"]).filter(|timeout| !timeout.is_zero())
     }
 
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        duration(&self.current["idle_in_transaction_session_timeout"])
+            .filter(|timeout| !timeout.is_zero())
+    }
+
     pub fn lock_timeout(&self) -> Option<Duration> {
         duration(&self.current["lock_timeout"]).filter(|timeout| !timeout.is_zero())
     }

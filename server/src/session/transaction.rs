@@ -86,6 +86,11 @@ impl Transaction {
         }
     }
 
+    /// Outside `BEGIN`, that is from its first statement until the Sync.
+    pub fn is_open(&self) -> bool {
+        self.mode != Mode::Implicit || self.began.is_some()
+    }
+
     pub fn began(&self) -> i64 {
         self.began.unwrap_or_else(|| chrono::Utc::now().timestamp_micros())
     }

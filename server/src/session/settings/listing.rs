@@ -53,7 +53,9 @@ fn description(name: &str) -> &'static str {
         "default_transaction_read_only" => "Whether each new transaction is read-only.",
         "dialect" => "Whose meaning holds where PostgreSQL and ksqlDB differ.",
         "extra_float_digits" => "Above 0, floats are written as the shortest text that is exact.",
-        "idle_in_transaction_session_timeout" => "How long a transaction may be idle.",
+        "idle_in_transaction_session_timeout" => {
+            "How long a transaction, or a cursor WITH HOLD, may be idle; 0 is for ever."
+        }
         "in_hot_standby" => "Whether this server only follows another.",
         "integer_datetimes" => "Whether binary times are integers.",
         "IntervalStyle" => "How intervals are written.",

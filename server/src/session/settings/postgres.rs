@@ -12,6 +12,7 @@ const fn inert(name: &'static str, default: &'static str, normalize: Normalize) 
 
 pub(super) const MEANINGFUL: &[Definition] = &[
     fixed("block_size", "8192"),
+    setting("idle_in_transaction_session_timeout", "10min", false, Some(timeout)),
     setting("is_superuser", "off", true, None),
     fixed("lc_collate", "C"),
     fixed("lc_ctype", "C"),

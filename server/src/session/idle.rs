@@ -1,0 +1,42 @@
+//! Keeps a client that has gone quiet from holding keys, or an old epoch, for ever.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use weir_types::{Result, SqlError, SqlState};
+
+use super::Session;
+use crate::protocol::Message;
+
+impl Session {
+    /// Waits for the client's next message. The outer error ends the connection.
+    pub async fn next_message(&mut self) -> Result<Result<Message>> {
+        let may_pin = self.transaction.is_open() || !self.portals.is_empty();
+        let Some(timeout) = may_pin.then(|| self.settings.idle_timeout()).flatten() else {
+            return self.link.receive().await;
+        };
+        let end = self.transaction.is_open().then(|| Instant::now() + timeout);
+        while let Some(wake) = self.close_idle_cursors(timeout).into_iter().chain(end).min() {
+            if let Ok(message) = timeout_at(wake, self.link.receive()).await {
+                return message;
+            }
+            if Some(wake) == end {
+                // At once, as telling the client may block.
+                self.roll_back();
+                let message = "terminating connection due to idle-in-transaction timeout";
+                return Err(SqlError::new(SqlState("25P03"), message));
+            }
+        }
+        self.link.receive().await
+    }
+
+    /// Of those that have outlived their transactions. Returns when the next is due.
+    fn close_idle_cursors(&mut self, timeout: Duration) -> Option<Instant> {
+        let declared = &self.transaction.declared;
+        let held = self.portals.iter_mut().filter_map(|(name, portal)| {
+            let portal = portal.as_mut().filter(|it| it.hold && !declared.contains(name))?;
+            portal.cursor.as_mut()?.close_if_idle(name, timeout)
+        });
+        held.min()
+    }
+}
