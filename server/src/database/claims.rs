@@ -70,17 +70,26 @@ impl Held {
     pub fn absorb(&mut self, mut other: Held) {
         self.keys.append(&mut other.keys);
     }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Releases all but the first `count` keys that it took.
+    pub fn keep(&mut self, count: usize) {
+        if self.keys.len() > count {
+            let mut holders = self.claims.holders.lock();
+            for key in self.keys.drain(count..) {
+                holders.remove(&key);
+            }
+            self.claims.released.send_replace(());
+        }
+    }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if !self.keys.is_empty() {
-            let mut holders = self.claims.holders.lock();
-            for key in &self.keys {
-                holders.remove(key);
-            }
-            self.claims.released.send_replace(());
-        }
+        self.keep(0);
     }
 }
 
@@ -97,6 +106,10 @@ impl Blocked {
     pub async fn wait(mut self) -> Result<()> {
         {
             let mut waiting = self.claims.waiting.lock();
+            // The holder may have let the key go, and only then begun to wait for this transaction.
+            if self.released.has_changed().unwrap_or(false) {
+                return Ok(());
+            }
             if std::iter::successors(Some(&self.by), |holder| waiting.get(holder))
                 .any(|&holder| holder == self.waiter)
             {

@@ -8,10 +8,12 @@ mod control;
 mod cursor;
 mod definition;
 mod functions;
+mod idle;
 mod ksql;
 mod prepared;
 mod read;
 mod removal;
+mod savepoint;
 mod settings;
 mod sizes;
 mod transaction;
@@ -31,7 +33,9 @@ use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
+use self::savepoint::Savepoints;
 use self::transaction::Transaction;
+use self::write::Written;
 use crate::database::{Database, Locks, Presence, Seat};
 use crate::protocol::{Encoding, Link, STALE_PLAN};
 use crate::push;
@@ -44,6 +48,7 @@ pub struct Session {
     _presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
+    savepoints: Savepoints,
     pub prepared: HashMap<String, Prepared>,
     /// Cursors too. `None` for an empty statement, or while the portal is running.
     pub portals: HashMap<String, Option<Portal>>,
@@ -75,12 +80,25 @@ pub struct Portal {
     binary: bool,
     /// It outlives its transaction.
     hold: bool,
+    /// How many savepoints the connection had made when its rows were opened.
+    savepoints: u64,
 }
 
 impl Portal {
     pub fn new(statement: Arc<Statement>, parameters: Parameters, formats: Vec<i16>) -> Self {
-        let (fields, origins, cursor, spent, binary, hold) = Default::default();
-        Self { statement, parameters, formats, fields, origins, cursor, spent, binary, hold }
+        let (fields, origins, cursor, spent, binary, hold, savepoints) = Default::default();
+        Self {
+            statement,
+            parameters,
+            formats,
+            fields,
+            origins,
+            cursor,
+            spent,
+            binary,
+            hold,
+            savepoints,
+        }
     }
 
     pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
@@ -169,6 +187,7 @@ impl Session {
             _presence: presence,
             settings,
             transaction,
+            savepoints: Savepoints::default(),
             prepared: HashMap::new(),
             portals: HashMap::new(),
         }
@@ -252,7 +271,10 @@ impl Session {
             | Statement::Session(parse::Session::Declare { rows, .. }) => {
                 columns(rows).map(|_| None)?
             }
-            Statement::Write(write) => binder.write(write).map(|_| None)?,
+            Statement::Write(write) => binder.write(write)?.returning.map(|query| {
+                origins = query.origins;
+                shown(query.fields)
+            }),
             Statement::Explain(Explained::Query(query)) => {
                 binder.query(query).map(|_| Some(text_column(PLAN_COLUMN)))?
             }
@@ -294,9 +316,16 @@ impl Session {
         self.transaction.touch(&self.settings);
         self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
         self.link.begin_statement(self.settings.statement_timeout());
+        if portal.cursor.is_none() {
+            portal.savepoints = self.savepoints.made;
+        }
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
+            (_, Statement::Write(write)) => match self.change_rows(write, parameters).await? {
+                Written::Tag(tag) => return Ok(Some(tag)),
+                Written::Rows(cursor) => cursor.spelled(self.settings.dialect()),
+            },
             (_, Statement::Check(name)) => self.audit(name).await?.spelled(self.settings.dialect()),
             (_, Statement::Ksql(listing)) if let Some(fields) = ksql::listed_fields(listing) => {
                 self.list(listing, fields).await?.spelled(self.settings.dialect())
@@ -326,7 +355,9 @@ impl Session {
                 most,
                 if most.is_some() { Patience::FirstRow } else { Patience::Endless },
             )
-            .await?;
+            .await
+            // It may outlive the failure, and must not then seem merely to have ended.
+            .inspect_err(|_| portal.spent = true)?;
         Ok(ended.then(|| cursor.tag(sent)))
     }
 
@@ -357,7 +388,6 @@ impl Session {
     /// Runs a statement that returns no rows.
     async fn command(&mut self, statement: &Statement, parameters: &Parameters) -> Result<String> {
         match statement {
-            Statement::Write(write) => self.write(write, parameters).await,
             Statement::CopyFrom { name, columns, options } => {
                 self.copy_from(name, columns, options).await
             }
@@ -403,9 +433,10 @@ impl Session {
             Statement::Session(statement) => {
                 self.control(statement, parameters).await.map(str::to_owned)
             }
-            Statement::Rows(_) | Statement::Explain(_) | Statement::Check(_) => {
-                Err(SqlError::internal("rows where none are due"))
-            }
+            Statement::Rows(_)
+            | Statement::Write(_)
+            | Statement::Explain(_)
+            | Statement::Check(_) => Err(SqlError::internal("rows where none are due")),
         }
     }
 

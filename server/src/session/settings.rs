@@ -2,6 +2,9 @@
 
 mod listing;
 mod postgres;
+mod saved;
+
+pub use saved::Changed;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -380,6 +383,11 @@ impl Settings {
 
     pub fn statement_timeout(&self) -> Option<Duration> {
         duration(&self.current["statement_timeout"]).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        duration(&self.current["idle_in_transaction_session_timeout"])
+            .filter(|timeout| !timeout.is_zero())
     }
 
     pub fn lock_timeout(&self) -> Option<Duration> {
