@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
-use weir_dataflow::{BATCH_ROWS, Changes, Layout, RowDecoder, storage_error};
+use weir_dataflow::{BATCH_ROWS, Changes, Committed, Layout, RowDecoder, storage_error};
+use weir_planner::catalog::Relation;
 use weir_planner::plan::KeySpan;
 use weir_storage::{KeyRange, Shard, Snapshot};
 use weir_types::Result;
@@ -18,8 +19,8 @@ pub type Uncommitted = BTreeMap<(Vec<u8>, Vec<u8>), i64>;
 enum Step {
     Get(Vec<u8>),
     Range(Shard, KeyRange),
-    /// The transaction's own rows after this one.
-    Own(Bound<(Vec<u8>, Vec<u8>)>),
+    /// The transaction's own rows in a range, from this one on.
+    Own(KeyRange, Bound<(Vec<u8>, Vec<u8>)>),
 }
 
 pub struct Scan {
@@ -78,13 +79,29 @@ impl Scan {
             || everywhere(KeyRange::all()),
             |spans| spans.iter().flat_map(of_span).collect(),
         );
-        steps.extend(own.is_some().then_some(Step::Own(Bound::Unbounded)));
+        if own.is_some() {
+            let ranges = match spans {
+                Some(spans) => spans.iter().map(|span| layout.key_range(span)).collect(),
+                None => vec![KeyRange::all()],
+            };
+            steps.extend(ranges.into_iter().map(|range| {
+                let first = Bound::Included((range.start.clone(), Vec::new()));
+                Step::Own(range, first)
+            }));
+        }
         steps.reverse();
         Self {
             snapshot,
             steps,
             rows: Collector { decoder: layout.decoder(positions), layout, own },
         }
+    }
+
+    /// All of a table's rows and columns.
+    pub fn whole(at: &Committed, table: &Relation, own: Option<Arc<Uncommitted>>) -> Self {
+        let layout = Layout::rows(table);
+        let positions = layout.all_columns();
+        Self::new(at.snapshot.clone(), layout, &positions, None, own)
     }
 
     /// The next rows, each with its number of copies.
@@ -117,13 +134,14 @@ impl Scan {
                     })
                 })?;
             }
-            Step::Own(after) => {
+            Step::Own(range, after) => {
                 let own =
                     rows.own.iter().flat_map(|own| own.range((after.clone(), Bound::Unbounded)));
+                let own = own.take_while(|(row, _)| range.contains(&row.0));
                 for (row @ (key, value), &copies) in own.filter(|change| *change.1 > 0) {
                     rows.decoder.push(key, value, copies)?;
                     if rows.decoder.is_full() {
-                        return Ok(Some(Step::Own(Bound::Excluded(row.clone()))));
+                        return Ok(Some(Step::Own(range.clone(), Bound::Excluded(row.clone()))));
                     }
                 }
             }
