@@ -5,7 +5,7 @@ CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
 	$(wildcard tests/clients/examples/*.sh)
 
-.PHONY: build demo lint test bench
+.PHONY: build demo lint test test-bi bench
 
 build:
 	scripts/setup build
@@ -24,10 +24,16 @@ lint:
 	shellcheck -x $(SHELL_SCRIPTS)
 	mvn -B -q -f bench/pom.xml compile checkstyle:check
 	scripts/clients lint
+	scripts/bi lint
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: lint
 	cargo test --locked --workspace
+
+test-bi:
+	scripts/setup build
+	$(if $(WEIR_BIN),,cargo build --locked --workspace)
+	scripts/bi run
 
 # For example: make bench ARGS="--records 1000000 --runs 1 --engine weir"
 bench: $(if $(WEIR_BIN),,build)
