@@ -31,7 +31,7 @@ test: lint
 	cargo test --locked --workspace
 
 test-bi:
-	scripts/setup build
+	scripts/setup bi
 	$(if $(WEIR_BIN),,cargo build --locked --workspace)
 	scripts/bi run
 
