@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, unbounded};
-use weir_planner::catalog::{Catalog, Relation, RelationId};
+use weir_planner::catalog::{Catalog, Relation, RelationId, Vetted};
 use weir_storage::log::Offset;
 use weir_storage::{Epoch, Error, Journal, Log, Snapshot, Store, journal};
 use weir_types::{Result, SqlError, SqlState};
@@ -51,8 +51,8 @@ pub trait Observer: Send + Sync {
 pub enum Request {
     Create {
         relation: Box<Relation>,
-        /// Made in the same epoch. It refers to the other as [`RelationId::NEW`].
-        query: Option<Box<Relation>>,
+        /// Made in the same epoch. They refer to the other as [`RelationId::NEW`].
+        companions: Vec<Relation>,
         /// Its plan reads streams from where their shared feeds are.
         from_end: bool,
         /// Of its own topic.
@@ -76,6 +76,8 @@ pub enum Request {
         changes: Vec<(RelationId, Changes)>,
         /// The unique indexes that the caller has checked them against, as it has their keys.
         checked: Vec<RelationId>,
+        /// The other constraints that it has checked them against.
+        vetted: Vetted,
     },
 }
 

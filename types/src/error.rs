@@ -32,6 +32,7 @@ impl SqlState {
     pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
     pub const UNIQUE_VIOLATION: Self = Self("23505");
+    pub const CHECK_VIOLATION: Self = Self("23514");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self("25001");
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self("25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self("25P01");
@@ -91,6 +92,10 @@ pub struct Report {
     pub context: Option<String>,
     /// The line and column in the statement's text, both from 1.
     pub location: Option<(u64, u64)>,
+    /// The schema and the table whose constraint it is about.
+    pub table: Option<(String, String)>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
 }
 
 impl SqlError {
@@ -103,6 +108,9 @@ impl SqlError {
             hint: None,
             context: None,
             location: None,
+            table: None,
+            column: None,
+            constraint: None,
         }))
     }
 
@@ -150,6 +158,21 @@ impl SqlError {
 
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
+        self
+    }
+
+    pub fn with_table(mut self, schema: &str, table: &str) -> Self {
+        self.0.table = Some((schema.to_owned(), table.to_owned()));
+        self
+    }
+
+    pub fn with_column(mut self, column: &str) -> Self {
+        self.0.column = Some(column.to_owned());
+        self
+    }
+
+    pub fn with_constraint(mut self, constraint: &str) -> Self {
+        self.0.constraint = Some(constraint.to_owned());
         self
     }
 

@@ -26,11 +26,11 @@ impl Coordinator {
             }
         };
         let relations = match request {
-            Request::Create { relation, query, from_end, topic_id, bounds } => {
+            Request::Create { relation, companions, from_end, topic_id, bounds } => {
                 let made = self.create(*relation, topic_id, &bounds, from_end);
-                if let Some(mut query) = query {
-                    query.refer_to(made);
-                    self.create(*query, None, &bounds, from_end);
+                for mut companion in companions {
+                    companion.refer_to(made);
+                    self.create(companion, None, &bounds, from_end);
                 }
                 self.defined.clone()
             }
@@ -77,9 +77,10 @@ impl Coordinator {
     fn check(&self, request: &Request) -> weir_types::Result<Vec<Arc<Relation>>> {
         let catalog = &self.registry.catalog;
         let needed = match request {
-            Request::Create { relation, query, .. } => {
-                catalog.admit(relation)?;
-                query.iter().chain([relation]).flat_map(|new| new.needs.clone()).collect()
+            Request::Create { relation, companions, .. } => {
+                let all = || [&**relation].into_iter().chain(companions);
+                all().try_for_each(|new| catalog.admit(new))?;
+                all().flat_map(|new| new.needs.clone()).collect()
             }
             Request::Replace(pairs) | Request::Amend(pairs) => {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
@@ -99,7 +100,8 @@ impl Coordinator {
             Request::Replace(pairs) => {
                 pairs.iter().try_for_each(|(old, new)| catalog.check_replacement(old, new))?
             }
-            Request::Write { checked, .. } => {
+            Request::Write { checked, vetted, .. } => {
+                vetted.check(catalog)?;
                 let mut indexes = needed.iter().flat_map(|&table| catalog.indexes(table));
                 if let Some((new, _)) = indexes
                     .find(|(relation, index)| index.unique && !checked.contains(&relation.id))

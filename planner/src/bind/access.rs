@@ -198,12 +198,12 @@ impl Binder<'_> {
     /// and the grants of what it replaces.
     pub fn authorize(&self, mut definition: Definition) -> Result<Definition> {
         let (latest, role) = (&self.rights.latest, self.acting());
-        let Definition { relation, query, topic, replaces, .. } = &mut definition;
+        let Definition { relation, companions, topic, replaces, .. } = &mut definition;
         if topic.is_some() {
             latest.check_superuser(role, "put a stream, table or sink on a topic")?;
         }
         if !replaces.is_empty() {
-            for (old, new) in replaces.iter().zip([relation].into_iter().chain(query)) {
+            for (old, new) in replaces.iter().zip([relation].into_iter().chain(companions)) {
                 self.check_owner(old)?;
                 (new.owner, new.grants) = (old.owner, old.grants.clone());
             }
@@ -219,7 +219,7 @@ impl Binder<'_> {
         }
         latest.check_schema(role, Privilege::Create, relation.schema)?;
         relation.owner = role;
-        query.iter_mut().for_each(|query| query.owner = role);
+        companions.iter_mut().for_each(|companion| companion.owner = role);
         if let Some(table) = relation.index().and_then(|index| self.catalog.get(index.on)) {
             self.check_owner(table)?;
             relation.owner = table.owner;

@@ -57,7 +57,9 @@ impl Binder<'_> {
         for action in actions.iter().filter(|action| !is_skipped(action, source)) {
             match action {
                 TableAction::AddColumn { column, .. }
-                    if column.role == Role::Value && column.definition.options.is_empty() =>
+                    if column.role == Role::Value
+                        && column.definition.options.is_empty()
+                        && column.constraints.is_empty() =>
                 {
                     columns.push(column.definition.clone());
                 }
@@ -138,7 +140,7 @@ impl Binder<'_> {
                 other => {
                     let what = format!("adding a column with {}", other.to_string().trim());
                     return Err(SqlError::unsupported(what)
-                        .with_hint("ADD the column first, and then the CONSTRAINT."));
+                        .with_hint("A new column can have DEFAULT, NOT NULL, CHECK and UNIQUE."));
                 }
             }
         }
@@ -197,6 +199,8 @@ impl Binder<'_> {
             );
             let nulls = rows.filter(vec![read.expr().is_null()]).select(vec![read]);
             let violation = SqlError::new(SqlState::NOT_NULL_VIOLATION, message);
+            let violation =
+                self.catalog.about(new, violation.with_column(&new.columns[column].name));
             required.push(Required { column, nulls: nulls.finish(&mut self.ids), violation });
         }
         required

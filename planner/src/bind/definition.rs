@@ -3,22 +3,24 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use sqlparser::ast::{self, ColumnOption, TableConstraint};
+use sqlparser::ast::{self, ColumnOption};
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
+use super::constraint::check_unconstrained;
 use super::schema::{check_is_created, find_alias};
 use super::scope::Scope;
 use super::select::Clause;
 use super::write::positions;
 use super::{Binder, blame, refuse};
 use crate::catalog::{Kind, Relation, RelationId};
-use crate::parse::{Column, CreateTable, Drop, Ksql, Name, Noun, Role, fold};
+use crate::parse::{Column, Constraint, CreateTable, Drop, Ksql, Name, Noun, Role, Rule, fold};
 
 pub struct Definition {
     pub relation: Relation,
-    /// The query that is made with it, and refers to it as [`RelationId::NEW`].
-    pub query: Option<Relation>,
+    /// What is made with it, and refers to it as [`RelationId::NEW`]: the query that writes it, or
+    /// its sequences and indexes.
+    pub companions: Vec<Relation>,
     /// The topic that it reads or writes.
     pub topic: Option<WantedTopic>,
     /// Empty, or the relation and then the query whose places they take.
@@ -42,7 +44,13 @@ pub struct WantedTopic {
 
 impl From<Relation> for Definition {
     fn from(relation: Relation) -> Self {
-        Self { relation, query: None, topic: None, replaces: Vec::new(), from_end: false }
+        Self {
+            relation,
+            companions: Vec::new(),
+            topic: None,
+            replaces: Vec::new(),
+            from_end: false,
+        }
     }
 }
 
@@ -111,29 +119,21 @@ impl Binder<'_> {
             self.column_options(&mut relation, position, column, on_topic)
                 .map_err(|error| blame(error, &column.definition))?;
         }
-        for constraint in &create.constraints {
-            let TableConstraint::PrimaryKey(key) = constraint else {
-                return Err(blame(unenforced(constraint), constraint));
-            };
-            let name = |column: &ast::IndexColumn| match &column.column.expr {
-                ast::Expr::Identifier(ident) if column.column.options == Default::default() => {
-                    Ok(Name::of([ident]))
-                }
-                _ => Err(SqlError::syntax("a primary key lists column names")),
-            };
-            let columns =
-                positions(&relation, key.columns.iter().map(name).collect::<Result<Vec<_>>>()?)?;
-            set_key(&mut relation, key, columns)?;
+        for Constraint { name, rule } in &create.constraints {
+            if let Rule::PrimaryKey(names) = rule {
+                let columns = positions(&relation, names.iter().cloned())?;
+                set_key(&mut relation, name.clone(), columns)?;
+            }
         }
         if on_topic {
+            check_unconstrained(create)?;
             return self.put_on_topic(relation, create);
         }
         if create.or_replace {
             return Err(SqlError::unsupported("OR REPLACE for a table that is not on a topic")
                 .with_hint("Drop it and create it again."));
         }
-        relation.not_null.extend(relation.key.iter().flatten());
-        Ok(relation.into())
+        self.constrained(relation, create)
     }
 
     fn column_options(
@@ -151,10 +151,11 @@ impl Binder<'_> {
             match &option.option {
                 ColumnOption::Null => {}
                 ColumnOption::NotNull => relation.not_null.push(position),
-                ColumnOption::PrimaryKey(key) => {
+                ColumnOption::PrimaryKey(key) if key.characteristics.is_none() => {
                     // On a topic, each column of a composite key may say PRIMARY KEY.
                     let earlier = relation.key.take_if(|key| on_topic && !key.contains(&position));
-                    set_key(relation, key, [earlier.unwrap_or_default(), vec![position]].concat())?;
+                    let columns = [earlier.unwrap_or_default(), vec![position]].concat();
+                    set_key(relation, option.name.as_ref().map(fold), columns)?;
                 }
                 ColumnOption::Default(syntax) => {
                     let field = &relation.columns[position];
@@ -233,18 +234,11 @@ fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {
 
 fn unenforced(constraint: &impl std::fmt::Display) -> SqlError {
     SqlError::unsupported(constraint.to_string().trim())
-        .with_hint("A table can have PRIMARY KEY, NOT NULL and DEFAULT.")
+        .with_hint("A column can have DEFAULT, NOT NULL, CHECK, UNIQUE and PRIMARY KEY, none of them deferrable.")
 }
 
-fn set_key(
-    relation: &mut Relation,
-    written: &ast::PrimaryKeyConstraint,
-    columns: Vec<usize>,
-) -> Result<()> {
-    refuse(&[(
-        written.characteristics.is_some() || !written.index_options.is_empty(),
-        "this form of PRIMARY KEY",
-    )])?;
+fn set_key(relation: &mut Relation, name: Option<String>, columns: Vec<usize>) -> Result<()> {
+    relation.key_name = relation.key_name.take().or(name);
     columns.iter().try_for_each(|&at| check_comparable(&relation.columns[at].ty, false))?;
     match relation.key.replace(columns) {
         Some(_) => Err(invalid_definition(format!(

@@ -9,6 +9,7 @@ mod arguments;
 mod call;
 mod coerce;
 mod columns;
+mod constraint;
 mod datetime;
 mod definition;
 mod expr;
@@ -45,6 +46,7 @@ mod write;
 
 pub use access::Permit;
 pub use columns::{Required, Reshaping};
+pub use constraint::{NewCheck, without_check};
 pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
 pub use origin::{Origin, Origins};

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use weir_types::{Field, Result, SqlError, SqlState};
 
 use super::coerce::check_comparable;
+use super::constraint::unused;
 use super::definition::check_names;
 use super::from::rename;
 use super::write::positions;
@@ -181,12 +182,21 @@ impl Binder<'_> {
             Some(name) => name.last().to_owned(),
             None => {
                 let stem = format!("{}_{}_idx", on.name, create.columns.iter().join("_"));
-                let mut names =
-                    [stem.clone()].into_iter().chain((1..).map(|number| format!("{stem}{number}")));
-                names.find(|name| self.catalog.named(on.schema, name).is_none()).unwrap_or_default()
+                unused(&stem, |name| self.catalog.named(on.schema, name).is_some())
             }
         };
-        let rows = self.read(on.clone(), &create.on)?;
+        self.new_index(&on, name, columns, create.unique, &create.sql).map(Definition::from)
+    }
+
+    pub(super) fn new_index(
+        &mut self,
+        on: &Arc<Relation>,
+        name: String,
+        columns: Vec<usize>,
+        unique: bool,
+        sql: &str,
+    ) -> Result<Relation> {
+        let rows = self.scan(on.clone());
         let canonical = |&at: &usize| {
             let Column { id, name, ty } = &rows.columns[at];
             (self.ids.column(name.clone(), ty.base()), Expr::column(*id, ty.base()).keyed())
@@ -196,17 +206,10 @@ impl Binder<'_> {
         let key =
             on.key.as_ref().map(|key| (0..width).chain(key.iter().map(|at| at + width)).collect());
         let plan = rows.project(outputs).renamed(&mut self.ids);
-        let kind = |plan| {
-            Kind::Index(Index {
-                on: on.id,
-                columns,
-                unique: create.unique,
-                constraint: false,
-                plan,
-            })
-        };
-        let index = self.maintain(name, plan, key, &create.sql, kind)?;
-        Ok(Relation { owner: on.owner, ..self.placed(on.schema, index) }.into())
+        let kind =
+            |plan| Kind::Index(Index { on: on.id, columns, unique, constraint: false, plan });
+        let index = self.maintain(name, plan, key, sql, kind)?;
+        Ok(Relation { owner: on.owner, ..self.placed(on.schema, index) })
     }
 
     /// The values that break a unique index.

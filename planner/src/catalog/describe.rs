@@ -11,7 +11,7 @@ use crate::parse::view_query;
 
 /// Where the oids of checks begin, and how many of them each relation has room for.
 const FIRST_CHECK: u32 = 0x4000_0000;
-const CHECKS: u32 = 64;
+pub(crate) const CHECKS: u32 = 64;
 
 /// An index as clients see it. That of a primary key is the table's own rows.
 pub(crate) struct Indexing {

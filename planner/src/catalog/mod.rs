@@ -1,6 +1,7 @@
 //! What a database holds, and what depends on what.
 
 mod access;
+mod constraint;
 mod describe;
 mod names;
 mod object;
@@ -9,6 +10,8 @@ pub mod system;
 mod topic;
 
 pub use access::denied;
+pub use constraint::Vetted;
+pub(crate) use describe::CHECKS;
 pub use names::{Reference, listed_schemas};
 pub use object::*;
 pub use relation::*;

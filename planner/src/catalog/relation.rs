@@ -246,11 +246,19 @@ impl Relation {
             }
         };
         self.needs.iter_mut().for_each(resolve);
-        if let Kind::Query(query) = &mut self.kind {
-            query.plan.for_each_scan(&resolve);
-            if let Purpose::Makes(id) = &mut query.purpose {
-                resolve(id);
+        match &mut self.kind {
+            Kind::Query(query) => {
+                query.plan.for_each_scan(&resolve);
+                if let Purpose::Makes(id) = &mut query.purpose {
+                    resolve(id);
+                }
             }
+            Kind::Index(index) => {
+                index.plan.for_each_scan(&resolve);
+                resolve(&mut index.on);
+            }
+            Kind::Sequence(Sequence { owned_by: Some((table, _)), .. }) => resolve(table),
+            _ => {}
         }
     }
 

@@ -7,7 +7,7 @@ use weir_types::{Dialect, Result, SqlError};
 
 use super::ksql::Substitution;
 use super::words::Words;
-use super::{Column, Name, Noun, Statement, fold};
+use super::{Column, Constraint, Name, Noun, Rule, Statement, fold};
 use crate::functions::identifier;
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub enum TableAction {
     SetDefault(Name, Option<(Box<ast::Expr>, String)>),
     /// If false, `DROP NOT NULL`.
     SetNotNull(Name, bool),
-    AddConstraint(Box<ast::TableConstraint>),
+    AddConstraint(Constraint),
     DropConstraint {
         name: String,
         if_exists: bool,
@@ -192,7 +192,12 @@ impl Words<'_> {
             if self.is(0, &["not"]) && self.is(1, &["valid"]) {
                 return Err(self.unsupported("NOT VALID").with_hint("Leave it out."));
             }
-            return Ok(TableAction::AddConstraint(Box::new(constraint)));
+            if matches!(constraint.rule, Rule::PrimaryKey(_)) {
+                return Err(SqlError::unsupported("adding a primary key").with_hint(
+                    "Rows are stored by it, so declare it in CREATE TABLE, or ADD UNIQUE.",
+                ));
+            }
+            return Ok(TableAction::AddConstraint(constraint));
         }
         self.word("column");
         let (if_not_exists, column) = (self.words(&["if", "not", "exists"]), self.column()?);

@@ -7,6 +7,7 @@
 mod access;
 mod alteration;
 mod clauses;
+mod constraint;
 mod copy;
 mod definition;
 mod dialect;
@@ -21,6 +22,7 @@ mod words;
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
 pub(crate) use alteration::with_new_name;
 pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
+pub use constraint::{Constraint, Rule};
 pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
 use super::words::Options;
-use super::{Access, Alter, Column, Comment, CopyOptions, CreateSchema, Ksql, Query};
+use super::{Access, Alter, Column, Comment, Constraint, CopyOptions, CreateSchema, Ksql, Query};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -124,7 +124,7 @@ pub struct CreateTable {
     pub if_not_exists: bool,
     pub name: Name,
     pub columns: Vec<Column>,
-    pub constraints: Vec<ast::TableConstraint>,
+    pub constraints: Vec<Constraint>,
     pub(crate) options: Options,
     pub sql: String,
 }

@@ -54,10 +54,10 @@ impl Drop for Provisional {
 impl Database {
     /// Finds or makes a new relation's topic, after everything else here that could fail.
     pub async fn prepare(&self, definition: &Definition, catalog: &Catalog) -> Result<Groundwork> {
-        let Definition { relation, query, .. } = definition;
+        let Definition { relation, companions, .. } = definition;
         let feeders = if relation.temporary { graph::upstream } else { graph::feeders };
         let mut inputs = feeders(relation, catalog);
-        inputs.extend(query.iter().flat_map(|query| feeders(query, catalog)));
+        inputs.extend(companions.iter().flat_map(|companion| feeders(companion, catalog)));
         let mut bounds = self.bounds(&inputs).await?;
         if definition.from_end {
             self.reach(&Goal::new(inputs.clone(), bounds.clone())).await?;
@@ -76,7 +76,7 @@ impl Database {
         Ok(Groundwork { topic_id, inputs, bounds })
     }
 
-    /// Commits a new relation and its query. Also returns what it takes to be up to date.
+    /// Commits a new relation and its companions. Also returns what it takes to be up to date.
     pub async fn create(
         self: Arc<Self>,
         definition: Definition,
@@ -84,14 +84,14 @@ impl Database {
     ) -> Result<(Provisional, Goal)> {
         let request = Request::Create {
             relation: Box::new(definition.relation),
-            query: definition.query.map(Box::new),
+            companions: definition.companions,
             from_end: definition.from_end,
             topic_id,
             bounds: bounds.clone(),
         };
-        let relation = self.submit(request, None).await?.remove(0);
-        let (catalog, id) = (self.hub.latest()?.catalog.clone(), relation.id);
-        let is_new = |it: &Relation| it.id == id || graph::made_with(it) == Some(id);
+        let made = self.submit(request, None).await?;
+        let (catalog, relation) = (self.hub.latest()?.catalog.clone(), made[0].clone());
+        let is_new = |it: &Relation| made.iter().any(|new| new.id == it.id);
         inputs.extend(catalog.iter().filter(|it| is_new(it)).cloned());
         // An `INSERT INTO` has readers from the start.
         let goal = Goal::new(graph::downstream(catalog.iter(), is_new), bounds).catching_up(inputs);
@@ -101,15 +101,15 @@ impl Database {
 
     /// Commits a definition in the place of the relations that it replaces.
     pub async fn redefine(&self, definition: Definition) -> Result<()> {
-        let Definition { relation, query, topic, replaces, .. } = definition;
-        if query.is_some() != (replaces.len() > 1) {
+        let Definition { relation, companions, topic, replaces, .. } = definition;
+        if companions.len() + 1 != replaces.len() {
             return Err(SqlError::internal("a replacement that adds or removes a query"));
         }
         if let Some(wanted) = &topic {
             self.ensure_topic(wanted).await?;
         }
         let mut changes: Vec<_> =
-            replaces.into_iter().zip([relation].into_iter().chain(query)).collect();
+            replaces.into_iter().zip([relation].into_iter().chain(companions)).collect();
         for (old, new) in &mut changes {
             (new.paused, new.owner) = (old.paused, old.owner);
             (new.grants, new.comments) = (old.grants.clone(), old.comments.clone());

@@ -156,8 +156,8 @@ impl Database {
 
     /// Has an epoch commit, even if nothing else calls for one.
     pub async fn tick(&self) -> Result<()> {
-        let nothing = Request::Write { changes: Vec::new(), checked: Vec::new() };
-        self.submit(nothing, None).await.map(drop)
+        let (changes, checked, vetted) = Default::default();
+        self.submit(Request::Write { changes, checked, vetted }, None).await.map(drop)
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.

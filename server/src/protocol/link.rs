@@ -274,8 +274,18 @@ impl Link {
         let always =
             [(b'S', severity), (b'V', severity), (b'C', error.code.0), (b'M', &error.message)]
                 .map(Some);
-        let optional = [(b'D', detail), (b'H', hint), (b'W', context), (b'P', position.as_deref())]
-            .map(|(tag, text)| Some((tag, text?)));
+        let (schema, table) = error.table.as_ref().map(|it| (it.0.as_str(), it.1.as_str())).unzip();
+        let optional = [
+            (b'D', detail),
+            (b'H', hint),
+            (b'W', context),
+            (b'P', position.as_deref()),
+            (b's', schema),
+            (b't', table),
+            (b'c', error.column.as_deref()),
+            (b'n', error.constraint.as_deref()),
+        ]
+        .map(|(tag, text)| Some((tag, text?)));
         let field = |(tag, text): (u8, &str)| {
             (tag, text[..text.floor_char_boundary(LONGEST)].replace('\0', "\\0"))
         };

@@ -57,9 +57,9 @@ async fn commit(database: &Database, change: AccessChange) -> Result<()> {
         database.submit(Request::Amend(amended.into_values().collect()), None).await?;
     }
     if let Some(role) = created {
-        let (relation, bounds) = (Box::new(role), Default::default());
+        let (relation, (companions, bounds)) = (Box::new(role), Default::default());
         let create =
-            Request::Create { relation, query: None, from_end: false, topic_id: None, bounds };
+            Request::Create { relation, companions, from_end: false, topic_id: None, bounds };
         database.submit(create, None).await?;
     }
     if !dropped.is_empty() {

@@ -8,6 +8,7 @@ use weir_dataflow::Request;
 use weir_planner::bind::{Amendment, Binder, Parameters, Required, Reshaping};
 use weir_planner::catalog::{Kind, Relation, RelationId};
 use weir_planner::parse::{Alter, Alteration, Comment, TableAction};
+use weir_planner::plan::Plan;
 use weir_types::{Result, SqlError, SqlState};
 
 use super::Session;
@@ -50,7 +51,7 @@ impl Session {
         Ok(tag)
     }
 
-    fn bind_latest<T>(&self, bind: impl FnOnce(&mut Binder) -> Result<T>) -> Result<T> {
+    pub(super) fn bind_latest<T>(&self, bind: impl FnOnce(&mut Binder) -> Result<T>) -> Result<T> {
         let at = self.database.hub.latest()?;
         bind(&mut self.binder(&at, &Parameters::none()))
     }
@@ -101,6 +102,11 @@ impl Session {
                     self.drop_constraint(&table, name, *if_exists, *cascade).await?;
                 }
                 TableAction::AddConstraint(constraint) => constraints.push(constraint),
+                TableAction::AddColumn { name, column, .. } => {
+                    let is_new = table.columns.iter().all(|other| other.name != *name);
+                    constraints.extend(column.constraints.iter().filter(|_| is_new));
+                    changes_columns = true;
+                }
                 _ => changes_columns = true,
             }
         }
@@ -111,14 +117,13 @@ impl Session {
         }
         for constraint in constraints {
             let table = present(&self.database, table.id)?;
-            self.add_constraint(&table, constraint).await?;
+            self.add_constraint(&table, constraint, sql).await?;
         }
         Ok(())
     }
 
-    async fn change_columns(&mut self, reshaping: Reshaping) -> Result<()> {
-        let table = &reshaping.table.0;
-        // They were checked against the old columns, and may yet be rolled back.
+    /// This transaction's rows were checked against the old definition, and may yet be rolled back.
+    pub(super) fn check_unwritten(&self, table: &Relation) -> Result<()> {
         if self.transaction.writes.tables.get(&table.id).is_some_and(|rows| !rows.is_empty()) {
             let message = format!(
                 "cannot ALTER TABLE \"{}\" because this transaction has written to it",
@@ -127,6 +132,11 @@ impl Session {
             return Err(SqlError::new(SqlState("55006"), message)
                 .with_hint("ALTER takes effect at once, so COMMIT first."));
         }
+        Ok(())
+    }
+
+    async fn change_columns(&mut self, reshaping: Reshaping) -> Result<()> {
+        self.check_unwritten(&reshaping.table.0)?;
         // Before as well as after, so that a crash in between can't leave a false NOT NULL behind.
         self.link.wait(verify(&self.database, &reshaping.required)).await?;
         // It is seen through even if this statement is interrupted.
@@ -137,20 +147,30 @@ impl Session {
     }
 }
 
-fn present(database: &Database, table: RelationId) -> Result<Arc<Relation>> {
+pub(super) fn present(database: &Database, table: RelationId) -> Result<Arc<Relation>> {
     let dropped = || SqlError::new(SqlState::UNDEFINED_TABLE, "the table has just been dropped");
     database.hub.latest()?.catalog.get(table).cloned().ok_or_else(dropped)
 }
 
+/// Fails with `violation` if a plan gives any row at the latest epoch.
+pub(super) async fn check_none(
+    database: &Arc<Database>,
+    offenders: &Plan,
+    violation: &SqlError,
+) -> Result<()> {
+    let reading = Reading::new(database.clone(), database.hub.latest()?, BTreeMap::new());
+    let mut batches = reading.run(offenders.clone())?;
+    while let Some(rows) = batches.try_next().await? {
+        if rows.num_rows() > 0 {
+            return Err(violation.clone());
+        }
+    }
+    Ok(())
+}
+
 async fn verify(database: &Arc<Database>, required: &[Required]) -> Result<()> {
     for Required { nulls, violation, .. } in required {
-        let reading = Reading::new(database.clone(), database.hub.latest()?, BTreeMap::new());
-        let mut batches = reading.run(nulls.clone())?;
-        while let Some(rows) = batches.try_next().await? {
-            if rows.num_rows() > 0 {
-                return Err(violation.clone());
-            }
-        }
+        check_none(database, nulls, violation).await?;
     }
     Ok(())
 }

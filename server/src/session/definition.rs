@@ -21,7 +21,12 @@ impl Session {
     ) -> Result<String> {
         let tag = format!("CREATE {}", noun.keyword());
         match self.define(&tag, bind).await {
-            Err(error) if if_not_exists && DUPLICATES.contains(&error.code) => {
+            // A constraint's name being taken doesn't mean that its table is there.
+            Err(error)
+                if if_not_exists
+                    && DUPLICATES.contains(&error.code)
+                    && error.constraint.is_none() =>
+            {
                 self.notice(error.code, format!("{error}, skipping"))
             }
             outcome => outcome?,

@@ -4,6 +4,7 @@
 
 mod access;
 mod alteration;
+mod constraint;
 mod control;
 mod cursor;
 mod definition;

@@ -76,6 +76,7 @@ fn removal(named: &[RelationId], drop: &Drop, catalog: &Catalog) -> Result<Remov
             break doomed;
         }
     };
+    catalog.check_not_required(&doomed)?;
     let mut topics = Vec::new();
     if drop.delete_topic {
         for topic in named.iter().filter_map(|&id| graph::topic_name(catalog.get(id)?)) {

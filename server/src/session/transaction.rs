@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pgwire::messages::response::TransactionStatus;
 use weir_dataflow::{Committed, Layout, Request, storage_error};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Relation, RelationId, Vetted};
 use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
 use weir_types::{Result, SqlError, SqlState};
@@ -42,6 +42,7 @@ pub struct Writes {
     pub tables: BTreeMap<RelationId, Arc<Uncommitted>>,
     /// By unique index.
     pub unique: BTreeMap<RelationId, Gains>,
+    pub vetted: Vetted,
     pub held: Held,
     /// Records to produce, by topic.
     pub records: BTreeMap<String, Vec<Record>>,
@@ -53,6 +54,7 @@ impl Writes {
         Self {
             tables: BTreeMap::new(),
             unique: BTreeMap::new(),
+            vetted: Vetted::default(),
             held: Held::new(database.claims.clone()),
             records: BTreeMap::new(),
             bytes: 0,
@@ -203,7 +205,7 @@ impl Session {
 
 async fn store(
     database: &Database,
-    Writes { tables, unique, held, records, .. }: Writes,
+    Writes { tables, unique, vetted, held, records, .. }: Writes,
 ) -> Result<()> {
     let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
     let written: BTreeSet<_> = tables.keys().copied().collect();
@@ -230,9 +232,8 @@ async fn store(
         bounds.insert(topic, produced.map_err(|error| error.with_detail("Producing is not atomic: other records of this transaction may be in their topics."))?);
     }
     if !changes.is_empty() {
-        database
-            .submit(Request::Write { changes, checked: unique.into_keys().collect() }, Some(held))
-            .await?;
+        let checked = unique.into_keys().collect();
+        database.submit(Request::Write { changes, checked, vetted }, Some(held)).await?;
     }
     let is_written =
         |relation: &Relation| written.contains(&relation.id) || graph::reads_any(relation, &topics);

@@ -36,6 +36,7 @@ pub fn violation(constraint: &str, key: &str) -> SqlError {
     let message = format!("duplicate key value violates unique constraint \"{constraint}\"");
     SqlError::new(SqlState::UNIQUE_VIOLATION, message)
         .with_detail(format!("Key {key} already exists."))
+        .with_constraint(constraint)
 }
 
 /// What one statement does to one unique index.
@@ -93,10 +94,10 @@ impl Entries {
                     &fields.iter().map(|field| field.ty.arrow()).collect::<Vec<_>>(),
                 );
                 decoder.push(value).map_err(storage_error)?;
-                return Err(violation(
-                    &self.index.name,
-                    &show_key(fields, &column::batch(decoder.finish(), 1), zone),
-                ));
+                let key = show_key(fields, &column::batch(decoder.finish(), 1), zone);
+                let table = self.index.index().and_then(|index| latest.catalog.get(index.on));
+                let error = violation(&self.index.name, &key);
+                return Err(latest.catalog.about(table.unwrap_or(&self.index), error));
             }
         }
         Ok(())
@@ -145,8 +146,9 @@ impl Session {
             if rows.num_rows() > 0 {
                 let message = format!("could not create unique index \"{}\"", relation.name);
                 let key = show_key(&query.fields, &rows, self.settings.zone());
-                return Err(SqlError::new(SqlState::UNIQUE_VIOLATION, message)
-                    .with_detail(format!("Key {key} is duplicated.")));
+                let error = SqlError::new(SqlState::UNIQUE_VIOLATION, message)
+                    .with_detail(format!("Key {key} is duplicated."));
+                return Err(at.catalog.about(table, error.with_constraint(&relation.name)));
             }
         }
         Ok(())

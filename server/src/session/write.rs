@@ -136,13 +136,8 @@ impl Session {
         rows: &RecordBatch,
         weight: i64,
     ) -> Result<()> {
-        if let Some(&null) = relation.not_null.iter().find(|&&at| rows.column(at).null_count() > 0)
-        {
-            let (column, table) = (&relation.columns[null].name, &relation.name);
-            let message = format!(
-                "null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"
-            );
-            return Err(SqlError::new(SqlState::NOT_NULL_VIOLATION, message));
+        if weight > 0 {
+            self.check_rows(relation, rows)?;
         }
         if let Some(schema) = relation.topic().map(|topic| topic.whole_schema()) {
             let (width, mut encoder) = (schema.columns.len(), Encoder::new(schema));
@@ -190,6 +185,9 @@ impl Session {
             }
             // An index that is newer than the transaction's first write is left out, so the commit fails.
             let writes = &mut self.transaction.writes;
+            if staged.rows.values().any(|&weight| weight > 0) {
+                writes.vetted.note(relation);
+            }
             let is_first = !writes.tables.contains_key(&relation.id);
             for Entries { index, gains } in unique {
                 if is_first || writes.unique.contains_key(&index.id) {
@@ -255,12 +253,9 @@ impl Session {
                 + gained
                 > 1
             {
-                return Err(duplicate(
-                    table,
-                    &layout,
-                    rows.range((key.clone(), Vec::new())..).next().map(|change| change.0),
-                    self.settings.zone(),
-                ));
+                let row = rows.range((key.clone(), Vec::new())..).next().map(|change| change.0);
+                let error = duplicate(table, &layout, row, self.settings.zone());
+                return Err(latest.catalog.about(table, error));
             }
         }
         for entries in unique {
@@ -329,7 +324,7 @@ fn duplicate(
         (layout.decoder(key), key.iter().map(|&at| table.columns[at].clone()).collect::<Vec<_>>());
     match row.map(|row| decoder.push(&row.0, &row.1, 1)) {
         Some(Ok(())) => unique::violation(
-            &format!("{}_pkey", table.name),
+            &table.primary_key().map(|key| key.0).unwrap_or_default(),
             &unique::show_key(&fields, &decoder.finish().rows, zone),
         ),
         _ => SqlError::internal("a duplicate key that can't be read"),

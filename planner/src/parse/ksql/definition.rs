@@ -3,11 +3,11 @@
 use sqlparser::ast::{self, ArrayElemTypeDef, ColumnOption, ColumnOptionDef, DataType};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token};
-use weir_types::{Dialect, Result, SqlError};
+use weir_types::{Dialect, Result, SqlError, SqlState};
 
 use super::{Column, Ksql, Role};
 use crate::parse::words::Words;
-use crate::parse::{CreateTable, Noun, Statement};
+use crate::parse::{Constraint, CreateTable, Noun, Statement, fold};
 
 /// The stored name of the column that an option's value names, perhaps in quotes of its own.
 pub fn column_name(text: &str, dialect: Dialect) -> String {
@@ -86,10 +86,12 @@ impl Words<'_> {
     }
 
     /// A constraint, if one comes next. In ksqlDB a column may be named `primary` or `check`.
-    pub fn table_constraint(&mut self) -> Result<Option<ast::TableConstraint>> {
+    pub fn table_constraint(&mut self) -> Result<Option<Constraint>> {
         let mark = self.parser.index();
-        match self.with(Parser::parse_optional_table_constraint) {
-            Err(_) if self.dialect == Dialect::Ksqldb => {
+        match self.constraint() {
+            Err(error)
+                if self.dialect == Dialect::Ksqldb && error.code == SqlState::SYNTAX_ERROR =>
+            {
                 self.seek(mark);
                 Ok(None)
             }
@@ -100,6 +102,7 @@ impl Words<'_> {
     pub fn column(&mut self) -> Result<Column> {
         let (name, data_type) = (self.with(Parser::parse_identifier)?, self.data_type()?);
         let (mut options, mut role, mut default) = (Vec::new(), Role::Value, None);
+        let mut constraints = Vec::new();
         loop {
             if self.is(0, &["key", "headers", "header"]) {
                 if role != Role::Value {
@@ -109,20 +112,25 @@ impl Words<'_> {
                 continue;
             }
             let named = self.word("constraint");
-            let name = named.then(|| self.with(Parser::parse_identifier)).transpose()?;
+            let label = named.then(|| self.with(Parser::parse_identifier)).transpose()?;
+            if let Some(rule) = self.constraint_rule(Some(&name))? {
+                constraints.push(Constraint { name: label.as_ref().map(fold), rule });
+                continue;
+            }
             let operand = self.parser.peek_nth_token_ref(1).span.start;
             match self.with(Parser::parse_optional_column_option)? {
                 Some(option) => {
                     if matches!(option, ColumnOption::Default(_)) {
                         default = Some(self.text_since(operand));
                     }
-                    options.push(ColumnOptionDef { name, option });
+                    options.push(ColumnOptionDef { name: label, option });
                 }
                 None if named => return Err(self.unexpected("a constraint")),
                 None => break,
             }
         }
-        Ok(Column { definition: ast::ColumnDef { name, data_type, options }, role, default })
+        let definition = ast::ColumnDef { name, data_type, options };
+        Ok(Column { definition, role, default, constraints })
     }
 
     fn role(&mut self) -> Result<Role> {

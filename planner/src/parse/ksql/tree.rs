@@ -81,6 +81,8 @@ pub struct Column {
     pub role: Role,
     /// The text of its `DEFAULT`. Not every tree prints as text that parses to it again.
     pub default: Option<String>,
+    /// Its `UNIQUE` and `CHECK`, which are not among the definition's options.
+    pub constraints: Vec<crate::parse::Constraint>,
 }
 
 /// Where in a record a column is. `PRIMARY KEY` is an option of the definition instead.

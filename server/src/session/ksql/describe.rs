@@ -60,7 +60,7 @@ pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {
     // A table's query scans the table, which must be there to be named.
     let (relation, mut catalog) = (Arc::new(definition.relation), catalog.clone());
     catalog.insert(relation.clone());
-    let query = definition.query.map(|query| query.explain(&catalog));
+    let query = definition.companions.first().map(|query| query.explain(&catalog));
     [query.unwrap_or_default(), relation.explain(&catalog)].concat()
 }
 

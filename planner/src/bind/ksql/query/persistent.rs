@@ -116,7 +116,7 @@ impl Binder<'_> {
         };
         let from_end = self.reads_from_end(query, false)?;
         Ok(Definition {
-            query: Some(writer),
+            companions: vec![writer],
             topic: Some(wanted),
             replaces,
             from_end,

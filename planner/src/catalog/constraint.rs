@@ -1,0 +1,65 @@
+//! What keeps a table's constraints true while transactions and `DROP` run beside them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use weir_types::{Result, SqlError, SqlState};
+
+use super::{Catalog, Relation, RelationId};
+
+/// By table, the `NOT NULL` columns and the conditions that all of a transaction's new rows meet.
+#[derive(Clone, Default)]
+pub struct Vetted(BTreeMap<RelationId, (Vec<usize>, Vec<String>)>);
+
+impl Vetted {
+    /// More rows have passed the constraints of this definition.
+    pub fn note(&mut self, table: &Relation) {
+        let (not_null, conditions) = self.0.entry(table.id).or_insert_with(|| {
+            (table.not_null.clone(), table.checks.iter().map(|check| check.sql.clone()).collect())
+        });
+        not_null.retain(|at| table.not_null.contains(at));
+        conditions.retain(|sql| table.checks.iter().any(|check| check.sql == *sql));
+    }
+
+    /// Fails if a table now has a constraint that some of the rows have not passed.
+    pub fn check(&self, catalog: &Catalog) -> Result<()> {
+        for (&id, (not_null, conditions)) in &self.0 {
+            let Some(table) = catalog.get(id) else { continue };
+            if table.not_null.iter().any(|at| !not_null.contains(at))
+                || table.checks.iter().any(|check| !conditions.contains(&check.sql))
+            {
+                let name = &table.name;
+                let message =
+                    format!("table \"{name}\" gained a constraint during the transaction");
+                return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
+                    .with_hint("Run the transaction again."));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// Names the table whose constraint an error is about.
+    pub fn about(&self, table: &Relation, error: SqlError) -> SqlError {
+        let schema = self.get(table.schema).map_or("", |schema| schema.name.as_str());
+        error.with_table(schema, &table.name)
+    }
+
+    /// Refuses to drop what a table that stays has a constraint by.
+    pub fn check_not_required(&self, doomed: &[Arc<Relation>]) -> Result<()> {
+        let staying = |id| self.get(id).filter(|_| doomed.iter().all(|other| other.id != id));
+        for part in doomed {
+            let name = &part.name;
+            if let Some(index) = part.index().filter(|index| index.constraint)
+                && let Some(table) = staying(index.on)
+            {
+                let constraint = format!("constraint {name} on table {}", table.name);
+                let message = format!("cannot drop index {name} because {constraint} requires it");
+                return Err(SqlError::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+                    .with_hint(format!("You can drop {constraint} instead.")));
+            }
+        }
+        Ok(())
+    }
+}
