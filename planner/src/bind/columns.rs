@@ -59,7 +59,8 @@ impl Binder<'_> {
                 TableAction::AddColumn { column, .. }
                     if column.role == Role::Value
                         && column.definition.options.is_empty()
-                        && column.constraints.is_empty() =>
+                        && column.constraints.is_empty()
+                        && column.identity.is_none() =>
                 {
                     columns.push(column.definition.clone());
                 }
@@ -94,9 +95,10 @@ impl Binder<'_> {
                 TableAction::SetDefault(column, default) => {
                     let at = positions(&table, [column.clone()])?[0];
                     sequences.extend(self.release_sequence(&table, at)?);
-                    table.defaults.retain(|default| default.0 != at);
+                    table.drop_default(at);
                     if let Some((syntax, sql)) = default {
-                        self.new_default(syntax, &table.columns[at])?;
+                        let value = self.new_default(syntax, &table.columns[at])?;
+                        self.note_sequences(&mut table, at, &value);
                         table.defaults.push((at, sql.clone()));
                     }
                 }
@@ -122,6 +124,10 @@ impl Binder<'_> {
         }
         if column.role != Role::Value {
             return Err(invalid_definition("KEY and header columns need a topic"));
+        }
+        if column.identity.is_some() {
+            return Err(SqlError::unsupported("adding an identity column")
+                .with_hint("ADD it as an integer, SET a DEFAULT that calls nextval, and UPDATE."));
         }
         let mut value = Datum::Null;
         for option in &column.definition.options {

@@ -37,6 +37,10 @@ fn declared_constraints(create: &CreateTable) -> impl Iterator<Item = &Constrain
 
 /// Others write to a topic too, so its records can't be held to anything.
 pub(super) fn check_unconstrained(create: &CreateTable) -> Result<()> {
+    if create.columns.iter().any(|column| column.identity.is_some()) {
+        return Err(SqlError::unsupported("an identity column on a topic")
+            .with_hint("Give it a DEFAULT that calls nextval."));
+    }
     if declared_constraints(create).all(|it| matches!(it.rule, Rule::PrimaryKey(_))) {
         return Ok(());
     }
@@ -60,14 +64,14 @@ fn constraint_exists(table: &Relation, name: &str) -> SqlError {
 }
 
 impl Binder<'_> {
-    /// Gives a new plain table, which has its key, its other constraints and their indexes.
+    /// Gives a new plain table, which has its key, its other constraints and its companions.
     pub(super) fn constrained(
         &mut self,
         mut table: Relation,
         create: &CreateTable,
     ) -> Result<Definition> {
         self.catalog.admit(&table)?;
-        let mut companions = Vec::new();
+        let mut companions = self.column_sequences(&mut table, create)?;
         table.not_null.extend(table.key.iter().flatten());
         table.not_null = table.not_null.iter().copied().sorted().dedup().collect();
         let key_name = table.key_name.take();

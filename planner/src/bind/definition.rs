@@ -11,6 +11,7 @@ use super::constraint::check_unconstrained;
 use super::schema::{check_is_created, find_alias};
 use super::scope::Scope;
 use super::select::Clause;
+use super::sequence::serial_type;
 use super::write::positions;
 use super::{Binder, blame, refuse};
 use crate::catalog::{Kind, Relation, RelationId};
@@ -102,8 +103,11 @@ impl Binder<'_> {
 
     pub fn create_table(&mut self, create: &CreateTable) -> Result<Definition> {
         let on_topic = create.noun != Noun::Table || create.read_only || !create.options.is_empty();
-        let columns: Vec<_> =
-            create.columns.iter().map(|column| self.declared(&column.definition)).try_collect()?;
+        let field = |Column { definition, .. }: &Column| match serial_type(&definition.data_type) {
+            Some(ty) if !on_topic => Ok(Field::new(fold(&definition.name), ty)),
+            _ => self.declared(definition),
+        };
+        let columns: Vec<_> = create.columns.iter().map(field).try_collect()?;
         check_names(&columns)?;
         if columns.is_empty() {
             return Err(invalid_definition(format!(
@@ -163,7 +167,8 @@ impl Binder<'_> {
                         binder.towards(&field.ty, |binder| binder.expr(syntax, &Scope::default()))
                     })?;
                     refuse(&[(self.needs_subquery(&value), "a subquery in DEFAULT")])?;
-                    self.assign(value, field)?;
+                    let value = self.assign(value, field)?;
+                    self.note_sequences(relation, position, &value);
                 }
                 other => return Err(unenforced(other)),
             }
@@ -212,7 +217,8 @@ fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {
         Kind::Index(_) => Noun::Index,
         Kind::Query(_) => Noun::Sink,
         Kind::Type => Noun::Type,
-        Kind::Schema | Kind::Role(_) | Kind::Sequence(_) | Kind::System(_) => {
+        Kind::Sequence(_) => Noun::Sequence,
+        Kind::Schema | Kind::Role(_) | Kind::System(_) => {
             let message = format!("\"{name}\" is a system view");
             return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
         }

@@ -20,6 +20,7 @@ mod host;
 pub mod ksql;
 mod lazy;
 mod naming;
+mod numbering;
 mod objects;
 mod operator;
 mod origin;
@@ -33,6 +34,7 @@ mod row;
 mod schema;
 mod scope;
 mod select;
+mod sequence;
 pub(crate) mod signatures;
 mod source;
 mod subquery;
@@ -65,7 +67,8 @@ use self::query::Cte;
 use self::select::Collected;
 use self::subquery::Subquery;
 use crate::catalog::{Catalog, Reference, Relation, RelationId};
-use crate::parse::Name;
+use crate::expr::HostBody;
+use crate::parse::{Name, Overriding};
 use crate::plan::{Ids, Plan, too_complex};
 
 /// How deep expressions and queries may nest.
@@ -88,6 +91,8 @@ pub trait Session {
     fn search_path(&self, catalog: &Catalog) -> Vec<RelationId>;
     /// The overloads of a function that only the server can compute.
     fn functions(&self, name: &str) -> Vec<HostFunction>;
+    /// Gives the values of the serial or identity column that a sequence numbers.
+    fn next_value(&self, sequence: &Relation) -> HostBody;
     fn setting(&self, name: &str) -> Result<String>;
 }
 
@@ -131,6 +136,10 @@ pub struct Binder<'a> {
     nests_arrays: bool,
     /// What `statement_timestamp()` gives, once it has been called.
     started: Option<Datum>,
+    /// That of the `INSERT`. `COPY` stores what it is given.
+    overriding: Overriding,
+    /// Searched first for a `regclass`, while a default is bound.
+    first_schemas: Vec<RelationId>,
     depth: usize,
     /// In scope, innermost last.
     ctes: Vec<Cte>,
@@ -160,6 +169,8 @@ impl<'a> Binder<'a> {
             references: None,
             nests_arrays: false,
             started: None,
+            overriding: Overriding::System,
+            first_schemas: Vec::new(),
             depth: 0,
             ctes,
             collected,

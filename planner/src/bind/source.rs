@@ -37,6 +37,7 @@ fn origin(column: &Column, is_table: bool, is_primary: bool) -> Result<Origin> {
 fn reorder(relation: &mut Relation, order: &[usize]) {
     relation.columns = order.iter().map(|&at| relation.columns[at].clone()).collect();
     let defaults = relation.defaults.iter_mut().map(|default| &mut default.0);
+    let defaults = defaults.chain(relation.draws_from.iter_mut().map(|drawn| &mut drawn.0));
     for at in relation.key.iter_mut().flatten().chain(&mut relation.not_null).chain(defaults) {
         *at = order.iter().position(|old| *old == *at).unwrap_or(*at);
     }

@@ -80,7 +80,9 @@ pub fn resolve(written: &DataType, catalog: &Catalog) -> Result<Type> {
             match found {
                 Some(ty) => ty,
                 None if name.last().ends_with("serial") => {
-                    return Err(name.blame(SqlError::unsupported("a serial column")));
+                    let hint = "Elsewhere, use an integer with a DEFAULT that calls nextval.";
+                    let error = SqlError::unsupported("serial, other than in a new plain table,");
+                    return Err(name.blame(error.with_hint(hint)));
                 }
                 None => {
                     return Err(name.blame(SqlError::new(

@@ -75,7 +75,11 @@ impl Binder<'_> {
                         return Err(SqlError::unsupported("SUBSCRIBE to a system view")
                             .with_hint("Poll it with SELECT."));
                     }
-                    Kind::View(_) | Kind::Index(_) | Kind::Query(_) | Kind::Derived(_) => {
+                    Kind::View(_)
+                    | Kind::Index(_)
+                    | Kind::Query(_)
+                    | Kind::Derived(_)
+                    | Kind::Sequence(_) => {
                         let rows = self.read(relation.clone(), name)?;
                         let visible = rows.columns[..relation.visible().len()].to_vec();
                         (rows.select(visible), relation.sql.clone())
@@ -124,6 +128,10 @@ impl Binder<'_> {
         let sql = match &relation.kind {
             Kind::View(sql) => sql,
             Kind::Index(_) => return Err(wrong_kind(name, format!("\"{name}\" is an index"))),
+            Kind::Sequence(_) => {
+                let error = SqlError::unsupported("reading a sequence as a table");
+                return Err(name.blame(error.with_hint("Call currval, or read pg_sequences.")));
+            }
             Kind::Query(_) | Kind::Type => {
                 let message = format!("\"{name}\" is a {}, which has no rows", relation.noun());
                 return Err(wrong_kind(name, message));

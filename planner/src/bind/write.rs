@@ -13,7 +13,7 @@ use super::{Binder, blame, refuse, suggest};
 use crate::cast::Context;
 use crate::catalog::{Kind, Privilege, Pseudo, Relation};
 use crate::expr::{Comparison, Expr, Op};
-use crate::parse::{Name, parse_expr};
+use crate::parse::{Name, Overriding, parse_expr};
 use crate::plan::{Column, Plan, passed};
 
 #[derive(Clone, Debug)]
@@ -93,6 +93,7 @@ fn inserted(relation: &Arc<Relation>, names: Vec<Name>) -> Result<(Arc<Relation>
 impl Binder<'_> {
     pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
         self.rights.blind = super::access::is_blind(statement);
+        self.overriding = Overriding::of(statement);
         let (relation, kind, plan) =
             self.in_clause(Clause::plain("this statement"), |binder| match statement {
                 ast::Statement::Insert(insert) => {
@@ -107,6 +108,7 @@ impl Binder<'_> {
                 _ => Err(SqlError::unsupported("this statement")),
             })?;
         self.check_write(statement, &relation)?;
+        self.check_identity_updates(statement, &relation)?;
         Ok(Write { relation, kind, plan: plan.finish(&mut self.ids) })
     }
 
@@ -182,14 +184,16 @@ impl Binder<'_> {
     fn default(&mut self, relation: &Relation, position: usize) -> Result<Expr> {
         let column = &relation.columns[position];
         let Some((_, sql)) = relation.defaults.iter().find(|default| default.0 == position) else {
-            return Ok(Expr::null(column.ty.clone()));
+            return self.implied_default(relation, position);
         };
         let syntax = parse_expr(sql, relation.dialect)?;
         let dialect = std::mem::replace(&mut self.dialect, relation.dialect);
+        self.first_schemas = self.sequence_schemas(relation, position);
         let value = self
             .towards(&column.ty, |binder| binder.expr(&syntax, &Scope::default()))
             .and_then(|value| self.assign(value, column));
         self.dialect = dialect;
+        self.first_schemas.clear();
         value
     }
 
@@ -217,6 +221,7 @@ impl Binder<'_> {
     ) -> Result<Vec<Expr>> {
         let mut row = vec![None; relation.columns.len()];
         given.iter().zip(values).for_each(|(&at, value)| row[at] = Some(value));
+        self.apply_overriding(relation, &mut row)?;
         if let Some(Some(time)) = row.last_mut().filter(|_| relation.topic().is_some()) {
             *time = self.record_time(time.clone())?;
         }

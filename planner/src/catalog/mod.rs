@@ -6,6 +6,7 @@ mod describe;
 mod names;
 mod object;
 mod relation;
+mod sequence;
 pub mod system;
 mod topic;
 
@@ -15,6 +16,7 @@ pub(crate) use describe::CHECKS;
 pub use names::{Reference, listed_schemas};
 pub use object::*;
 pub use relation::*;
+pub use sequence::Position;
 pub use system::SystemView;
 pub use topic::*;
 

@@ -2,8 +2,9 @@
 //! and constraints. A schema, role or sequence is a [`Relation`] with no columns and no state.
 
 use serde::{Deserialize, Serialize};
+use weir_types::Type;
 
-use super::{Kind, Relation, RelationId};
+use super::{Kind, Position, Relation, RelationId};
 
 impl RelationId {
     pub const PUBLIC: RelationId = RelationId(1);
@@ -69,12 +70,13 @@ pub struct Grant {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sequence {
+    pub ty: Type,
     pub start: i64,
     pub increment: i64,
     pub min: i64,
     pub max: i64,
     /// No value beyond this has been used by anything that committed.
-    pub reserved: Option<i64>,
+    pub reserved: Position,
     /// The table and column that it goes with.
     pub owned_by: Option<(RelationId, usize)>,
     pub role: Numbering,

@@ -56,6 +56,8 @@ pub struct Relation {
     pub not_null: Vec<usize>,
     /// Columns with the SQL of their default.
     pub defaults: Vec<(usize, String)>,
+    /// Columns with a sequence that their default names.
+    pub draws_from: Vec<(usize, RelationId)>,
     /// For each of its last columns, which were added later, the value that older rows have.
     pub added: Vec<Datum>,
     /// What the names in a plain view's text stand for.
@@ -134,6 +136,7 @@ impl Relation {
             key,
             not_null,
             defaults,
+            draws_from: Vec::new(),
             added: Vec::new(),
             references: Vec::new(),
             kind,
@@ -286,7 +289,9 @@ impl Relation {
 
     /// Whether it goes, unasked, with what it depends on.
     pub fn is_incidental(&self) -> bool {
-        self.temporary || self.index().is_some()
+        self.temporary
+            || self.index().is_some()
+            || self.sequence().is_some_and(|it| it.owned_by.is_some())
     }
 
     /// The relations that it reads, each once.

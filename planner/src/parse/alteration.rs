@@ -7,7 +7,7 @@ use weir_types::{Dialect, Result, SqlError};
 
 use super::ksql::Substitution;
 use super::words::Words;
-use super::{Column, Constraint, Name, Noun, Rule, Statement, fold};
+use super::{Column, Constraint, Name, Noun, Rule, SequenceOptions, Statement, fold};
 use crate::functions::identifier;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,7 @@ pub struct Alter {
 pub enum Alteration {
     Rename(Renaming),
     Actions(Vec<TableAction>),
+    Sequence(Box<SequenceOptions>),
 }
 
 /// Each ends with the new name.
@@ -146,6 +147,8 @@ impl Words<'_> {
             Alteration::Rename(self.renaming()?)
         } else if noun != Noun::Schema && self.words(&["set", "schema"]) {
             Alteration::Rename(Renaming::Schema(self.folded_name()?))
+        } else if noun == Noun::Sequence && !self.at_end() && !self.is(0, &["set"]) {
+            Alteration::Sequence(Box::new(self.sequence_options()?))
         } else {
             Alteration::Actions(self.list(|words| words.table_action(noun))?)
         };

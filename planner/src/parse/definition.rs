@@ -16,6 +16,7 @@ impl Words<'_> {
     fn noun(&mut self, verb: &str) -> Result<Noun> {
         let nouns: [(&[&str], _); _] = [
             (&["schema"], Noun::Schema),
+            (&["sequence"], Noun::Sequence),
             (&["view"], Noun::View),
             (&["index"], Noun::Index),
             (&["materialized", "view"], Noun::MaterializedView),
@@ -39,7 +40,7 @@ impl Words<'_> {
                     if word == "or" { "OR REPLACE".to_owned() } else { word.to_uppercase() }
                 ))
                 .with_hint(
-                    "Weir has tables, streams, sources, views, materialized views and indexes.",
+                    "Weir has tables, streams, sources, views, materialized views, indexes and sequences.",
                 ),
             None => self.unexpected("TABLE, STREAM, SOURCE or MATERIALIZED VIEW"),
         })
@@ -60,6 +61,7 @@ impl Words<'_> {
             }
             Noun::Index => return self.index(false, start),
             Noun::Schema => return self.create_schema(start),
+            Noun::Sequence => return self.create_sequence(start),
             noun => noun,
         };
         self.table(start, noun, false, false)

@@ -15,6 +15,7 @@ mod housekeeping;
 mod ksql;
 mod limits;
 mod respell;
+mod sequence;
 mod session;
 mod statement;
 mod words;
@@ -28,6 +29,8 @@ pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
     Window, Within, column_name, duration,
 };
+pub(crate) use sequence::Overriding;
+pub use sequence::{CreateSequence, Identity, SequenceOptions};
 pub use sqlparser::ast as syntax;
 pub use statement::*;
 pub use words::Options;
@@ -130,6 +133,11 @@ impl<'a> Words<'a> {
             _ => self.peek_word().ok_or_else(|| self.unexpected("a statement"))?,
         };
         if let Some(statement) = self.access_statement(&verb)? {
+            return Ok(statement);
+        }
+        if verb == "insert"
+            && let Some(statement) = self.overriding_insert()?
+        {
             return Ok(statement);
         }
         if let Some(statement) = self.ksql_statement(&verb)? {

@@ -8,7 +8,10 @@ use sqlparser::tokenizer::Location;
 use weir_types::SqlError;
 
 use super::words::Options;
-use super::{Access, Alter, Column, Comment, Constraint, CopyOptions, CreateSchema, Ksql, Query};
+use super::{
+    Access, Alter, Column, Comment, Constraint, CopyOptions, CreateSchema, CreateSequence, Ksql,
+    Query,
+};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -19,6 +22,7 @@ pub enum Statement {
     CreateView(CreateView),
     CreateIndex(CreateIndex),
     CreateSchema(CreateSchema),
+    CreateSequence(CreateSequence),
     Alter(Alter),
     Comment(Comment),
     Drop(Drop),

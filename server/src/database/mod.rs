@@ -9,6 +9,7 @@ pub mod graph;
 mod hub;
 mod logins;
 mod queries;
+mod sequences;
 pub mod topics;
 
 pub use advisory::{Advisory, Lock, LockDeadline, Locks};
@@ -19,6 +20,7 @@ pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Backlog, Hub};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
+pub use sequences::Sequences;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -51,6 +53,7 @@ pub struct Database {
     pub started: i64,
     pub address: SocketAddr,
     pub logins: Logins,
+    pub sequences: Sequences,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -108,6 +111,7 @@ impl Database {
             claims: Arc::default(),
             advisory: Arc::default(),
             backends: Arc::default(),
+            sequences: Sequences::default(),
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
@@ -162,6 +166,8 @@ impl Database {
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.
     pub async fn stop(&self, patience: Duration) -> Result<()> {
+        // If this fails, the next start only skips some values.
+        let _ = tokio::time::timeout(patience / 4, self.release_sequences()).await;
         self.engine.stop();
         if tokio::time::timeout(patience, self.hub.halted()).await.is_err() {
             tracing::warn!("the last epoch did not commit in time; its input will be read again");

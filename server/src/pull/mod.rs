@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod datafusion;
+mod effects;
 mod join;
 mod recursive;
 mod scan;
@@ -150,6 +151,8 @@ impl Reading {
             Op::Filter(predicate) => self.each(inputs.remove(0), move |batch| {
                 Ok(filter_record_batch(&batch, &predicate.test(&batch)?)?)
             })?,
+            Op::Project(exprs) if effects::interleave(&exprs) => self
+                .each(inputs.remove(0), move |batch| effects::row_by_row(&exprs, &types, &batch))?,
             Op::Project(exprs) => self.each(inputs.remove(0), move |batch| {
                 Ok(column::batch(Expr::eval_all(&exprs, &batch)?, batch.num_rows()))
             })?,

@@ -104,6 +104,7 @@ impl Session {
             | Statement::CreateView(_)
             | Statement::CreateIndex(_)
             | Statement::CreateSchema(_)
+            | Statement::CreateSequence(_)
             | Statement::Alter(_)
             | Statement::Comment(_)
             | Statement::Check(_)

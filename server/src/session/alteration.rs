@@ -38,6 +38,7 @@ impl Session {
                 })
                 .await?;
             }
+            Alteration::Sequence(options) => self.alter_sequence(object.id, options).await?,
             Alteration::Actions(actions) => {
                 self.announce_skipped(&object, actions);
                 if matches!(object.kind, Kind::Table) {

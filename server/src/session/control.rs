@@ -112,7 +112,10 @@ impl Session {
                 *tag
             }
             S::Moot(tag) => *tag,
-            S::DiscardSequences => "DISCARD SEQUENCES",
+            S::DiscardSequences => {
+                self.forget_sequences();
+                "DISCARD SEQUENCES"
+            }
             S::Deallocate(Some(name)) => {
                 self.prepared(name)?;
                 self.prepared.remove(name);
@@ -132,6 +135,7 @@ impl Session {
                 self.portals.clear();
                 self.prepared.clear();
                 self.agenda.locks.release_all(false);
+                self.forget_sequences();
                 self.settings.variables().clear();
                 self.settings.reset_all();
                 "DISCARD ALL"

@@ -13,6 +13,7 @@ mod ksql;
 mod prepared;
 mod read;
 mod removal;
+mod sequence;
 mod settings;
 mod sizes;
 mod transaction;
@@ -24,7 +25,8 @@ pub use settings::Settings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use weir_planner::catalog::{Catalog, RelationId};
+use weir_planner::catalog::{Catalog, Relation, RelationId};
+use weir_planner::expr::HostBody;
 
 use weir_dataflow::Committed;
 use weir_planner::bind::{self, Binder, Origins, Parameters};
@@ -32,6 +34,7 @@ use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
+use self::sequence::Drawn;
 use self::transaction::Transaction;
 use crate::database::{Database, Locks, Presence, Seat};
 use crate::protocol::{Encoding, Link, STALE_PLAN};
@@ -42,6 +45,7 @@ pub struct Session {
     seat: Seat,
     pub link: Link,
     agenda: Arc<Agenda>,
+    drawn: Arc<parking_lot::Mutex<Drawn>>,
     _presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
@@ -116,6 +120,10 @@ impl bind::Session for Session {
         functions
     }
 
+    fn next_value(&self, sequence: &Relation) -> HostBody {
+        self.column_values(sequence)
+    }
+
     fn now(&self) -> i64 {
         self.transaction.began()
     }
@@ -167,6 +175,7 @@ impl Session {
             seat,
             link,
             agenda,
+            drawn: Arc::default(),
             _presence: presence,
             settings,
             transaction,
@@ -390,6 +399,12 @@ impl Session {
             Statement::CreateSchema(create) => {
                 self.create(parse::Noun::Schema, create.if_not_exists, |binder| {
                     binder.create_schema(create)
+                })
+                .await
+            }
+            Statement::CreateSequence(create) => {
+                self.create(parse::Noun::Sequence, create.if_not_exists, |binder| {
+                    binder.create_sequence(create)
                 })
                 .await
             }

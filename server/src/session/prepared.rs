@@ -102,6 +102,7 @@ impl Session {
         }
         let tag = self.run(portal, describe, most).await?;
         portal.spent = portal.cursor.is_none();
+        self.save_sequences().await?;
         self.adopt_draft().map(|()| tag)
     }
 }

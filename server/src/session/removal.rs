@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use weir_dataflow::Request;
 use weir_planner::bind::Parameters;
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_planner::parse::Drop;
@@ -21,7 +22,12 @@ impl Session {
             at.catalog.check_may_drop(self.current_role(), relation)?;
         }
         let removal = removal(&named, drop, &at.catalog)?;
+        let doomed = at.catalog.to_drop(&removal.ids, true)?;
+        let orphaned = at.catalog.orphaned_defaults(&doomed, drop.cascade)?;
         self.catch_up().await?;
+        if !orphaned.is_empty() {
+            self.link.wait(self.database.submit(Request::Amend(orphaned), None)).await?;
+        }
         for name in missing {
             let noun = drop.noun.keyword().to_lowercase();
             let message = format!("{noun} \"{name}\" does not exist, skipping");

@@ -191,6 +191,7 @@ impl Session {
         if self.transaction.writes.bytes == 0 {
             return Ok(());
         }
+        self.save_sequences().await?;
         let writes = std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
         let in_doubt = |error: SqlError| match error.code {
             SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(

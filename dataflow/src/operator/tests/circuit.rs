@@ -46,6 +46,10 @@ impl Session for Nobody {
         Vec::new()
     }
 
+    fn next_value(&self, _: &Relation) -> weir_planner::expr::HostBody {
+        unreachable!("no view writes")
+    }
+
     fn now(&self) -> i64 {
         0
     }

@@ -74,7 +74,8 @@ impl Binder<'_> {
         name: &'static str,
         body: impl Fn(&Objects, &[Datum]) -> Result<Datum> + Send + Sync + 'static,
     ) -> Host {
-        let path = Catalog::searched(&self.session.search_path(self.catalog)).collect();
+        let mut path = self.first_schemas.clone();
+        path.extend(Catalog::searched(&self.session.search_path(self.catalog)));
         let objects = Objects { catalog: self.catalog.clone(), path, role: self.session.role() };
         Host { name, volatile: false, body: Arc::new(move |args: &[Datum]| body(&objects, args)) }
     }

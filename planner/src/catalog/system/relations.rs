@@ -42,10 +42,7 @@ impl Reader<'_> {
     /// Each with the type of its values.
     pub(super) fn all_sequences(&self) -> impl Iterator<Item = (&Relation, &Sequence, Type)> {
         self.classes("S").filter_map(|(relation, _)| {
-            let Kind::Sequence(sequence) = &relation.kind else { return None };
-            let numbered = sequence.owned_by.filter(|_| sequence.role != Numbering::Unused);
-            let column = numbered.and_then(|(table, at)| self.catalog.get(table)?.columns.get(at));
-            Some((relation, sequence, column.map_or(Type::Int8, |column| column.ty.clone())))
+            relation.sequence().map(|sequence| (relation, sequence, sequence.ty.clone()))
         })
     }
 
@@ -232,7 +229,8 @@ impl Reader<'_> {
                 min_value = sequence.min,
                 max_value = sequence.max,
                 increment_by = sequence.increment,
-                last_value = sequence.reserved.filter(|_| self.holds(relation, "rU")),
+                last_value = (sequence.reserved.taken && self.holds(relation, "rU"))
+                    .then_some(sequence.reserved.value),
             );
         }
     }

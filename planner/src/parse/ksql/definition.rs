@@ -102,7 +102,7 @@ impl Words<'_> {
     pub fn column(&mut self) -> Result<Column> {
         let (name, data_type) = (self.with(Parser::parse_identifier)?, self.data_type()?);
         let (mut options, mut role, mut default) = (Vec::new(), Role::Value, None);
-        let mut constraints = Vec::new();
+        let (mut constraints, mut identity) = (Vec::new(), None);
         loop {
             if self.is(0, &["key", "headers", "header"]) {
                 if role != Role::Value {
@@ -115,6 +115,12 @@ impl Words<'_> {
             let label = named.then(|| self.with(Parser::parse_identifier)).transpose()?;
             if let Some(rule) = self.constraint_rule(Some(&name))? {
                 constraints.push(Constraint { name: label.as_ref().map(fold), rule });
+                continue;
+            }
+            if self.word("generated") {
+                if identity.replace(self.identity()?).is_some() {
+                    return Err(SqlError::syntax("multiple identity specifications for a column"));
+                }
                 continue;
             }
             let operand = self.parser.peek_nth_token_ref(1).span.start;
@@ -130,7 +136,7 @@ impl Words<'_> {
             }
         }
         let definition = ast::ColumnDef { name, data_type, options };
-        Ok(Column { definition, role, default, constraints })
+        Ok(Column { definition, role, default, constraints, identity })
     }
 
     fn role(&mut self) -> Result<Role> {

@@ -2,7 +2,7 @@
 
 use sqlparser::ast;
 
-use crate::parse::{Name, Options};
+use crate::parse::{Constraint, Identity, Name, Options};
 
 #[derive(Clone, Debug)]
 pub enum Ksql {
@@ -82,7 +82,8 @@ pub struct Column {
     /// The text of its `DEFAULT`. Not every tree prints as text that parses to it again.
     pub default: Option<String>,
     /// Its `UNIQUE` and `CHECK`, which are not among the definition's options.
-    pub constraints: Vec<crate::parse::Constraint>,
+    pub constraints: Vec<Constraint>,
+    pub identity: Option<Identity>,
 }
 
 /// Where in a record a column is. `PRIMARY KEY` is an option of the definition instead.

@@ -3,6 +3,7 @@
 mod agenda;
 mod configuration;
 mod locks;
+mod sequences;
 
 pub use agenda::Agenda;
 
@@ -80,6 +81,7 @@ impl Session {
                     Ok(void())
                 })]
             }
+            "nextval" | "currval" | "lastval" | "setval" => self.sequence_functions(name),
             _ => self.lock_functions(name),
         }
     }
