@@ -57,7 +57,10 @@ impl Binder<'_> {
         for action in actions.iter().filter(|action| !is_skipped(action, source)) {
             match action {
                 TableAction::AddColumn { column, .. }
-                    if column.role == Role::Value && column.definition.options.is_empty() =>
+                    if column.role == Role::Value
+                        && column.definition.options.is_empty()
+                        && column.constraints.is_empty()
+                        && column.identity.is_none() =>
                 {
                     columns.push(column.definition.clone());
                 }
@@ -92,9 +95,10 @@ impl Binder<'_> {
                 TableAction::SetDefault(column, default) => {
                     let at = positions(&table, [column.clone()])?[0];
                     sequences.extend(self.release_sequence(&table, at)?);
-                    table.defaults.retain(|default| default.0 != at);
+                    table.drop_default(at);
                     if let Some((syntax, sql)) = default {
-                        self.new_default(syntax, &table.columns[at])?;
+                        let value = self.new_default(syntax, &table.columns[at])?;
+                        self.note_sequences(&mut table, at, &value);
                         table.defaults.push((at, sql.clone()));
                     }
                 }
@@ -121,6 +125,10 @@ impl Binder<'_> {
         if column.role != Role::Value {
             return Err(invalid_definition("KEY and header columns need a topic"));
         }
+        if column.identity.is_some() {
+            return Err(SqlError::unsupported("adding an identity column")
+                .with_hint("ADD it as an integer, SET a DEFAULT that calls nextval, and UPDATE."));
+        }
         let mut value = Datum::Null;
         for option in &column.definition.options {
             match &option.option {
@@ -138,7 +146,7 @@ impl Binder<'_> {
                 other => {
                     let what = format!("adding a column with {}", other.to_string().trim());
                     return Err(SqlError::unsupported(what)
-                        .with_hint("ADD the column first, and then the CONSTRAINT."));
+                        .with_hint("A new column can have DEFAULT, NOT NULL, CHECK and UNIQUE."));
                 }
             }
         }
@@ -197,6 +205,8 @@ impl Binder<'_> {
             );
             let nulls = rows.filter(vec![read.expr().is_null()]).select(vec![read]);
             let violation = SqlError::new(SqlState::NOT_NULL_VIOLATION, message);
+            let violation =
+                self.catalog.about(new, violation.with_column(&new.columns[column].name));
             required.push(Required { column, nulls: nulls.finish(&mut self.ids), violation });
         }
         required

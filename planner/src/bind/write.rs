@@ -18,7 +18,7 @@ use super::{Binder, Query, blame, refuse, suggest};
 use crate::cast::Context;
 use crate::catalog::{Kind, Privilege, Pseudo, Relation};
 use crate::expr::{Comparison, Expr, Op};
-use crate::parse::{Name, parse_expr};
+use crate::parse::{Name, Overriding, parse_expr};
 use crate::plan::{Column, Plan};
 
 #[derive(Clone, Debug)]
@@ -119,6 +119,7 @@ impl Binder<'_> {
             return self.write(write);
         }
         self.rights.blind = super::access::is_blind(statement);
+        self.overriding = Overriding::of(statement);
         let (target, returning) =
             self.in_clause(Clause::plain("this statement"), |binder| match statement {
                 ast::Statement::Insert(it) => Ok((binder.insertion(it)?, &it.returning)),
@@ -128,6 +129,7 @@ impl Binder<'_> {
             })?;
         let Target { relation, kind, plan, conflict, written, scope } = target;
         self.check_write(statement, &relation)?;
+        self.check_identity_updates(statement, &relation)?;
         let returning =
             returning.as_deref().map(|items| self.returning(items, written, &scope)).transpose()?;
         Ok(Write { relation, kind, plan: plan.finish(&mut self.ids), conflict, returning })
@@ -212,14 +214,16 @@ impl Binder<'_> {
     fn default(&mut self, relation: &Relation, position: usize) -> Result<Expr> {
         let column = &relation.columns[position];
         let Some((_, sql)) = relation.defaults.iter().find(|default| default.0 == position) else {
-            return Ok(Expr::null(column.ty.clone()));
+            return self.implied_default(relation, position);
         };
         let syntax = parse_expr(sql, relation.dialect)?;
         let dialect = std::mem::replace(&mut self.dialect, relation.dialect);
+        self.first_schemas = self.sequence_schemas(relation, position);
         let value = self
             .towards(&column.ty, |binder| binder.expr(&syntax, &Scope::default()))
             .and_then(|value| self.assign(value, column));
         self.dialect = dialect;
+        self.first_schemas.clear();
         value
     }
 
@@ -247,6 +251,7 @@ impl Binder<'_> {
     ) -> Result<Vec<Expr>> {
         let mut row = vec![None; relation.columns.len()];
         given.iter().zip(values).for_each(|(&at, value)| row[at] = Some(value));
+        self.apply_overriding(relation, &mut row)?;
         if let Some(Some(time)) = row.last_mut().filter(|_| relation.topic().is_some()) {
             *time = self.record_time(time.clone())?;
         }

@@ -1,17 +1,22 @@
 //! What a database holds, and what depends on what.
 
 mod access;
+mod constraint;
 mod describe;
 mod names;
 mod object;
 mod relation;
+mod sequence;
 pub mod system;
 mod topic;
 
 pub use access::denied;
+pub use constraint::Vetted;
+pub(crate) use describe::CHECKS;
 pub use names::{Reference, listed_schemas};
 pub use object::*;
 pub use relation::*;
+pub use sequence::Position;
 pub use system::SystemView;
 pub use topic::*;
 

@@ -7,7 +7,7 @@ use weir_types::{Dialect, Result, SqlError};
 
 use super::ksql::Substitution;
 use super::words::Words;
-use super::{Column, Name, Noun, Statement, fold};
+use super::{Column, Constraint, Name, Noun, Rule, SequenceOptions, Statement, fold};
 use crate::functions::identifier;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,7 @@ pub struct Alter {
 pub enum Alteration {
     Rename(Renaming),
     Actions(Vec<TableAction>),
+    Sequence(Box<SequenceOptions>),
 }
 
 /// Each ends with the new name.
@@ -56,7 +57,7 @@ pub enum TableAction {
     SetDefault(Name, Option<(Box<ast::Expr>, String)>),
     /// If false, `DROP NOT NULL`.
     SetNotNull(Name, bool),
-    AddConstraint(Box<ast::TableConstraint>),
+    AddConstraint(Constraint),
     DropConstraint {
         name: String,
         if_exists: bool,
@@ -146,6 +147,8 @@ impl Words<'_> {
             Alteration::Rename(self.renaming()?)
         } else if noun != Noun::Schema && self.words(&["set", "schema"]) {
             Alteration::Rename(Renaming::Schema(self.folded_name()?))
+        } else if noun == Noun::Sequence && !self.at_end() && !self.is(0, &["set"]) {
+            Alteration::Sequence(Box::new(self.sequence_options()?))
         } else {
             Alteration::Actions(self.list(|words| words.table_action(noun))?)
         };
@@ -192,7 +195,12 @@ impl Words<'_> {
             if self.is(0, &["not"]) && self.is(1, &["valid"]) {
                 return Err(self.unsupported("NOT VALID").with_hint("Leave it out."));
             }
-            return Ok(TableAction::AddConstraint(Box::new(constraint)));
+            if matches!(constraint.rule, Rule::PrimaryKey(_)) {
+                return Err(SqlError::unsupported("adding a primary key").with_hint(
+                    "Rows are stored by it, so declare it in CREATE TABLE, or ADD UNIQUE.",
+                ));
+            }
+            return Ok(TableAction::AddConstraint(constraint));
         }
         self.word("column");
         let (if_not_exists, column) = (self.words(&["if", "not", "exists"]), self.column()?);

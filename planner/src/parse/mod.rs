@@ -7,6 +7,7 @@
 mod access;
 mod alteration;
 mod clauses;
+mod constraint;
 mod copy;
 mod definition;
 mod dialect;
@@ -14,20 +15,27 @@ mod housekeeping;
 mod ksql;
 mod limits;
 mod respell;
+mod sequence;
 mod session;
 mod statement;
+mod truncate;
 mod words;
 
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
 pub(crate) use alteration::with_new_name;
 pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
+pub use constraint::{Constraint, Rule};
 pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub use ksql::{
     Action, Column, Context, Emit, Join, JoinKind, Ksql, Listed, Query, Role, Shape, Source,
     Window, Within, column_name, duration,
 };
+pub(crate) use sequence::Overriding;
+pub use sequence::{CreateSequence, Identity, SequenceOptions};
 pub use sqlparser::ast as syntax;
 pub use statement::*;
+pub use truncate::Truncate;
+pub(crate) use truncate::is_truncation;
 pub use words::Options;
 
 use itertools::Itertools;
@@ -136,6 +144,11 @@ impl<'a> Words<'a> {
         if let Some(statement) = self.access_statement(&verb)? {
             return Ok(statement);
         }
+        if verb == "insert"
+            && let Some(statement) = self.overriding_insert()?
+        {
+            return Ok(statement);
+        }
         if let Some(statement) = self.ksql_statement(&verb)? {
             return Ok(statement);
         }
@@ -158,6 +171,7 @@ impl<'a> Words<'a> {
             "alter" => self.alter(start),
             "comment" => self.comment(),
             "drop" => self.drop(),
+            "truncate" => self.truncate(),
             "copy" => self.copy(),
             "explain" => self.explain(),
             "flush" => Ok(Statement::Flush),
@@ -167,7 +181,7 @@ impl<'a> Words<'a> {
                 self.name().map(Statement::Check)
             }
             "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex"
-            | "truncate" => {
+=> {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

@@ -4,6 +4,7 @@
 
 mod access;
 mod alteration;
+mod constraint;
 mod control;
 mod cursor;
 mod definition;
@@ -14,6 +15,7 @@ mod prepared;
 mod read;
 mod removal;
 mod savepoint;
+mod sequence;
 mod settings;
 mod sizes;
 mod transaction;
@@ -25,7 +27,8 @@ pub use settings::Settings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use weir_planner::catalog::{Catalog, RelationId};
+use weir_planner::catalog::{Catalog, Relation, RelationId};
+use weir_planner::expr::HostBody;
 
 use weir_dataflow::Committed;
 use weir_planner::bind::{self, Binder, Origins, Parameters};
@@ -34,6 +37,7 @@ use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
 use self::savepoint::Savepoints;
+use self::sequence::Drawn;
 use self::transaction::Transaction;
 use self::write::Written;
 use crate::database::{Database, Locks, Presence, Seat};
@@ -45,6 +49,7 @@ pub struct Session {
     seat: Seat,
     pub link: Link,
     agenda: Arc<Agenda>,
+    drawn: Arc<parking_lot::Mutex<Drawn>>,
     _presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
@@ -133,6 +138,10 @@ impl bind::Session for Session {
         functions
     }
 
+    fn next_value(&self, sequence: &Relation) -> HostBody {
+        self.column_values(sequence)
+    }
+
     fn now(&self) -> i64 {
         self.transaction.began()
     }
@@ -184,6 +193,7 @@ impl Session {
             seat,
             link,
             agenda,
+            drawn: Arc::default(),
             _presence: presence,
             settings,
             transaction,
@@ -419,6 +429,12 @@ impl Session {
             Statement::CreateSchema(create) => {
                 self.create(parse::Noun::Schema, create.if_not_exists, |binder| {
                     binder.create_schema(create)
+                })
+                .await
+            }
+            Statement::CreateSequence(create) => {
+                self.create(parse::Noun::Sequence, create.if_not_exists, |binder| {
+                    binder.create_sequence(create)
                 })
                 .await
             }
