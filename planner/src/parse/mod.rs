@@ -180,8 +180,7 @@ impl<'a> Words<'a> {
                 self.expect("view")?;
                 self.name().map(Statement::Check)
             }
-            "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex"
-=> {
+            "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

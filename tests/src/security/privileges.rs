@@ -149,8 +149,8 @@ fn a_subscription_ends_with_its_privilege_or_its_role() {
         assert!(rows.next().unwrap().is_some());
         admin.run(ending);
         // This driver may report the closed socket rather than the error that came just before.
-let error = rows.next().unwrap_err();
-assert_eq!(if error.is_closed() { "57P01" } else { code(&error) }, sqlstate, "{sql}");
+        let error = rows.next().unwrap_err();
+        assert_eq!(if error.is_closed() { "57P01" } else { code(&error) }, sqlstate, "{sql}");
     }
     eventually("their plans are gone", || (admin.rows("SHOW QUERIES").len() == 1).then_some(()));
 }
