@@ -13,6 +13,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::{Binder, Definition, Session};
 use crate::catalog::{Catalog, Kind, Privilege, Purpose, Relation, RelationId, denied};
+use crate::parse::is_truncation;
 
 /// What a statement reads, and so must stay allowed to for as long as it runs.
 #[derive(Clone)]
@@ -176,6 +177,7 @@ impl Binder<'_> {
         let (privilege, mut reads) = match statement {
             ast::Statement::Insert(insert) => (Privilege::Insert, insert.returning.is_some()),
             ast::Statement::Update(update) => (Privilege::Update, update.returning.is_some()),
+            ast::Statement::Delete(delete) if is_truncation(delete) => (Privilege::Truncate, false),
             ast::Statement::Delete(delete) => (Privilege::Delete, delete.returning.is_some()),
             _ => return self.check_owner(target),
         };

@@ -239,8 +239,9 @@ fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {
 }
 
 fn unenforced(constraint: &impl std::fmt::Display) -> SqlError {
-    SqlError::unsupported(constraint.to_string().trim())
-        .with_hint("A column can have DEFAULT, NOT NULL, CHECK, UNIQUE and PRIMARY KEY, none of them deferrable.")
+    SqlError::unsupported(constraint.to_string().trim()).with_hint(
+        "A column can have DEFAULT, NOT NULL, CHECK, UNIQUE and PRIMARY KEY, never deferred.",
+    )
 }
 
 fn set_key(relation: &mut Relation, name: Option<String>, columns: Vec<usize>) -> Result<()> {

@@ -40,6 +40,7 @@ mod source;
 mod subquery;
 mod time_window;
 mod topic;
+mod truncate;
 mod type_names;
 mod types;
 mod view;

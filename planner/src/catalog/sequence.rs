@@ -125,7 +125,7 @@ impl Catalog {
                     _ => return Err(in_use(sequence, table, column)),
                 }
             }
-            let mut new = None;
+            let mut new: Option<Relation> = None;
             for &(column, id) in &table.draws_from {
                 match going(id) {
                     Some(sequence) if !cascade => return Err(in_use(sequence, table, column)),

@@ -40,7 +40,7 @@ impl Words<'_> {
                     if word == "or" { "OR REPLACE".to_owned() } else { word.to_uppercase() }
                 ))
                 .with_hint(
-                    "Weir has tables, streams, sources, views, materialized views, indexes and sequences.",
+                    "Weir has tables, streams, views, materialized views, indexes and sequences.",
                 ),
             None => self.unexpected("TABLE, STREAM, SOURCE or MATERIALIZED VIEW"),
         })

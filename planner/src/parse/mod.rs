@@ -18,6 +18,7 @@ mod respell;
 mod sequence;
 mod session;
 mod statement;
+mod truncate;
 mod words;
 
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
@@ -33,6 +34,8 @@ pub(crate) use sequence::Overriding;
 pub use sequence::{CreateSequence, Identity, SequenceOptions};
 pub use sqlparser::ast as syntax;
 pub use statement::*;
+pub use truncate::Truncate;
+pub(crate) use truncate::is_truncation;
 pub use words::Options;
 
 use itertools::Itertools;
@@ -155,6 +158,7 @@ impl<'a> Words<'a> {
             "alter" => self.alter(start),
             "comment" => self.comment(),
             "drop" => self.drop(),
+            "truncate" => self.truncate(),
             "copy" => self.copy(),
             "explain" => self.explain(),
             "flush" => Ok(Statement::Flush),
@@ -164,7 +168,7 @@ impl<'a> Words<'a> {
                 self.name().map(Statement::Check)
             }
             "call" | "checkpoint" | "cluster" | "do" | "lock" | "merge" | "refresh" | "reindex"
-            | "release" | "savepoint" | "truncate" => {
+            | "release" | "savepoint" => {
                 Err(SqlError::unsupported(verb.to_uppercase()).at(start.line, start.column))
             }
             _ => self.session_statement(&verb)?.ok_or_else(|| {

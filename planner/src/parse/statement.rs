@@ -10,7 +10,7 @@ use weir_types::SqlError;
 use super::words::Options;
 use super::{
     Access, Alter, Column, Comment, Constraint, CopyOptions, CreateSchema, CreateSequence, Ksql,
-    Query,
+    Query, Truncate,
 };
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,7 @@ pub enum Statement {
     Rows(Rows),
     /// `INSERT`, `UPDATE` or `DELETE`.
     Write(Box<ast::Statement>),
+    Truncate(Truncate),
     CreateTable(CreateTable),
     CreateView(CreateView),
     CreateIndex(CreateIndex),

@@ -99,6 +99,7 @@ impl Session {
             Statement::Flush => None,
             // These are checked against the relations that their names turn out to mean.
             Statement::Write(_)
+            | Statement::Truncate(_)
             | Statement::CopyFrom { .. }
             | Statement::CreateTable(_)
             | Statement::CreateView(_)

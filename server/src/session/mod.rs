@@ -17,6 +17,7 @@ mod sequence;
 mod settings;
 mod sizes;
 mod transaction;
+mod truncate;
 mod unique;
 mod write;
 
@@ -368,6 +369,7 @@ impl Session {
     async fn command(&mut self, statement: &Statement, parameters: &Parameters) -> Result<String> {
         match statement {
             Statement::Write(write) => self.write(write, parameters).await,
+            Statement::Truncate(truncate) => self.truncate(truncate).await,
             Statement::CopyFrom { name, columns, options } => {
                 self.copy_from(name, columns, options).await
             }

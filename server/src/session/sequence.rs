@@ -66,6 +66,10 @@ impl Session {
                         counter.move_to(restart.unwrap_or(counter.position))
                     });
                     self.drawn.lock().unsaved.insert(id);
+                    if let Some(restart) = restart {
+                        let own = self.transaction.writes.restarts.iter().filter(|it| it.0 == id);
+                        own.for_each(|it| *it.1.lock() = restart);
+                    }
                     self.transaction.ran_ddl = true;
                     return Ok(());
                 }

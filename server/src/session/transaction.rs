@@ -12,6 +12,7 @@ use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
 use weir_types::{Result, SqlError, SqlState};
 
+use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
 use crate::database::{Database, Goal, Held, graph};
@@ -43,6 +44,7 @@ pub struct Writes {
     /// By unique index.
     pub unique: BTreeMap<RelationId, Gains>,
     pub vetted: Vetted,
+    pub restarts: Vec<Restart>,
     pub held: Held,
     /// Records to produce, by topic.
     pub records: BTreeMap<String, Vec<Record>>,
@@ -55,6 +57,7 @@ impl Writes {
             tables: BTreeMap::new(),
             unique: BTreeMap::new(),
             vetted: Vetted::default(),
+            restarts: Vec::new(),
             held: Held::new(database.claims.clone()),
             records: BTreeMap::new(),
             bytes: 0,
@@ -191,7 +194,8 @@ impl Session {
         if self.transaction.writes.bytes == 0 {
             return Ok(());
         }
-        self.save_sequences().await?;
+        let restarts = self.transaction.writes.restarts.clone();
+        self.share_restarts(&restarts, false).await?;
         let writes = std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
         let in_doubt = |error: SqlError| match error.code {
             SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(
@@ -200,7 +204,8 @@ impl Session {
             ),
             _ => error,
         };
-        self.link.wait(store(&self.database, writes)).await.map_err(in_doubt)
+        self.link.wait(store(&self.database, writes)).await.map_err(in_doubt)?;
+        self.share_restarts(&restarts, true).await.map_err(in_doubt)
     }
 }
 

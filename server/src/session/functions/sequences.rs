@@ -13,6 +13,7 @@ use super::function;
 use crate::database::Database;
 use crate::session::Session;
 use crate::session::sequence::Drawn;
+use crate::session::truncate::Restart;
 
 type Body = fn(&Caller, &[Datum]) -> Result<i64>;
 
@@ -22,6 +23,7 @@ struct Caller {
     role: RelationId,
     read_only: bool,
     drawn: Arc<Mutex<Drawn>>,
+    restarts: Vec<Restart>,
 }
 
 fn oid(value: &Datum) -> u32 {
@@ -62,12 +64,20 @@ impl Caller {
         Err(SqlError::new(SqlState::READ_ONLY_SQL_TRANSACTION, message))
     }
 
+    /// The transaction's own position, if it has restarted the sequence.
+    fn restarted(&self, id: RelationId) -> Option<&Mutex<Position>> {
+        self.restarts.iter().rfind(|restart| restart.0 == id).map(|restart| &*restart.1)
+    }
+
     fn next(&self, oid: u32, privileges: &[Privilege]) -> Result<i64> {
         let relation = self.find(oid, privileges)?;
         let (id, name, sequence) = (relation.id, &relation.name, sequence_of(&relation)?);
         self.check_writable("nextval")?;
         let shared = &self.database.sequences;
-        let value = shared.with(id, sequence, |it| sequence.advance(name, &mut it.position))?;
+        let value = match self.restarted(id) {
+            Some(own) => sequence.advance(name, &mut own.lock())?,
+            None => shared.with(id, sequence, |it| sequence.advance(name, &mut it.position))?,
+        };
         let mut drawn = self.drawn.lock();
         drawn.current.insert(id, value);
         drawn.last = Some(id);
@@ -106,7 +116,10 @@ impl Caller {
         }
         let position =
             Position { value, taken: args.get(2).and_then(Datum::as_bool) != Some(false) };
-        self.database.sequences.with(id, sequence, |counter| counter.move_to(position));
+        match self.restarted(id) {
+            Some(own) => *own.lock() = position,
+            None => self.database.sequences.with(id, sequence, |it| it.move_to(position)),
+        }
         let mut drawn = self.drawn.lock();
         drawn.current.extend(position.taken.then_some((id, value)));
         drawn.unsaved.insert(id);
@@ -121,6 +134,7 @@ impl Session {
             role: self.current_role(),
             read_only: self.transaction.read_only,
             drawn: self.drawn.clone(),
+            restarts: self.transaction.writes.restarts.clone(),
         }
     }
 
