@@ -27,6 +27,40 @@ fn concurrent_statements_lose_no_update_and_admit_one_insert() {
 }
 
 #[test]
+fn a_violation_names_what_it_is_about() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run("CREATE TABLE t (id INT CONSTRAINT k PRIMARY KEY, n INT UNIQUE CHECK (n > 0))");
+    for (rows, column, constraint) in [
+        ("(NULL, 1)", Some("id"), None),
+        ("(1, 0)", None, Some("t_n_check")),
+        ("(1, 1), (1, 2)", None, Some("k")),
+        ("(1, 1), (2, 1)", None, Some("t_n_key")),
+    ] {
+        let error = client.refusal(&format!("INSERT INTO t VALUES {rows}"));
+        assert_eq!((error.schema(), error.table()), (Some("public"), Some("t")), "{rows}");
+        assert_eq!((error.column(), error.constraint()), (column, constraint), "{rows}");
+    }
+}
+
+#[test]
+fn racing_inserts_take_each_serial_value_once() {
+    let weir = Weir::embedded();
+    weir.connect().run("CREATE TABLE t (id serial PRIMARY KEY)");
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let mut client = weir.connect();
+                for _ in 0..30 {
+                    client.run("INSERT INTO t DEFAULT VALUES");
+                }
+            });
+        }
+    });
+    assert_eq!(weir.connect().number("SELECT max(id) FROM t"), 120);
+}
+
+#[test]
 fn acknowledged_transfers_survive_kills_whole() {
     let mut weir = Weir::embedded();
     weir.connect().run(

@@ -21,6 +21,11 @@ impl Vetted {
         conditions.retain(|sql| table.checks.iter().any(|check| check.sql == *sql));
     }
 
+    /// The transaction has no rows for a table after all.
+    pub fn forget(&mut self, table: RelationId) {
+        self.0.remove(&table);
+    }
+
     /// Fails if a table now has a constraint that some of the rows have not passed.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
         for (&id, (not_null, conditions)) in &self.0 {

@@ -124,7 +124,7 @@ impl Session {
     }
 
     /// This transaction's rows were checked against the old definition, and may yet be rolled back.
-    pub(super) fn check_unwritten(&self, table: &Relation) -> Result<()> {
+    pub(super) fn check_unwritten(&mut self, table: &Relation) -> Result<()> {
         if self.transaction.writes.tables.get(&table.id).is_some_and(|rows| !rows.is_empty()) {
             let message = format!(
                 "cannot ALTER TABLE \"{}\" because this transaction has written to it",
@@ -133,6 +133,7 @@ impl Session {
             return Err(SqlError::new(SqlState("55006"), message)
                 .with_hint("ALTER takes effect at once, so COMMIT first."));
         }
+        self.transaction.writes.vetted.forget(table.id);
         Ok(())
     }
 
