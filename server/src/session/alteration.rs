@@ -133,6 +133,7 @@ impl Session {
             return Err(SqlError::new(SqlState("55006"), message)
                 .with_hint("ALTER takes effect at once, so COMMIT first."));
         }
+        self.transaction.writes.vetted.forget(table.id);
         Ok(())
     }
 

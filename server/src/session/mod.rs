@@ -19,6 +19,7 @@ mod sequence;
 mod settings;
 mod sizes;
 mod transaction;
+mod truncate;
 mod unique;
 mod write;
 
@@ -398,6 +399,7 @@ impl Session {
     /// Runs a statement that returns no rows.
     async fn command(&mut self, statement: &Statement, parameters: &Parameters) -> Result<String> {
         match statement {
+            Statement::Truncate(truncate) => self.truncate(truncate).await,
             Statement::CopyFrom { name, columns, options } => {
                 self.copy_from(name, columns, options).await
             }
