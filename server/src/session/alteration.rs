@@ -124,7 +124,7 @@ impl Session {
     }
 
     /// This transaction's rows were checked against the old definition, and may yet be rolled back.
-    pub(super) fn check_unwritten(&self, table: &Relation) -> Result<()> {
+    pub(super) fn check_unwritten(&mut self, table: &Relation) -> Result<()> {
         if self.transaction.writes.touches(table.id) {
             let message = format!(
                 "cannot ALTER TABLE \"{}\" because this transaction has written to it",

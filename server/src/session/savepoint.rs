@@ -33,7 +33,8 @@ struct Savepoint {
     undo: usize,
     keys: usize,
     locks: usize,
-    bytes: usize, restarts: usize,
+    bytes: usize,
+    restarts: usize,
     settings: Changed,
     read_only: bool,
     /// Between the savepoint before and this one.
@@ -130,7 +131,8 @@ impl Session {
             undo: transaction.writes.undo.len(),
             keys: transaction.writes.held.count(),
             locks: self.agenda.locks.transactional_count(),
-            bytes: transaction.writes.bytes, restarts: transaction.writes.restarts.len(),
+            bytes: transaction.writes.bytes,
+            restarts: transaction.writes.restarts.len(),
             settings,
             read_only: transaction.read_only,
             ran_ddl: std::mem::take(&mut transaction.ran_ddl),
@@ -173,7 +175,8 @@ impl Session {
         for undo in writes.undo.split_off(savepoint.undo).into_iter().rev() {
             writes.revert(undo);
         }
-        writes.bytes = savepoint.bytes; writes.restarts.truncate(savepoint.restarts);
+        writes.bytes = savepoint.bytes;
+        writes.restarts.truncate(savepoint.restarts);
         writes.held.keep(savepoint.keys);
         self.agenda.locks.keep_transactional(savepoint.locks);
     }
