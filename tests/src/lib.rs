@@ -3,6 +3,7 @@
 //! They are one binary, so that they share one broker and are linked once.
 #![cfg(test)]
 
+mod activity;
 mod backfill;
 mod clients;
 mod copy;

@@ -287,3 +287,11 @@ fn the_http_port_says_whether_the_server_is_ready() {
     assert!(get(&waiting, "/readyz").contains(" 503 "));
     assert_eq!(code(&waiting.try_connect().err().unwrap()), "57P03");
 }
+
+#[test]
+fn a_terminated_connection_is_told_why() {
+    let weir = Weir::embedded();
+    let mut socket = raw(&weir);
+    socket.write_all(&message(b'Q', b"SELECT pg_terminate_backend(pg_backend_pid())\0")).unwrap();
+    assert!(rest(socket).contains("57P01"));
+}

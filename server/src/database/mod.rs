@@ -13,7 +13,7 @@ mod sequences;
 pub mod topics;
 
 pub use advisory::{Advisory, Lock, LockDeadline, Locks};
-pub use backends::{Backends, Presence, next_pid};
+pub use backends::{Backend, Backends, Presence, next_pid, shown_text};
 pub use claims::{Blocked, Claims, Held};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};

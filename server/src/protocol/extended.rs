@@ -17,6 +17,7 @@ use weir_types::{Datum, Result, SqlError, Type, binary, text};
 
 use super::rows::is_binary;
 use super::{Encoding, Message, violation};
+use crate::database::shown_text;
 use crate::session::{Portal, Prepared, Session};
 
 /// `character`, as which drivers bind some strings. It stands for its text less trailing blanks.
@@ -69,6 +70,7 @@ impl Session {
                 *oid = declared;
             }
         }
+        prepared.text = shown_text(&message.query);
         self.prepared.insert(name, prepared);
         self.link.send(Backend::ParseComplete(ParseComplete::new()));
         Ok(())
@@ -76,7 +78,8 @@ impl Session {
 
     fn bind(&mut self, message: Bind) -> Result<()> {
         let source = message.statement_name.unwrap_or_default();
-        let Prepared { statement, types, oids, fields, origins } = self.prepared(&source)?.clone();
+        let Prepared { statement, types, oids, fields, origins, text: shown } =
+            self.prepared(&source)?.clone();
         if message.parameters.len() != types.len() {
             let (given, needed) = (message.parameters.len(), types.len());
             return Err(violation(format!(
@@ -111,6 +114,7 @@ impl Session {
         let portal = statement.map(|statement| {
             Portal::new(statement, Parameters { types, values }, message.result_column_format_codes)
                 .described_as(fields, origins)
+                .shown_as(shown)
         });
         self.portals.insert(name, portal);
         self.link.send(Backend::BindComplete(BindComplete::new()));
@@ -144,6 +148,7 @@ impl Session {
             self.link.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
             return Ok(());
         };
+        self.presence.begin(portal.text.clone());
         let outcome = self
             .run_portal(
                 &mut portal,

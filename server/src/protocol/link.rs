@@ -34,6 +34,8 @@ pub struct Link {
     last_type: u8,
     pub canceller: watch::Sender<()>,
     cancelled: watch::Receiver<()>,
+    /// Set, for good, by `pg_terminate_backend`.
+    pub terminator: watch::Sender<bool>,
     /// What the client, and `pg_backend_pid()`, know the connection by.
     pub pid: i32,
     /// Its session's, once it has one.
@@ -44,6 +46,15 @@ pub struct Link {
 
 pub fn gone() -> SqlError {
     SqlError::new(SqlState("08003"), "the client has gone")
+}
+
+fn termination() -> SqlError {
+    SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+async fn terminated(terminator: &watch::Sender<bool>) -> SqlError {
+    let _ = terminator.subscribe().wait_for(|&is_set| is_set).await;
+    termination()
 }
 
 impl Link {
@@ -60,6 +71,7 @@ impl Link {
             last_type: 0,
             canceller,
             cancelled,
+            terminator: watch::channel(false).0,
             pid: next_pid(),
             agenda: None,
             deadline: None,
@@ -89,9 +101,14 @@ impl Link {
         })
     }
 
+    fn check_not_terminated(&self) -> Result<()> {
+        if *self.terminator.borrow() { Err(termination()) } else { Ok(()) }
+    }
+
     /// The next whole message, whose length follows `offset` bytes.
     async fn frame(&mut self, offset: usize, most: usize) -> Result<BytesMut> {
         loop {
+            self.check_not_terminated()?;
             if let Some(mut header) = self.input.get(offset..offset + 4) {
                 let length = header.get_u32() as usize;
                 if !(4..=most).contains(&length) {
@@ -109,6 +126,7 @@ impl Link {
                 biased;
                 read = self.socket.read_buf(&mut self.input) => read.ok().filter(|&count| count > 0).ok_or_else(gone)?,
                 reason = self.hub.halted() => return Err(reason),
+                reason = terminated(&self.terminator) => return Err(reason),
             };
         }
     }
@@ -200,6 +218,7 @@ impl Link {
             }
             Ok::<_, SqlError>(outcome)
         };
+        self.check_not_terminated()?;
         if self.cancelled.has_changed().unwrap_or(false) {
             return cancelled("user request");
         }
@@ -228,6 +247,7 @@ impl Link {
             () = timed_out => cancelled("statement timeout"),
             () = hung_up => Err(gone()),
             reason = self.hub.halted() => Err(reason),
+            reason = terminated(&self.terminator) => Err(reason),
         }
     }
 
@@ -300,7 +320,11 @@ impl Link {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        self.socket.write_all_buf(&mut self.output).await.map_err(|_| gone())?;
+        tokio::select! {
+            biased;
+            written = self.socket.write_all_buf(&mut self.output) => written.map_err(|_| gone())?,
+            reason = terminated(&self.terminator) => return Err(reason),
+        }
         if self.broken { Err(gone()) } else { Ok(()) }
     }
 

@@ -28,7 +28,7 @@ use weir_planner::parse::parse;
 use weir_types::{Result, SqlError, SqlState};
 
 use self::startup::Cancellers;
-use crate::database::{Hub, Opened};
+use crate::database::{Hub, Opened, shown_text};
 use crate::session::{Portal, Session};
 
 pub async fn listen(
@@ -120,6 +120,8 @@ impl Session {
         for (name, value) in self.settings.take_reports() {
             self.link.send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value)));
         }
+        let application = self.settings.get("application_name")?.1;
+        self.presence.rest(self.transaction_status(), application);
         self.link.send(Backend::ReadyForQuery(ReadyForQuery::new(self.transaction_status())));
         self.link.flush().await
     }
@@ -127,6 +129,7 @@ impl Session {
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
         self.prepared.remove("");
         let statements = parse(sql, self.settings.context())?;
+        self.presence.begin(shown_text(sql));
         if statements.is_empty() {
             self.link.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
         }

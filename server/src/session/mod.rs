@@ -51,7 +51,7 @@ pub struct Session {
     pub link: Link,
     agenda: Arc<Agenda>,
     drawn: Arc<parking_lot::Mutex<Drawn>>,
-    _presence: Presence,
+    pub presence: Presence,
     pub settings: Settings,
     transaction: Transaction,
     savepoints: Savepoints,
@@ -69,6 +69,8 @@ pub struct Prepared {
     pub oids: Vec<u32>,
     pub fields: Option<Arc<[Field]>>,
     pub origins: Origins,
+    /// As `pg_stat_activity` shows it.
+    pub text: Arc<str>,
 }
 
 /// A statement with its parameters' values and, once it has started, its remaining rows.
@@ -76,6 +78,8 @@ pub struct Portal {
     statement: Arc<Statement>,
     parameters: Parameters,
     pub formats: Vec<i16>,
+    /// Its prepared statement's.
+    pub text: Arc<str>,
     /// The columns that the client has been told to expect.
     fields: Option<Arc<[Field]>>,
     origins: Origins,
@@ -97,6 +101,7 @@ impl Portal {
             statement,
             parameters,
             formats,
+            text: Arc::default(),
             fields,
             origins,
             cursor,
@@ -109,6 +114,10 @@ impl Portal {
 
     pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
         Self { fields, origins, ..self }
+    }
+
+    pub fn shown_as(self, text: Arc<str>) -> Self {
+        Self { text, ..self }
     }
 }
 
@@ -186,8 +195,13 @@ impl Session {
         settings.fix("max_connections", &database.logins.most.to_string());
         let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
         link.agenda = Some(agenda.clone());
-        let presence =
-            database.backends.enter(link.pid, settings.user.clone(), link.canceller.clone());
+        let presence = database.backends.enter(
+            link.pid,
+            seat.role,
+            link.peer,
+            link.canceller.clone(),
+            link.terminator.clone(),
+        );
         let transaction = Transaction::new(&database);
         Self {
             database,
@@ -195,7 +209,7 @@ impl Session {
             link,
             agenda,
             drawn: Arc::default(),
-            _presence: presence,
+            presence,
             settings,
             transaction,
             savepoints: Savepoints::default(),

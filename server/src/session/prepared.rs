@@ -26,7 +26,14 @@ impl Session {
             None => (types, None, Arc::default()),
         };
         let oids = types.iter().map(Type::oid).collect();
-        Ok(Prepared { statement, types, oids, fields: fields.map(Arc::from), origins })
+        Ok(Prepared {
+            statement,
+            types,
+            oids,
+            fields: fields.map(Arc::from),
+            origins,
+            text: Arc::default(),
+        })
     }
 
     pub(super) fn prepare_named(

@@ -3,6 +3,7 @@
 //! Nothing is stored. A [`Reader`] makes the rows of the first two from the catalog whenever they
 //! are scanned, and the server makes those of `weir`.
 
+mod activity;
 mod definition;
 mod grants;
 mod keys;
@@ -15,6 +16,7 @@ mod settings;
 mod standard;
 mod types;
 
+pub use activity::Activity;
 pub use procs::{proc_name, proc_oid};
 pub use reader::Reader;
 pub use settings::Setting;

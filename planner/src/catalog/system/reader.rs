@@ -1,11 +1,13 @@
 //! Says where each relation of `pg_catalog` and `information_schema` gets its rows.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use weir_types::{Result, SqlError};
 
 use super::definition::DEFINITIONS;
 use super::rows::{Rows, row};
-use super::{Setting, procs, types};
+use super::{Activity, Setting, procs, types};
 use crate::catalog::{Catalog, Relation, RelationId};
 
 /// Who reads the system relations, and at which epoch.
@@ -18,6 +20,8 @@ pub struct Reader<'a> {
     /// How many rows a relation has, given one that stores them.
     pub count: &'a dyn Fn(&Relation) -> Result<i64>,
     pub is_populated: &'a dyn Fn(&Relation) -> bool,
+    /// The connections, and the latest catalog, which says who may see what they do.
+    pub activity: &'a dyn Fn() -> (Arc<Catalog>, Vec<Activity>),
 }
 
 impl Reader<'_> {
@@ -64,6 +68,7 @@ impl Reader<'_> {
             "pg_settings" => self.pg_settings(rows),
             "pg_shadow" | "pg_user" => self.pg_user(rows),
             "pg_shdescription" => self.pg_shdescription(rows),
+            "pg_stat_activity" => self.pg_stat_activity(rows),
             "pg_stat_all_indexes" | "pg_stat_user_indexes" => self.pg_stat_indexes(rows),
             "pg_stat_all_tables" | "pg_stat_user_tables" => self.pg_stat_tables(rows)?,
             "pg_statio_all_tables" | "pg_statio_user_tables" => self.pg_statio_tables(rows),
@@ -131,6 +136,7 @@ mod tests {
             now: 0,
             count: &|_| Ok(0),
             is_populated: &|_| true,
+            activity: &|| (Arc::default(), Vec::new()),
         };
         assert!(SystemView::all().map(|view| view.id).all_unique());
         for view in SystemView::all().filter(|view| view.schema != RelationId::WEIR) {

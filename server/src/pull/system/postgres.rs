@@ -33,6 +33,7 @@ fn reads_system_view(plan: &Plan) -> bool {
 
 pub fn scan(reading: &Reading, oid: u32, positions: Vec<usize>) -> Batches {
     let (at, client) = (reading.at.clone(), reading.client.clone());
+    let database = reading.database.clone();
     once(move || {
         let client = client.ok_or_else(|| SqlError::internal("a system view read for no one"))?;
         let reader = Reader {
@@ -44,6 +45,7 @@ pub fn scan(reading: &Reading, oid: u32, positions: Vec<usize>) -> Batches {
                 Ok(at.snapshot.size(Layout::rows(relation).table).map_err(storage_error)?.rows)
             },
             is_populated: &|relation| check_populated(relation, &at).is_ok(),
+            activity: &|| (database.hub.catalog(), database.backends.activity()),
         };
         reader.scan(oid, &positions)
     })

@@ -11,13 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_planner::bind::{self, HostFunction};
-use weir_planner::catalog::RelationId;
 use weir_planner::expr::Host;
 use weir_types::{Datum, Result, SqlError, SqlState, Type};
 
 use self::agenda::Step;
 use super::Session;
-use crate::database::Database;
+use crate::database::Backend;
 
 /// Far enough off to be never, and near enough for the clock.
 const LONGEST_SLEEP_SECONDS: f64 = 1e9;
@@ -57,18 +56,14 @@ impl Session {
                 constant("inet_server_port", Type::Int4, port.into())
             }
             "pg_cancel_backend" => {
-                let (database, role) = (self.database.clone(), bind::Session::role(self));
-                vec![function(
-                    "pg_cancel_backend",
-                    vec![Type::Int4],
-                    Type::Bool,
-                    true,
-                    move |args| {
-                        let cancelled =
-                            args[0].as_int().map(|pid| cancel(&database, role, pid as i32));
-                        cancelled.transpose().map(Datum::from)
-                    },
-                )]
+                self.signal("pg_cancel_backend", "query is being canceled", |it| {
+                    it.canceller.send_replace(())
+                })
+            }
+            "pg_terminate_backend" => {
+                self.signal("pg_terminate_backend", "process is being terminated", |it| {
+                    it.terminator.send_replace(true);
+                })
             }
             "pg_sleep" => {
                 let agenda = self.agenda.for_call();
@@ -85,19 +80,28 @@ impl Session {
             _ => self.lock_functions(name),
         }
     }
-}
 
-/// Returns whether there is such a connection.
-fn cancel(database: &Database, role: RelationId, pid: i32) -> Result<bool> {
-    let Some((user, canceller)) = database.backends.find(pid) else { return Ok(false) };
-    let catalog = database.hub.latest()?.catalog.clone();
-    let is_own = catalog
-        .role_named(&user)
-        .is_some_and(|other| !catalog.is_superuser(other.id) && catalog.is_member(role, other.id));
-    if !is_own && !catalog.is_superuser(role) {
-        let message = "must be a superuser, or a member of the role whose query is being canceled";
-        return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+    /// A function that interrupts a connection, and returns whether there is one with that pid.
+    fn signal(
+        &self,
+        name: &'static str,
+        what: &'static str,
+        send: fn(&Backend),
+    ) -> Vec<HostFunction> {
+        let (database, role) = (self.database.clone(), bind::Session::role(self));
+        vec![function(name, vec![Type::Int4], Type::Bool, true, move |args| {
+            let Some(pid) = args[0].as_int() else { return Ok(Datum::Null) };
+            let Some(other) = database.backends.find(pid as i32) else {
+                return Ok(Datum::Bool(false));
+            };
+            let catalog = database.hub.latest()?.catalog.clone();
+            let is_own = !catalog.is_superuser(other.user) && catalog.is_member(role, other.user);
+            if !is_own && !catalog.is_superuser(role) {
+                let message = format!("must be a superuser, or a member of the role whose {what}");
+                return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+            }
+            send(&other);
+            Ok(Datum::Bool(true))
+        })]
     }
-    canceller.send_replace(());
-    Ok(true)
 }
