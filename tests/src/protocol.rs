@@ -295,3 +295,21 @@ fn a_terminated_connection_is_told_why() {
     socket.write_all(&message(b'Q', b"SELECT pg_terminate_backend(pg_backend_pid())\0")).unwrap();
     assert!(rest(socket).contains("57P01"));
 }
+
+#[test]
+fn a_client_that_stalls_within_a_statement_is_disconnected() {
+    let weir = Weir::embedded();
+    let mut other = weir.connect();
+    other.run("CREATE TABLE t (n INT)");
+    let stalled = |sql: &str| {
+        let (mut socket, set) = (raw(&weir), "SET idle_in_transaction_session_timeout = 100");
+        socket.write_all(&message(b'Q', format!("{set}; {sql}\0").as_bytes())).unwrap();
+        socket
+    };
+    assert!(rest(stalled("COPY t FROM STDIN")).contains("25P03"));
+
+    let _unread = stalled("SELECT repeat('x', 1000) FROM generate_series(1, 1000000)");
+    let count = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'SET idle%repeat%'";
+    eventually("it has begun", || (other.number(count) == 1).then_some(()));
+    eventually("it has gone", || (other.number(count) == 0).then_some(()));
+}

@@ -10,7 +10,7 @@ use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse,
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, ProtocolVersion};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use weir_types::{Result, SqlError, SqlState, text};
 
 use super::tls::{Socket, Tls};
@@ -23,6 +23,9 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const MAX_STARTUP_BYTES: usize = 10_000;
 /// Output is sent once there is this much, and input read ahead of a statement only this far.
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// How long a connection that is ending waits for its client to take the last of the output.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub struct Link {
     socket: Socket,
@@ -41,11 +44,17 @@ pub struct Link {
     /// Its session's, once it has one.
     pub agenda: Option<Arc<Agenda>>,
     deadline: Option<Instant>,
+    /// How long a statement, which pins an epoch, waits for a client that neither reads nor sends.
+    pub stall_limit: Option<Duration>,
     broken: bool,
 }
 
 pub fn gone() -> SqlError {
     SqlError::new(SqlState("08003"), "the client has gone")
+}
+
+pub fn idle_too_long() -> SqlError {
+    SqlError::new(SqlState("25P03"), "terminating connection due to idle-in-transaction timeout")
 }
 
 fn termination() -> SqlError {
@@ -75,6 +84,7 @@ impl Link {
             pid: next_pid(),
             agenda: None,
             deadline: None,
+            stall_limit: None,
             broken: false,
         }
     }
@@ -185,6 +195,21 @@ impl Link {
             return Ok(Err(error));
         }
         self.decode(frame, &context).map(Ok)
+    }
+
+    /// [`Self::receive`], for a statement that is under way.
+    pub async fn receive_more(&mut self) -> Result<Result<Message>> {
+        let Some(limit) = self.stall_limit else { return self.receive().await };
+        loop {
+            let before = self.input.len();
+            if let Ok(message) = timeout(limit, self.receive()).await {
+                return message;
+            }
+            if self.input.len() == before {
+                self.broken = true;
+                return Err(idle_too_long());
+            }
+        }
     }
 
     /// Whether the last message is one that ReadyForQuery answers.
@@ -320,6 +345,20 @@ impl Link {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
+        let Some(limit) = self.stall_limit else { return self.write_output().await };
+        loop {
+            let before = self.output.len();
+            if let Ok(outcome) = timeout(limit, self.write_output()).await {
+                return outcome;
+            }
+            if self.output.len() == before {
+                self.broken = true;
+                return Err(idle_too_long());
+            }
+        }
+    }
+
+    async fn write_output(&mut self) -> Result<()> {
         tokio::select! {
             biased;
             written = self.socket.write_all_buf(&mut self.output) => written.map_err(|_| gone())?,
@@ -340,7 +379,7 @@ impl Link {
     pub async fn close(&mut self, reason: &SqlError) {
         if reason.code != gone().code {
             self.report(reason, "FATAL", None);
-            let _ = self.flush().await;
+            let _ = timeout(LAST_WORDS, self.write_output()).await;
         }
         self.socket.close().await;
     }

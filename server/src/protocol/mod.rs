@@ -10,7 +10,7 @@ mod rows;
 mod startup;
 mod tls;
 
-pub use link::{Link, Message};
+pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
 pub use rows::Encoding;
 

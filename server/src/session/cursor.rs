@@ -86,6 +86,8 @@ impl Cursor {
         patience: Patience,
     ) -> Result<(u64, bool)> {
         let (mut sent, most) = (0, most.unwrap_or(u64::MAX));
+        // A subscription pins no epoch, and has its own limit on falling behind.
+        link.stall_limit = link.stall_limit.filter(|_| !self.live);
         while sent < most {
             let next = self.batches.get_mut().try_next();
             let batch = match (self.rest.take(), patience) {

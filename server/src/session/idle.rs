@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::Result;
 
 use super::Session;
-use crate::protocol::Message;
+use crate::protocol::{Message, idle_too_long};
 
 impl Session {
     /// Waits for the client's next message. The outer error ends the connection.
@@ -23,8 +23,7 @@ impl Session {
             if Some(wake) == end {
                 // At once, as telling the client may block.
                 self.roll_back();
-                let message = "terminating connection due to idle-in-transaction timeout";
-                return Err(SqlError::new(SqlState("25P03"), message));
+                return Err(idle_too_long());
             }
         }
         self.link.receive().await

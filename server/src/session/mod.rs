@@ -341,6 +341,7 @@ impl Session {
         self.transaction.touch(&self.settings);
         self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
         self.link.begin_statement(self.settings.statement_timeout());
+        self.link.stall_limit = self.settings.idle_timeout();
         if portal.cursor.is_none() {
             portal.savepoints = self.savepoints.made;
         }

@@ -142,7 +142,7 @@ impl Session {
             copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
         let (mut staged, mut rows, mut done) = (Staged::default(), Vec::new(), false);
         while !done {
-            match self.link.receive().await?? {
+            match self.link.receive_more().await?? {
                 Message::CopyData(data) => reader.read(&data.data, &mut rows)?,
                 Message::CopyDone(_) => done = reader.finish(&mut rows).map(|()| true)?,
                 Message::CopyFail(failure) => {
