@@ -210,3 +210,21 @@ fn a_bulk_update_gets_its_turn_beside_a_busy_writer() {
     });
     assert_eq!(bulk.number("SELECT sum(n) FROM t"), 5000 + updates as i64);
 }
+
+#[test]
+fn transactions_that_lock_a_row_first_take_turns() {
+    let weir = Weir::embedded();
+    weir.connect().run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (0, 0)");
+    std::thread::scope(|scope| {
+        for mut client in [weir.connect(), weir.connect(), weir.connect()] {
+            scope.spawn(move || {
+                for _ in 0..10 {
+                    client.run("BEGIN");
+                    let n = client.number("SELECT n FROM t WHERE id = 0 FOR UPDATE");
+                    client.run(&format!("UPDATE t SET n = {n} + 1; COMMIT"));
+                }
+            });
+        }
+    });
+    assert_eq!(weir.connect().number("SELECT n FROM t"), 30);
+}

@@ -49,7 +49,7 @@ impl Binder<'_> {
     /// A query whose quoted literals have yet to be given types by what takes its rows.
     pub(super) fn open_query(&mut self, query: &ast::Query, outer: Option<&Scope>) -> Result<Plan> {
         refuse(&[
-            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE anywhere but on a SELECT statement"),
             (
                 query.for_clause.is_some()
                     || query.settings.is_some()

@@ -2,6 +2,7 @@
 
 mod change;
 mod conflict;
+mod lock;
 mod returning;
 
 pub use conflict::{Arbiter, OnConflict};
@@ -50,6 +51,8 @@ pub enum WriteKind {
     Update,
     /// The plan gives the old rows, and any more columns that `RETURNING` can read.
     Delete,
+    /// `SELECT … FOR UPDATE`. The plan gives the query's columns, and then the rows to hold.
+    Lock { nowait: bool },
 }
 
 pub(super) fn is_default(syntax: &ast::Expr) -> bool {
@@ -111,6 +114,11 @@ fn inserted(relation: &Arc<Relation>, names: Vec<Name>) -> Result<(Arc<Relation>
 
 impl Binder<'_> {
     pub fn write(&mut self, statement: &ast::Statement) -> Result<Write> {
+        if let ast::Statement::Query(query) = statement
+            && !query.locks.is_empty()
+        {
+            return self.lock(query);
+        }
         if let ast::Statement::Query(query) = statement
             && let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) =
                 &*query.body

@@ -94,6 +94,15 @@ pub fn simplify(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
                 return Err(words::at(error.with_hint("List each set once."), place));
             }
             tokens[at + 2].token = BLANK;
+        } else if ahead.is(0, &["for"])
+            && ahead.is(1, &["no"])
+            && ahead.is(2, &["key"])
+            && ahead.is(3, &["update"])
+        {
+            // A row has only one strength of lock.
+            (tokens[at + 1].token, tokens[at + 2].token) = (BLANK, BLANK);
+        } else if ahead.is(0, &["for"]) && ahead.is(1, &["key"]) && ahead.is(2, &["share"]) {
+            tokens[at + 1].token = BLANK;
         } else if ahead.is(0, &["fetch"])
             && ahead.is(1, &["first", "next"])
             && *ahead.token(2) == Token::LParen

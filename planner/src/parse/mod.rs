@@ -111,10 +111,10 @@ pub(crate) fn parse_query(sql: &str, dialect: Dialect) -> Result<Box<ast::Query>
     Words::new(sql, dialect)?.with(Parser::parse_query)
 }
 
-/// sqlparser takes a write that begins with `WITH` for a query.
+/// sqlparser takes a write that begins with `WITH` for a query. Locking rows is a write too.
 fn is_write(query: &ast::Query) -> bool {
     use ast::SetExpr::{Delete, Insert, Update};
-    matches!(*query.body, Insert(_) | Update(_) | Delete(_))
+    matches!(*query.body, Insert(_) | Update(_) | Delete(_)) || !query.locks.is_empty()
 }
 
 impl<'a> Words<'a> {

@@ -43,6 +43,12 @@ struct Staged {
     yields: bool,
     /// How many keys the transaction held before the statement first ran, if it can run again.
     held_before: Option<usize>,
+    /// Its rows are only to be held.
+    locks: bool,
+    /// It locks rows before its transaction has read or held any. So even inside `BEGIN` it can
+    /// wait with no risk of deadlock, and then run on a later epoch.
+    is_first: bool,
+    nowait: bool,
 }
 
 pub enum Written {
@@ -73,6 +79,7 @@ impl Session {
         parameters: &Parameters,
     ) -> Result<Written> {
         let held_before = Some(self.transaction.writes.held.count());
+        let is_first = self.transaction.at.is_none() && held_before == Some(0);
         loop {
             let reading = self.transaction.reading(&self.database)?.by(self.current_role());
             let Write { relation, kind, plan, conflict, returning } =
@@ -81,6 +88,7 @@ impl Session {
                 WriteKind::Insert => ("INSERT", "INSERT 0"),
                 WriteKind::Update => ("UPDATE", "UPDATE"),
                 WriteKind::Delete => ("DELETE", "DELETE"),
+                WriteKind::Lock { .. } => ("SELECT FOR UPDATE", "SELECT"),
             };
             self.transaction.check_writable(verb)?;
             // A record has its time after its columns.
@@ -89,6 +97,9 @@ impl Session {
             let mut batches = self.pull(&reading, plan)?;
             let mut staged =
                 Staged { yields: conflict.is_some(), held_before, ..Staged::default() };
+            if let WriteKind::Lock { nowait } = kind {
+                (staged.locks, staged.is_first, staged.nowait) = (true, is_first, nowait);
+            }
             let (mut touched, mut written) = (Touched::default(), Kept::default());
             while let Some(mut batch) = self.link.wait(batches.try_next()).await? {
                 if let Some(conflict) = &conflict {
@@ -102,10 +113,14 @@ impl Session {
                 let part = |start: usize, end: usize| {
                     column::batch(batch.columns()[start..end].to_vec(), batch.num_rows())
                 };
-                if kind != WriteKind::Insert {
+                if staged.locks {
+                    let end = batch.num_columns();
+                    self.stage(&mut staged, &relation, &part(end - width, end), 0)?;
+                }
+                if matches!(kind, WriteKind::Update | WriteKind::Delete) {
                     self.stage(&mut staged, &relation, &part(0, width), -1)?;
                 }
-                if kind != WriteKind::Delete {
+                if matches!(kind, WriteKind::Insert | WriteKind::Update) {
                     self.stage(&mut staged, &relation, &part(start, start + width), 1)?;
                 }
                 if returning.is_some() {
@@ -226,10 +241,11 @@ impl Session {
                 if let (Conflict(Some(_)), Some(count)) = (&conflict, staged.held_before) {
                     self.transaction.writes.held.keep(count);
                 }
-                return self
-                    .resolve(conflict, relation, &staged.rows, &unique)
-                    .await
-                    .map(|()| false);
+                return self.resolve(conflict, relation, staged, &unique).await.map(|()| false);
+            }
+            if staged.locks {
+                self.transaction.writes.bytes += staged.bytes;
+                return Ok(true);
             }
             // An index that is newer than the transaction's first write is left out, so the commit fails.
             let writes = &mut self.transaction.writes;
@@ -336,10 +352,14 @@ impl Session {
         &mut self,
         Conflict(mut blocked): Conflict,
         table: &Relation,
-        rows: &Uncommitted,
+        Staged { rows, is_first, nowait, .. }: &Staged,
         unique: &[Entries],
     ) -> Result<()> {
-        if self.transaction.mode != Mode::Implicit {
+        if *nowait && blocked.is_some() {
+            let message = format!("could not obtain lock on row in relation \"{}\"", table.name);
+            return Err(SqlError::new(SqlState("55P03"), message));
+        }
+        if self.transaction.mode != Mode::Implicit && !*is_first {
             let error = SqlError::new(
                 SqlState::SERIALIZATION_FAILURE,
                 "could not serialize access due to concurrent update",
