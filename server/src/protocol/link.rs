@@ -10,7 +10,7 @@ use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse,
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, ProtocolVersion};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use weir_types::{Result, SqlError, SqlState, text};
 
 use super::tls::{Socket, Tls};
@@ -24,6 +24,9 @@ const MAX_STARTUP_BYTES: usize = 10_000;
 /// Output is sent once there is this much, and input read ahead of a statement only this far.
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// How long a connection that is ending waits for its client to take the last of the output.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
 pub struct Link {
     socket: Socket,
     pub peer: Option<SocketAddr>,
@@ -34,16 +37,33 @@ pub struct Link {
     last_type: u8,
     pub canceller: watch::Sender<()>,
     cancelled: watch::Receiver<()>,
+    /// Set, for good, by `pg_terminate_backend`.
+    pub terminator: watch::Sender<bool>,
     /// What the client, and `pg_backend_pid()`, know the connection by.
     pub pid: i32,
     /// Its session's, once it has one.
     pub agenda: Option<Arc<Agenda>>,
     deadline: Option<Instant>,
+    /// How long a statement, which pins an epoch, waits for a client that neither reads nor sends.
+    pub stall_limit: Option<Duration>,
     broken: bool,
 }
 
 pub fn gone() -> SqlError {
     SqlError::new(SqlState("08003"), "the client has gone")
+}
+
+pub fn idle_too_long() -> SqlError {
+    SqlError::new(SqlState("25P03"), "terminating connection due to idle-in-transaction timeout")
+}
+
+fn termination() -> SqlError {
+    SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+async fn terminated(terminator: &watch::Sender<bool>) -> SqlError {
+    let _ = terminator.subscribe().wait_for(|&is_set| is_set).await;
+    termination()
 }
 
 impl Link {
@@ -60,9 +80,11 @@ impl Link {
             last_type: 0,
             canceller,
             cancelled,
+            terminator: watch::channel(false).0,
             pid: next_pid(),
             agenda: None,
             deadline: None,
+            stall_limit: None,
             broken: false,
         }
     }
@@ -89,9 +111,14 @@ impl Link {
         })
     }
 
+    fn check_not_terminated(&self) -> Result<()> {
+        if *self.terminator.borrow() { Err(termination()) } else { Ok(()) }
+    }
+
     /// The next whole message, whose length follows `offset` bytes.
     async fn frame(&mut self, offset: usize, most: usize) -> Result<BytesMut> {
         loop {
+            self.check_not_terminated()?;
             if let Some(mut header) = self.input.get(offset..offset + 4) {
                 let length = header.get_u32() as usize;
                 if !(4..=most).contains(&length) {
@@ -109,6 +136,7 @@ impl Link {
                 biased;
                 read = self.socket.read_buf(&mut self.input) => read.ok().filter(|&count| count > 0).ok_or_else(gone)?,
                 reason = self.hub.halted() => return Err(reason),
+                reason = terminated(&self.terminator) => return Err(reason),
             };
         }
     }
@@ -169,6 +197,21 @@ impl Link {
         self.decode(frame, &context).map(Ok)
     }
 
+    /// [`Self::receive`], for a statement that is under way.
+    pub async fn receive_more(&mut self) -> Result<Result<Message>> {
+        let Some(limit) = self.stall_limit else { return self.receive().await };
+        loop {
+            let before = self.input.len();
+            if let Ok(message) = timeout(limit, self.receive()).await {
+                return message;
+            }
+            if self.input.len() == before {
+                self.broken = true;
+                return Err(idle_too_long());
+            }
+        }
+    }
+
     /// Whether the last message is one that ReadyForQuery answers.
     pub fn ends_exchange(&self) -> bool {
         matches!(self.last_type, b'Q' | b'S')
@@ -200,6 +243,7 @@ impl Link {
             }
             Ok::<_, SqlError>(outcome)
         };
+        self.check_not_terminated()?;
         if self.cancelled.has_changed().unwrap_or(false) {
             return cancelled("user request");
         }
@@ -228,6 +272,7 @@ impl Link {
             () = timed_out => cancelled("statement timeout"),
             () = hung_up => Err(gone()),
             reason = self.hub.halted() => Err(reason),
+            reason = terminated(&self.terminator) => Err(reason),
         }
     }
 
@@ -300,7 +345,25 @@ impl Link {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        self.socket.write_all_buf(&mut self.output).await.map_err(|_| gone())?;
+        let Some(limit) = self.stall_limit else { return self.write_output().await };
+        loop {
+            let before = self.output.len();
+            if let Ok(outcome) = timeout(limit, self.write_output()).await {
+                return outcome;
+            }
+            if self.output.len() == before {
+                self.broken = true;
+                return Err(idle_too_long());
+            }
+        }
+    }
+
+    async fn write_output(&mut self) -> Result<()> {
+        tokio::select! {
+            biased;
+            written = self.socket.write_all_buf(&mut self.output) => written.map_err(|_| gone())?,
+            reason = terminated(&self.terminator) => return Err(reason),
+        }
         if self.broken { Err(gone()) } else { Ok(()) }
     }
 
@@ -316,7 +379,7 @@ impl Link {
     pub async fn close(&mut self, reason: &SqlError) {
         if reason.code != gone().code {
             self.report(reason, "FATAL", None);
-            let _ = self.flush().await;
+            let _ = timeout(LAST_WORDS, self.write_output()).await;
         }
         self.socket.close().await;
     }
