@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
-use weir_dataflow::{BATCH_ROWS, Changes, Committed, Layout, RowDecoder, storage_error};
-use weir_planner::catalog::Relation;
+use weir_dataflow::{BATCH_ROWS, Changes, Layout, RowDecoder, storage_error};
+
 use weir_planner::plan::KeySpan;
 use weir_storage::{KeyRange, Shard, Snapshot};
 use weir_types::Result;
@@ -97,11 +97,11 @@ impl Scan {
         }
     }
 
-    /// All of a table's rows and columns.
-    pub fn whole(at: &Committed, table: &Relation, own: Option<Arc<Uncommitted>>) -> Self {
-        let layout = Layout::rows(table);
-        let positions = layout.all_columns();
-        Self::new(at.snapshot.clone(), layout, &positions, None, own)
+    /// For spans that come from an index, which knows nothing of the transaction's own rows.
+    pub fn with_all_own_rows(mut self) -> Self {
+        self.steps.retain(|step| !matches!(step, Step::Own(..)));
+        self.steps.insert(0, Step::Own(KeyRange::all(), Bound::Unbounded));
+        self
     }
 
     /// The next rows, each with its number of copies.

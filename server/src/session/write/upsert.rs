@@ -5,7 +5,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Bound;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
@@ -18,7 +17,7 @@ use weir_planner::stream::storage_key;
 use weir_storage::row::Rows;
 use weir_types::{Datum, Result, SqlError, SqlState, column};
 
-use crate::pull::{Reading, Scan, Uncommitted};
+use crate::pull::{Reading, Scan};
 use crate::session::Session;
 
 type Row = Vec<Datum>;
@@ -55,16 +54,6 @@ impl Values {
 
 fn starting_with(prefix: Row) -> KeySpan {
     KeySpan { prefix, lower: Bound::Unbounded, upper: Bound::Unbounded }
-}
-
-/// A transaction's writes to some keys.
-fn at_keys(own: &Uncommitted, keys: &HashMap<&Value, usize>) -> Uncommitted {
-    let mut found = Uncommitted::new();
-    for &key in keys.keys() {
-        let rows = own.range((key.clone(), Vec::new())..).take_while(|(row, _)| row.0 == *key);
-        found.extend(rows.map(|(row, weight)| (row.clone(), *weight)));
-    }
-    found
 }
 
 impl Session {
@@ -192,19 +181,18 @@ impl Session {
             .map(|&row| starting_with(column::row(&values.canonical, row)))
             .collect();
         let own = reading.uncommitted.get(&table.id);
-        let (spans, own) = match &arbiter.index {
-            None => (Some(spans), own.map(|own| Arc::new(at_keys(own, &wanted)))),
-            Some(index) if reading.at.progress.backfills.contains_key(&index.id) => {
-                (None, own.cloned())
-            }
+        let spans = match &arbiter.index {
+            None => Some(spans),
+            Some(index) if reading.at.progress.backfills.contains_key(&index.id) => None,
             Some(index) => {
-                let leading = arbiter.columns.len();
-                (Some(self.by_index(reading, table, index, leading, &spans).await?), own.cloned())
+                Some(self.by_index(reading, table, index, arbiter.columns.len(), &spans).await?)
             }
         };
         let (layout, snapshot) = (Layout::rows(table), reading.at.snapshot.clone());
         let (all, mut holders) = (layout.all_columns(), HashMap::new());
-        let mut batches = Scan::new(snapshot, layout, &all, spans.as_deref(), own).rows();
+        let scan = Scan::new(snapshot, layout, &all, spans.as_deref(), own.cloned());
+        let mut batches =
+            if arbiter.index.is_some() { scan.with_all_own_rows() } else { scan }.rows();
         while let Some(batch) = self.link.wait(batches.try_next()).await? {
             let found = Values::new(table, arbiter, &batch)?.encoded;
             for (row, value) in found.into_iter().enumerate() {
