@@ -129,7 +129,7 @@ impl Lowering {
         let (operator, (key, by)) = match plan.op {
             Op::Scan { relation, positions, .. } => {
                 if let Kind::System(_) = relation.kind {
-                    return Err(unmaintainable(format!("system view weir.{}", relation.name)));
+                    return Err(unmaintainable(format!("system view {}", relation.name)));
                 }
                 let records = relation.gives_records(&positions);
                 append_only = records || relation.plan().is_some_and(|plan| plan.append_only);

@@ -114,14 +114,13 @@ def test_pipeline_gives_results_before_sync(db, notes):
 
 def test_pipeline_fails_as_a_whole_up_to_sync(db, notes):
     def insert(*ids):
-        for n in ids:
-            db.execute("INSERT INTO notes VALUES (%s)", [n])
-        pipeline.sync()
+        with db.pipeline():
+            for n in ids:
+                db.execute("INSERT INTO notes VALUES (%s)", [n])
 
-    with db.pipeline() as pipeline:
-        insert(1)
-        with pytest.raises(errors.UniqueViolation):
-            insert(2, 1, 3)
+    insert(1)
+    with pytest.raises(errors.UniqueViolation):
+        insert(2, 1, 3)
     db.execute("INSERT INTO notes VALUES (4)")
     assert notes() == [1, 4]
 
