@@ -44,11 +44,15 @@ impl Session {
         Ok(())
     }
 
-    /// An updated row has values that the statement didn't give, so only a reader is shown it.
-    fn failing_row(&self, error: SqlError, table: &Relation, row: &[Datum]) -> SqlError {
+    /// An updated row has values that the statement didn't give, so only a reader is shown any.
+    pub(super) fn may_quote(&self, table: &Relation) -> bool {
         let (catalog, role) = (self.database.hub.catalog(), self.current_role());
-        let error = catalog.about(table, error);
-        if !catalog.get(table.id).is_some_and(|now| catalog.allows(role, Privilege::Select, now)) {
+        catalog.get(table.id).is_some_and(|now| catalog.allows(role, Privilege::Select, now))
+    }
+
+    fn failing_row(&self, error: SqlError, table: &Relation, row: &[Datum]) -> SqlError {
+        let error = self.database.hub.catalog().about(table, error);
+        if !self.may_quote(table) {
             return error;
         }
         let show = |(value, field): (&Datum, &Field)| match value {

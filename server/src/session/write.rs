@@ -236,7 +236,11 @@ impl Session {
             records.append(&mut staged.records);
         } else {
             let unique = self.unique_entries(relation, &staged.rows).await?;
-            if let Err(conflict) = self.claim(relation, &staged.rows, &unique, staged.yields)? {
+            let claimed = self.claim(relation, &staged.rows, &unique, staged.yields);
+            let claimed = claimed.map_err(|error| {
+                if self.may_quote(relation) { error } else { error.without_detail() }
+            });
+            if let Err(conflict) = claimed? {
                 // Two statements that waited with the keys of their earlier runs could deadlock.
                 if let (Conflict(Some(_)), Some(count)) = (&conflict, staged.held_before) {
                     self.transaction.writes.held.keep(count);

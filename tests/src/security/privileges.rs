@@ -114,6 +114,21 @@ fn an_error_does_not_quote_the_rows_that_a_view_leaves_out() {
 }
 
 #[test]
+fn a_duplicate_key_is_quoted_only_to_a_reader() {
+    let (_weir, mut admin, mut dash) = shop();
+    admin.run(
+        "CREATE TABLE pins (a INT, b INT, pin TEXT, PRIMARY KEY (a, pin), UNIQUE (b, pin));
+         INSERT INTO pins VALUES (1, 1, '4711'), (2, 2, '4711');
+         GRANT UPDATE ON pins TO dash",
+    );
+    for sql in ["UPDATE pins SET a = 1", "UPDATE pins SET b = 1"] {
+        assert!(admin.refusal(sql).detail().unwrap().contains("4711"), "{sql}");
+        let refusal = dash.refusal(sql);
+        assert_eq!((refusal.code().code(), refusal.detail()), ("23505", None), "{sql}");
+    }
+}
+
+#[test]
 fn a_revoke_reaches_prepared_statements_and_old_transactions() {
     let (mut weir, mut admin, mut dash) = shop();
     let prepared = dash.prepare("SELECT * FROM totals").unwrap();
