@@ -92,7 +92,6 @@ impl<'a> Question<'a> {
         let catalog = &self.objects.catalog;
         self.answer(catalog.owns(self.role, object), |name| {
             let privilege = match name {
-                "select" if matches!(object.kind, Kind::System(_)) => return true,
                 "select" => Privilege::Select,
                 "insert" => Privilege::Insert,
                 "update" => Privilege::Update,
