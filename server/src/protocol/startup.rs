@@ -14,7 +14,7 @@ use weir_types::{Result, SqlError};
 
 use super::{Entrance, Link, Message, link, violation};
 use crate::database::Opened;
-use crate::session::{Session, Settings};
+use crate::session::{Session, Settings, assumed};
 
 /// Each connection's way of being cancelled, by its process id and secret.
 #[derive(Default)]
@@ -40,6 +40,7 @@ pub async fn greet(
         let database = link.hub.ready(opened)?;
         let settings = admit(&startup, &mut link)?;
         let seat = entrance.log_in(&startup, &mut link, &database).await?;
+        assumed(seat.role, &settings.get("role")?.1, &database.hub.catalog())?;
         Ok((database, settings, seat))
     };
     let admitted = entrance.attend(admitted).await;

@@ -29,7 +29,7 @@ fn check_exists(login: RelationId, catalog: &Catalog) -> Result<()> {
 
 /// The role that a value of the setting `role` stands for. It is checked wherever it is used, so
 /// neither how the setting was made nor how long ago matters.
-fn assumed(login: RelationId, name: &str, catalog: &Catalog) -> Result<RelationId> {
+pub fn assumed(login: RelationId, name: &str, catalog: &Catalog) -> Result<RelationId> {
     if name == "none" {
         return Ok(login);
     }

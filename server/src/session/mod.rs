@@ -23,6 +23,7 @@ mod truncate;
 mod unique;
 mod write;
 
+pub use access::assumed;
 pub use functions::Agenda;
 pub use settings::Settings;
 

@@ -129,6 +129,16 @@ fn a_duplicate_key_is_quoted_only_to_a_reader() {
 }
 
 #[test]
+fn a_role_that_is_out_of_reach_is_refused_where_it_is_set() {
+    let (weir, _admin, mut dash) = shop();
+    assert_denied(&mut dash, "SELECT set_config('role', 'weir', false)");
+    assert_eq!(dash.rows("SELECT current_user"), ["dash"]);
+    let connect_as = |options: &str| weir.config().user("dash").options(options).connect(NoTls);
+    assert_eq!(code(&connect_as("-c role=weir").err().unwrap()), "42501");
+    assert_eq!(connect_as("-c role=readers").unwrap().rows("SELECT current_user"), ["readers"]);
+}
+
+#[test]
 fn a_revoke_reaches_prepared_statements_and_old_transactions() {
     let (mut weir, mut admin, mut dash) = shop();
     let prepared = dash.prepare("SELECT * FROM totals").unwrap();

@@ -10,7 +10,7 @@ use weir_planner::bind::HostFunction;
 use weir_types::{Datum, Result, SqlError, SqlState, Type};
 
 use super::function;
-use crate::session::{Session, Settings};
+use crate::session::{Session, Settings, assumed};
 
 struct Change {
     name: String,
@@ -65,11 +65,15 @@ impl Session {
     pub(super) fn set_config(&self) -> Vec<HostFunction> {
         let (agenda, draft) = (self.agenda.for_call(), self.draft());
         agenda.keep_draft(draft.clone());
+        let (database, login) = (self.database.clone(), self.seat.role);
         let params = vec![Type::Text, Type::Text, Type::Bool];
         vec![function("set_config", params, Type::Text, true, move |args| {
             let name = args[0].as_text().ok_or_else(|| {
                 SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, "SET requires parameter name")
             })?;
+            if let Some(role) = args[1].as_text().filter(|_| name.eq_ignore_ascii_case("role")) {
+                assumed(login, role, &database.hub.catalog())?;
+            }
             // A cursor's rows are computed by later statements than the one that bound them.
             agenda.keep_draft(draft.clone());
             let local = args[2].as_bool() == Some(true);
