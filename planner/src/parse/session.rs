@@ -122,7 +122,8 @@ impl Words<'_> {
         if self.word("transaction") {
             return Ok(Session::SetTransaction { read_only: self.transaction_modes()? });
         }
-        let local = !self.word("session") && self.word("local");
+        let has_scope = !(self.is(0, &["session"]) && self.is(1, &["authorization"]));
+        let local = has_scope && !self.word("session") && self.word("local");
         if self.word("schema") {
             let value = Some(identifier(&self.value()?));
             return Ok(Session::Set { name: "search_path".to_owned(), value, local });
@@ -133,7 +134,8 @@ impl Words<'_> {
             let (name, value) = ("client_encoding".to_owned(), value.transpose()?);
             return Ok(Session::Set { name, value, local });
         }
-        if !self.token(&Token::Eq) && !self.word("to") && name != "timezone" {
+        let is_phrase = matches!(name.as_str(), "timezone" | "session_authorization");
+        if !self.token(&Token::Eq) && !self.word("to") && !is_phrase {
             return Err(self.unexpected("TO or \"=\""));
         }
         self.token(&Token::Plus);

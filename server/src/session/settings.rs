@@ -225,6 +225,13 @@ impl Settings {
             return self.set_custom(name.to_ascii_lowercase(), value, local);
         }
         let &Definition { name, normalize, default, .. } = definition(name)?;
+        if name == "session_authorization" {
+            if value.is_some_and(|user| user != self.user) {
+                return Err(SqlError::unsupported("SET SESSION AUTHORIZATION to another role")
+                    .with_hint("Use SET ROLE."));
+            }
+            return self.set("role", value.map(|_| "none"), local);
+        }
         let normalize = normalize.ok_or_else(|| {
             SqlError::new(SqlState("55P02"), format!("parameter \"{name}\" cannot be changed"))
         })?;

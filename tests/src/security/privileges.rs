@@ -66,6 +66,7 @@ fn a_dashboard_reads_its_views_and_nothing_else() {
          GRANT SELECT ON orders TO dash; GRANT weir TO dash; ALTER ROLE dash SUPERUSER;
          ALTER ROLE weir PASSWORD 'a'; CREATE ROLE r; SET ROLE weir",
     );
+    assert_eq!(dash.refusal("SET SESSION AUTHORIZATION weir").code().code(), "0A000");
     for listing in ["SHOW STREAMS", "SHOW TABLES", "SHOW QUERIES", "SELECT * FROM weir.sources"] {
         assert!(!admin.rows(listing).is_empty() && dash.rows(listing).is_empty(), "{listing}");
     }
