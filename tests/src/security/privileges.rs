@@ -66,6 +66,7 @@ fn a_dashboard_reads_its_views_and_nothing_else() {
          GRANT SELECT ON orders TO dash; GRANT weir TO dash; ALTER ROLE dash SUPERUSER;
          ALTER ROLE weir PASSWORD 'a'; CREATE ROLE r; SET ROLE weir",
     );
+    assert_eq!(dash.refusal("SET SESSION AUTHORIZATION weir").code().code(), "0A000");
     for listing in ["SHOW STREAMS", "SHOW TABLES", "SHOW QUERIES", "SELECT * FROM weir.sources"] {
         assert!(!admin.rows(listing).is_empty() && dash.rows(listing).is_empty(), "{listing}");
     }
@@ -111,6 +112,31 @@ fn an_error_does_not_quote_the_rows_that_a_view_leaves_out() {
          GRANT SELECT ON shown TO dash",
     );
     assert_eq!(dash.rows("SELECT * FROM shown WHERE item::int = 7"), ["7"]);
+}
+
+#[test]
+fn a_duplicate_key_is_quoted_only_to_a_reader() {
+    let (_weir, mut admin, mut dash) = shop();
+    admin.run(
+        "CREATE TABLE pins (a INT, b INT, pin TEXT, PRIMARY KEY (a, pin), UNIQUE (b, pin));
+         INSERT INTO pins VALUES (1, 1, '4711'), (2, 2, '4711');
+         GRANT UPDATE ON pins TO dash",
+    );
+    for sql in ["UPDATE pins SET a = 1", "UPDATE pins SET b = 1"] {
+        assert!(admin.refusal(sql).detail().unwrap().contains("4711"), "{sql}");
+        let refusal = dash.refusal(sql);
+        assert_eq!((refusal.code().code(), refusal.detail()), ("23505", None), "{sql}");
+    }
+}
+
+#[test]
+fn a_role_that_is_out_of_reach_is_refused_where_it_is_set() {
+    let (weir, _admin, mut dash) = shop();
+    assert_denied(&mut dash, "SELECT set_config('role', 'weir', false)");
+    assert_eq!(dash.rows("SELECT current_user"), ["dash"]);
+    let connect_as = |options: &str| weir.config().user("dash").options(options).connect(NoTls);
+    assert_eq!(code(&connect_as("-c role=weir").err().unwrap()), "42501");
+    assert_eq!(connect_as("-c role=readers").unwrap().rows("SELECT current_user"), ["readers"]);
 }
 
 #[test]
