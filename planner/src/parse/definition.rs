@@ -77,6 +77,11 @@ impl Words<'_> {
         let (if_not_exists, name) = (self.words(&["if", "not", "exists"]), self.name()?);
         let (mut columns, mut constraints) = (Vec::new(), Vec::new());
         self.bracketed(|words| {
+            if words.is(0, &["like"]) {
+                return Err(words
+                    .unsupported("LIKE in CREATE TABLE")
+                    .with_hint("List the columns."));
+            }
             match words.table_constraint()? {
                 Some(constraint) => constraints.push(constraint),
                 None => columns.push(words.column()?),
