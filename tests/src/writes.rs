@@ -228,3 +228,54 @@ fn transactions_that_lock_a_row_first_take_turns() {
     });
     assert_eq!(weir.connect().number("SELECT n FROM t"), 30);
 }
+
+#[test]
+fn outside_begin_a_write_is_held_to_a_constraint_that_overtakes_it() {
+    let weir = Weir::embedded();
+    for (change, value, refusal) in [
+        ("ADD UNIQUE (n)", "2", None),
+        ("ADD UNIQUE (n)", "1", Some("23505")),
+        ("ADD CHECK (n > 0)", "2", None),
+        ("ADD CHECK (n > 0)", "0", Some("23514")),
+        ("ALTER n SET NOT NULL", "NULL", Some("23502")),
+    ] {
+        let (mut writer, mut other) = (weir.connect(), weir.connect());
+        other.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (1); SELECT pg_advisory_lock(1)");
+        let insert = format!(
+            "INSERT INTO t VALUES ({value});
+             SELECT pg_advisory_xact_lock(2); SELECT pg_advisory_xact_lock(1)"
+        );
+        let outcome = std::thread::scope(|scope| {
+            let writing = scope.spawn(|| writer.try_table(&insert));
+            eventually("the row is written", || {
+                (other.rows("SELECT pg_try_advisory_xact_lock(2)") == ["f"]).then_some(())
+            });
+            other.run(&format!("ALTER TABLE t {change}; SELECT pg_advisory_unlock(1)"));
+            writing.join().unwrap()
+        });
+        assert_eq!(outcome.as_ref().err().map(code), refusal, "{change}");
+        assert_eq!(other.number("SELECT count(*) FROM t"), 1 + i64::from(refusal.is_none()));
+        other.run("DROP TABLE t");
+    }
+}
+
+#[test]
+fn racing_alterations_of_one_table_all_take_effect() {
+    let weir = Weir::embedded();
+    weir.connect().run("CREATE TABLE t (n INT)");
+    std::thread::scope(|scope| {
+        for writer in 0..3 {
+            let mut client = weir.connect();
+            scope.spawn(move || {
+                for round in 0..5 {
+                    let name = format!("c{writer}{round}");
+                    client.run(&format!("ALTER TABLE t ADD {name} INT CHECK ({name} > 0)"));
+                    client.run(&format!("COMMENT ON COLUMN t.{name} IS 'new'"));
+                }
+            });
+        }
+    });
+    let mut client = weir.connect();
+    assert_eq!(client.number("SELECT count(*) FROM pg_constraint WHERE contype = 'c'"), 15);
+    assert_eq!(client.number("SELECT count(*) FROM pg_description WHERE description = 'new'"), 15);
+}

@@ -1,37 +1,59 @@
 //! What keeps a table's constraints true while transactions and `DROP` run beside them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use weir_types::{Result, SqlError, SqlState};
 
 use super::{Catalog, Relation, RelationId};
 
-/// By table, the `NOT NULL` columns and the conditions that all of a transaction's new rows meet.
+/// By table, what is known of all of a transaction's new rows.
 #[derive(Clone, Default)]
-pub struct Vetted(BTreeMap<RelationId, (Vec<usize>, Vec<String>)>);
+pub struct Vetted(BTreeMap<RelationId, Known>);
+
+#[derive(Clone)]
+struct Known {
+    /// The columns where one may have been given a NULL.
+    nullable: BTreeSet<usize>,
+    /// The fewest columns that any was written with. In the rest, it has what older rows have.
+    width: usize,
+    /// Those that they all meet.
+    conditions: Vec<String>,
+}
+
+impl Known {
+    fn may_be_null(&self, table: &Relation, at: usize) -> bool {
+        let added = at.checked_sub(table.columns.len() - table.added.len());
+        self.nullable.contains(&at)
+            || (at >= self.width && added.is_none_or(|nth| table.added[nth].is_null()))
+    }
+}
 
 impl Vetted {
     /// More rows have passed the constraints of this definition.
     pub fn note(&mut self, table: &Relation) {
-        let (not_null, conditions) = self.0.entry(table.id).or_insert_with(|| {
-            (table.not_null.clone(), table.checks.iter().map(|check| check.sql.clone()).collect())
+        let width = table.columns.len();
+        let known = self.0.entry(table.id).or_insert_with(|| Known {
+            nullable: BTreeSet::new(),
+            width,
+            conditions: table.checks.iter().map(|check| check.sql.clone()).collect(),
         });
-        not_null.retain(|at| table.not_null.contains(at));
-        conditions.retain(|sql| table.checks.iter().any(|check| check.sql == *sql));
+        known.nullable.extend((0..width).filter(|at| !table.not_null.contains(at)));
+        known.width = known.width.min(width);
+        known.conditions.retain(|sql| table.checks.iter().any(|check| check.sql == *sql));
     }
 
-    /// The transaction has no rows for a table after all.
+    /// The transaction has no rows for a table after all, or they are to be checked afresh.
     pub fn forget(&mut self, table: RelationId) {
         self.0.remove(&table);
     }
 
     /// Fails if a table now has a constraint that some of the rows have not passed.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
-        for (&id, (not_null, conditions)) in &self.0 {
+        for (&id, known) in &self.0 {
             let Some(table) = catalog.get(id) else { continue };
-            if table.not_null.iter().any(|at| !not_null.contains(at))
-                || table.checks.iter().any(|check| !conditions.contains(&check.sql))
+            if table.not_null.iter().any(|&at| known.may_be_null(table, at))
+                || table.checks.iter().any(|check| !known.conditions.contains(&check.sql))
             {
                 let name = &table.name;
                 let message =

@@ -139,7 +139,7 @@ impl Database {
     pub fn submit(
         &self,
         request: Request,
-        held: Option<Held>,
+        held: Option<Arc<Held>>,
     ) -> impl Future<Output = Result<Vec<Arc<Relation>>>> {
         let (reply, replied) = oneshot::channel();
         self.engine.submit(request, move |outcome| {

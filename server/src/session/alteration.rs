@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use weir_dataflow::Request;
 use weir_planner::bind::{Amendment, Binder, Parameters, Required, Reshaping};
 use weir_planner::catalog::{Kind, Relation, RelationId};
-use weir_planner::parse::{Alter, Alteration, Comment, TableAction};
+use weir_planner::parse::{Alter, Alteration, Comment, Statement, TableAction};
 use weir_planner::plan::Plan;
 use weir_types::{Result, SqlError, SqlState};
 
@@ -16,6 +16,35 @@ use crate::database::Database;
 use crate::pull::Reading;
 
 impl Session {
+    /// Runs a statement that returns no rows, and again if other DDL got to its object first.
+    pub(super) async fn command_in_turn(
+        &mut self,
+        statement: &Statement,
+        parameters: &Parameters,
+    ) -> Result<String> {
+        let amends = matches!(
+            statement,
+            Statement::Alter(_)
+                | Statement::Comment(_)
+                | Statement::CreateView(_)
+                | Statement::Drop(_)
+        );
+        loop {
+            match self.command(statement, parameters).await {
+                Err(error) if amends => self.wait_out_race(error).await?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// If `error` is of DDL that other DDL has beaten, waits until that shows. Else fails with it.
+    async fn wait_out_race(&mut self, error: SqlError) -> Result<()> {
+        if error.code != SqlState::SERIALIZATION_FAILURE {
+            return Err(error);
+        }
+        self.link.wait(self.database.tick()).await
+    }
+
     pub(super) async fn comment(&mut self, comment: &Comment) -> Result<String> {
         self.transaction.check_writable("COMMENT")?;
         self.relabel(|binder| binder.comment(comment).map(|change| vec![change])).await?;
@@ -84,7 +113,7 @@ impl Session {
     }
 
     /// In PostgreSQL's order, whatever the statement's: constraints go, columns change, and then
-    /// constraints come.
+    /// constraints come. Each step is retried by itself, as those before it have committed.
     async fn alter_table(
         &mut self,
         table: &Arc<Relation>,
@@ -98,10 +127,13 @@ impl Session {
         let mut changes_columns = false;
         for action in actions {
             match action {
-                TableAction::DropConstraint { name, if_exists, cascade } => {
+                TableAction::DropConstraint { name, if_exists, cascade } => loop {
                     let table = present(&self.database, table.id)?;
-                    self.drop_constraint(&table, name, *if_exists, *cascade).await?;
-                }
+                    match self.drop_constraint(&table, name, *if_exists, *cascade).await {
+                        Ok(()) => break,
+                        Err(error) => self.wait_out_race(error).await?,
+                    }
+                },
                 TableAction::AddConstraint(constraint) => constraints.push(constraint),
                 TableAction::AddColumn { name, column, .. } => {
                     let is_new = table.columns.iter().all(|other| other.name != *name);
@@ -111,14 +143,25 @@ impl Session {
                 _ => changes_columns = true,
             }
         }
-        if changes_columns {
+        if !constraints.is_empty() {
+            self.check_unwritten(table)?;
+        }
+        while changes_columns {
             let table = present(&self.database, table.id)?;
             let reshaping = self.bind_latest(|binder| binder.reshape(&table, actions, sql))?;
-            self.change_columns(reshaping).await?;
+            match self.change_columns(reshaping).await {
+                Ok(()) => changes_columns = false,
+                Err(error) => self.wait_out_race(error).await?,
+            }
         }
         for constraint in constraints {
-            let table = present(&self.database, table.id)?;
-            self.add_constraint(&table, constraint, sql).await?;
+            loop {
+                let table = present(&self.database, table.id)?;
+                match self.add_constraint(&table, constraint, sql).await {
+                    Ok(()) => break,
+                    Err(error) => self.wait_out_race(error).await?,
+                }
+            }
         }
         Ok(())
     }
@@ -127,18 +170,23 @@ impl Session {
     pub(super) fn check_unwritten(&mut self, table: &Relation) -> Result<()> {
         if self.transaction.writes.touches(table.id) {
             let message = format!(
-                "cannot ALTER TABLE \"{}\" because this transaction has written to it",
+                "cannot add a constraint to \"{}\" because this transaction has written to it",
                 table.name
             );
             return Err(SqlError::new(SqlState("55006"), message)
-                .with_hint("ALTER takes effect at once, so COMMIT first."));
+                .with_hint("DDL takes effect at once, so COMMIT first."));
         }
+        // A statement that changed nothing leaves an entry, which predates the constraint.
+        self.transaction.writes.tables.remove(&table.id);
         self.transaction.writes.vetted.forget(table.id);
         Ok(())
     }
 
     async fn change_columns(&mut self, reshaping: Reshaping) -> Result<()> {
-        self.check_unwritten(&reshaping.table.0)?;
+        // Otherwise the transaction's own rows stay valid, and read as any older rows do.
+        if !reshaping.required.is_empty() {
+            self.check_unwritten(&reshaping.table.0)?;
+        }
         // Before as well as after, so that a crash in between can't leave a false NOT NULL behind.
         self.link.wait(verify(&self.database, &reshaping.required)).await?;
         // It is seen through even if this statement is interrupted.

@@ -65,7 +65,6 @@ impl Session {
         Constraint { name, rule }: &Constraint,
         sql: &str,
     ) -> Result<()> {
-        self.check_unwritten(table)?;
         match rule {
             Rule::PrimaryKey(_) => Err(SqlError::internal("a primary key to add")),
             Rule::Unique(columns) => {

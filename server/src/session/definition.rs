@@ -7,6 +7,7 @@ use weir_planner::catalog::Relation;
 use weir_planner::parse::Noun;
 use weir_types::{Result, SqlError, SqlState};
 
+use super::alteration::present;
 use super::{DUPLICATES, Session};
 use crate::database::{Goal, Groundwork, Provisional, graph};
 
@@ -54,6 +55,10 @@ impl Session {
         catalog.admit(&definition.relation)?;
         let groundwork = self.link.wait(database.prepare(&definition, &catalog)).await?;
         self.catch_up().await?;
+        if let Some(index) = definition.relation.index().filter(|index| index.unique) {
+            let table = present(&database, index.on)?;
+            self.check_unwritten(&table)?;
+        }
         // Before as well as after, so that a crash in between can't leave a false index behind.
         self.check_unique(&definition.relation).await?;
         let is_unique = definition.relation.index().is_some_and(|index| index.unique);

@@ -369,7 +369,7 @@ impl Session {
             (_, Statement::Session(parse::Session::Fetch { name, count, timeout })) => {
                 return self.fetch(name, *count, *timeout, portal, describe).await.map(Some);
             }
-            (_, other) => return self.command(other, parameters).await.map(Some),
+            (_, other) => return self.command_in_turn(other, parameters).await.map(Some),
         };
         let cursor = portal.cursor.insert(cursor);
         let encoding =

@@ -16,7 +16,7 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Database, Goal, Held, graph};
+use crate::database::{Bounds, Database, Goal, Held, graph};
 use crate::pull::{Reading, Uncommitted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -219,7 +219,8 @@ impl Session {
         }
         let restarts = self.transaction.writes.restarts.clone();
         self.share_restarts(&restarts, false).await?;
-        let writes = std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
+        let mut writes =
+            std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
         let in_doubt = |error: SqlError| match error.code {
             SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(
                 SqlState("40003"),
@@ -227,18 +228,27 @@ impl Session {
             ),
             _ => error,
         };
-        self.link.wait(store(&self.database, writes)).await.map_err(in_doubt)?;
+        let mut bounds = Bounds::new();
+        loop {
+            let stored = self.link.wait(store(&self.database, &mut writes, &mut bounds)).await;
+            let Err(error) = stored else { break };
+            if error.code != SqlState::SERIALIZATION_FAILURE
+                || self.transaction.mode != Mode::Implicit
+            {
+                return Err(in_doubt(error));
+            }
+            self.recheck(&mut writes).await?;
+        }
         self.share_restarts(&restarts, true).await.map_err(in_doubt)
     }
 }
 
-async fn store(
-    database: &Database,
-    Writes { tables, unique, vetted, held, records, .. }: Writes,
-) -> Result<()> {
+/// If the engine refuses the tables' rows, `writes` is left with those and their keys, and `bounds`
+/// with where the records went, so that it can be called again.
+async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) -> Result<()> {
     let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
-    let written: BTreeSet<_> = tables.keys().copied().collect();
-    for (id, rows) in tables {
+    let written: BTreeSet<_> = writes.tables.keys().copied().collect();
+    for (&id, rows) in &writes.tables {
         let dropped = || {
             SqlError::new(
                 SqlState::UNDEFINED_TABLE,
@@ -247,22 +257,31 @@ async fn store(
         };
         let layout = Layout::rows(catalog.get(id).ok_or_else(dropped)?);
         let mut decoder = layout.decoder(&layout.all_columns());
-        for ((key, value), &weight) in &*rows {
+        for ((key, value), &weight) in rows.iter() {
             decoder.push(key, value, weight).map_err(storage_error)?;
             changes.extend(decoder.is_full().then(|| (id, decoder.finish())));
         }
         changes.push((id, decoder.finish()));
     }
-    let topics: BTreeSet<_> = records.keys().cloned().collect();
-    let mut bounds = BTreeMap::new();
-    for (topic, records) in records {
+    for (topic, records) in std::mem::take(&mut writes.records) {
         let name = topic.clone();
         let produced = database.with_log(move |log| produce(log, &name, &records)).await;
         bounds.insert(topic, produced.map_err(|error| error.with_detail("Producing is not atomic: other records of this transaction may be in their topics."))?);
     }
+    let topics: BTreeSet<_> = bounds.keys().cloned().collect();
     if !changes.is_empty() {
-        let checked = unique.into_keys().collect();
-        database.submit(Request::Write { changes, checked, vetted }, Some(held)).await?;
+        let (checked, vetted) = (writes.unique.keys().copied().collect(), writes.vetted.clone());
+        let none = Held::new(database.claims.clone());
+        let held = Arc::new(std::mem::replace(&mut writes.held, none));
+        let request = Request::Write { changes, checked, vetted };
+        if let Err(error) = database.submit(request, Some(held.clone())).await {
+            // The engine lets go of its share before it replies.
+            if let Some(held) = Arc::into_inner(held) {
+                writes.held = held;
+            }
+            return Err(error);
+        }
+        writes.tables.clear();
     }
     let is_written =
         |relation: &Relation| written.contains(&relation.id) || graph::reads_any(relation, &topics);
@@ -272,7 +291,7 @@ async fn store(
         false => catalog.iter().filter(|relation| is_written(relation)).cloned().collect(),
     };
     database
-        .settle(&Goal::new(changed, bounds))
+        .settle(&Goal::new(changed, std::mem::take(bounds)))
         .await
         .map_err(|error| error.with_detail("The writes themselves have been committed."))
 }

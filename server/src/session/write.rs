@@ -1,5 +1,6 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `COPY FROM`: finds the rows, and adds them to the transaction.
 
+mod recheck;
 mod returning;
 mod upsert;
 
