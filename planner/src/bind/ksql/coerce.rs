@@ -132,7 +132,7 @@ impl Binder<'_> {
             // What doesn't widen may yet be made of literals that convert.
             ty = widened(&ty, &next).unwrap_or(ty);
         }
-        let (ty, mut converted) = (types::bounded(or_text(ty))?, Vec::new());
+        let (ty, mut converted) = (types::bounded(or_text(ty.unrounded().clone()))?, Vec::new());
         for expr in exprs {
             let found = expr.ty.clone();
             let expr = self.conform(expr, &ty, Context::Implicit)?;

@@ -89,7 +89,8 @@ impl Binder<'_> {
             let (mut both, _) = self.ksql_unify(vec![left, right], "comparison")?;
             return Ok((both.remove(0), both.remove(0)));
         }
-        let (left_type, right_type) = (left.ty.clone(), right.ty.clone());
+        // A literal keeps all its digits, however few the other side has.
+        let (left_type, right_type) = (left.ty.unrounded().clone(), right.ty.unrounded().clone());
         Ok((self.beside_time(left, &right_type)?, self.beside_time(right, &left_type)?))
     }
 
