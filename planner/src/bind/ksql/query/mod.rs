@@ -10,6 +10,7 @@ mod persistent;
 mod select;
 mod sink;
 mod source;
+mod volatile;
 
 use weir_types::record::Windowed;
 use weir_types::{SqlError, SqlState, Type};

@@ -245,6 +245,7 @@ impl Binder<'_> {
             let bounds = flow.window.iter().flat_map(|window| [&window.start, &window.end]);
             let shown: Vec<_> =
                 flow.key.iter().flat_map(|key| &key.spellings).chain(bounds).cloned().collect();
+            flow = self.settle_volatile(flow, &mut values)?;
             let key = flow.identity();
             flow = self.changelog(flow, key, &mut values, false)?.0;
             for (value, _) in values.iter_mut().zip(&outputs).filter(|it| !shown.contains(&it.1.1))

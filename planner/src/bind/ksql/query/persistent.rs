@@ -57,6 +57,12 @@ fn shares_state(old: &Node, new: &Node) -> bool {
     if is_stateless(old) && is_stateless(new) && old.append_only && new.append_only {
         return old.types() == new.types();
     }
+    // A table's rows that passed the old filter would never be retracted under the new one.
+    if matches!(&old.operator, Operator::Events(events, _) if matches!(**events, Events::Latest { .. }))
+        && old.inputs.iter().all(is_stateless)
+    {
+        return serde_json::to_string(old).ok() == serde_json::to_string(new).ok();
+    }
     let spelled = |node: &Node| serde_json::to_string(&node.operator).ok();
     spelled(old) == spelled(new)
         && old.inputs.iter().zip(&new.inputs).all(|(old, new)| shares_state(old, new))
@@ -163,6 +169,7 @@ impl Binder<'_> {
         let key: Vec<_> = parts.iter().positions(|part| part.origin != Origin::Value).collect();
         let mut outputs: Vec<_> =
             parts.into_iter().map(|part| (part.name, self.lenient(part.value))).collect();
+        let flow = self.settle_volatile(flow, outputs.iter_mut().map(|output| &mut output.1))?;
         let time = match &topic.schema.time {
             Some(time) => {
                 coalesce(self.millis_of(outputs[time.column].1.clone(), time)?, flow.stamp.time)
