@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use weir_types::Result;
 
-use super::{Flow, bigint, never};
+use super::{Bounds, Flow, bigint, never};
 use crate::bind::Binder;
 use crate::expr::{Expr, Op};
 use crate::plan::{Column, Events, Stamp};
@@ -38,8 +38,9 @@ impl Binder<'_> {
         read.extend(key.iter().flat_map(Expr::columns));
         let columns = flow.plan.columns.iter().filter(|column| read.contains(&column.id));
         let mut kept = columns.map(Column::expr).collect_vec();
-        // With no window to go by, an expiry is a deletion too, and so frees its row.
-        let window = flow.window.take();
+        // With no retention to go by, an expiry is a deletion too, and so frees its row.
+        let window = flow.window.clone();
+        flow.window = flow.window.map(|window| Bounds { retention: None, ..window });
         let (flow, _) = self.changelog(flow, key.clone(), &mut kept, false)?;
         let stamp = Stamp { time: bigint(0), clock: bigint(0), arrival: bigint(0) };
         let latest = Events::Latest { key, deleted: flow.deleted.clone(), stamp, versions: false };
