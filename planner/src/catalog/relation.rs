@@ -189,6 +189,7 @@ impl Relation {
     /// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
     pub fn label(&self) -> String {
         match self.query().map(|query| query.purpose) {
+            Some(Purpose::Inserts(_)) if self.name != "INSERTQUERY" => self.name.clone(),
             Some(Purpose::Makes(_) | Purpose::Inserts(_)) => format!("{}_{}", self.name, self.id.0),
             _ => self.name.clone(),
         }

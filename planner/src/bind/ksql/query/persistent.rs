@@ -292,7 +292,8 @@ impl Binder<'_> {
         };
         let mut options = options.clone();
         let idle_timeout = options.take("idle_timeout", duration)?.filter(|&millis| millis > 0);
-        options.finish(&["idle_timeout"])?;
+        let id = options.take("query_id", |id| self.new_query_id(id))?;
+        options.finish(&["idle_timeout", "query_id"])?;
         let target = self.relation(name)?;
         let topic = match &target.kind {
             Kind::Stream(topic) if topic.read_only => {
@@ -316,9 +317,28 @@ impl Binder<'_> {
         self.check_no_loop(&writer, &topic.name)?;
         writer.needs.push(target.id);
         let writer = self.placed(RelationId::PUBLIC, writer);
-        let writer =
-            Relation { name: "INSERTQUERY".to_owned(), sql: sql.clone(), idle_timeout, ..writer };
+        let name = id.unwrap_or_else(|| "INSERTQUERY".to_owned());
+        let writer = Relation { name, sql: sql.clone(), idle_timeout, ..writer };
         Ok(Definition { from_end: self.reads_from_end(query, false)?, ..writer.into() })
+    }
+
+    /// An id that no query has, or will be given.
+    fn new_query_id(&self, written: &str) -> Result<String> {
+        let id = written.to_ascii_uppercase();
+        let is_word = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let reserved = ["INSERTQUERY", "CSAS_", "CTAS_", "PUSH_"];
+        if !is_word
+            || matches!(id.as_str(), "" | "ALL")
+            || reserved.iter().any(|it| id.starts_with(it))
+        {
+            let hint = "Use letters, digits and underscores, and no prefix of a generated id.";
+            let message = format!("\"{written}\" is not a valid query id");
+            return Err(SqlError::invalid_parameter(message).with_hint(hint));
+        }
+        if self.catalog.iter().any(|it| it.query().is_some() && it.name.eq_ignore_ascii_case(&id)) {
+            return Err(SqlError::new(SqlState("42710"), format!("query \"{id}\" already exists")));
+        }
+        Ok(id)
     }
 
     /// Matches a query's columns to a stream's by name, and widens them to its types.
