@@ -63,7 +63,8 @@ impl Binder<'_> {
         mut relation: Relation,
         create: &CreateTable,
     ) -> Result<Definition> {
-        let options = TopicOptions::take(&mut create.options.clone())?;
+        let options =
+            TopicOptions::take(&mut create.options.clone())?.or_default_formats(self.session)?;
         let (keyed, windowed) = (relation.key.is_some(), options.windowed);
         if create.noun == Noun::Stream && keyed {
             return Err(invalid_definition("a stream has no primary key").with_hint(

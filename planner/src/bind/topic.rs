@@ -3,6 +3,7 @@
 use weir_types::record::{Format, Origin, RecordSchema, TimeColumn, Windowed};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState};
 
+use super::Session;
 use super::definition::{WantedTopic, invalid_definition};
 use crate::catalog::Topic;
 use crate::parse::{Options, column_name, duration};
@@ -47,6 +48,8 @@ pub struct TopicOptions {
     pub idle_timeout: Option<i64>,
     /// What a source says of its keys.
     pub windowed: Option<Windowed>,
+    /// What goes before an output's default name.
+    pub prefix: String,
 }
 
 /// What is said of a record's key, or of its value.
@@ -111,8 +114,20 @@ impl TopicOptions {
                 millis => Ok(millis),
             })?,
             windowed: windowed(options)?,
+            prefix: String::new(),
         };
         std::mem::take(options).finish(&KNOWN).map(|()| taken)
+    }
+
+    /// Gives a source the session's formats where it names none.
+    pub fn or_default_formats(mut self, session: &dyn Session) -> Result<Self> {
+        for (part, encoding) in [("key", &mut self.key), ("value", &mut self.value)] {
+            let name = session.setting(&format!("ksql.persistence.default.format.{part}"))?;
+            if encoding.format.is_none() && !name.is_empty() {
+                encoding.format = Some(Format::named(&name)?);
+            }
+        }
+        Ok(self)
     }
 
     /// With no `output`, the topic is a source's.
@@ -130,7 +145,10 @@ impl TopicOptions {
                     .with_hint("A query's keys are windowed if it has a WINDOW clause."));
             }
             (Some(output), name, _) => (
-                name.clone().map_or_else(|| default_name(&output.default_name, dialect), Ok)?,
+                name.clone().map_or_else(
+                    || default_name(&self.prefix, &output.default_name, dialect),
+                    Ok,
+                )?,
                 like.map_or(Format::Json, |like| match like.schema.key_format {
                     Format::None if has_key => Format::Kafka,
                     format => format,
@@ -258,8 +276,8 @@ fn windowed(options: &mut Options) -> Result<Option<Windowed>> {
     }
 }
 
-fn default_name(name: &str, dialect: Dialect) -> Result<String> {
-    topic_name(&dialect.spell(name))
+fn default_name(prefix: &str, name: &str, dialect: Dialect) -> Result<String> {
+    topic_name(&format!("{prefix}{}", dialect.spell(name)))
         .map_err(|error| error.with_hint("Name the topic, with WITH (kafka_topic = 'name')."))
 }
 

@@ -41,7 +41,7 @@ const fn setting(
 const LEVELS: [&str; 9] =
     ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
-const DEFINITIONS: [Definition; 25] = [
+const DEFINITIONS: [Definition; 28] = [
     setting("application_name", "", true, Some(|name| Some(name.to_owned()))),
     // Empty leaves it to the kind of query.
     setting(
@@ -64,6 +64,9 @@ const DEFINITIONS: [Definition; 25] = [
     setting("in_hot_standby", "off", true, None),
     setting("integer_datetimes", "on", true, None),
     setting("IntervalStyle", "postgres", true, Some(|value| one_of(value, &["postgres"]))),
+    setting("ksql.output.topic.name.prefix", "", false, Some(|prefix| Some(prefix.to_owned()))),
+    setting("ksql.persistence.default.format.key", "kafka", false, Some(record_format)),
+    setting("ksql.persistence.default.format.value", "", false, Some(record_format)),
     setting(
         "password_encryption",
         "scram-sha-256",
@@ -94,6 +97,11 @@ const DEFINITIONS: [Definition; 25] = [
 
 fn one_of(value: &str, choices: &[&str]) -> Option<String> {
     Some(value.to_ascii_lowercase()).filter(|value| choices.contains(&value.as_str()))
+}
+
+/// Empty is for no default.
+fn record_format(value: &str) -> Option<String> {
+    one_of(value, &["json", "delimited", "kafka", "none", ""])
 }
 
 fn switch(value: &str) -> Option<String> {

@@ -83,7 +83,8 @@ impl Binder<'_> {
             return Err(SqlError::internal("not CREATE ... AS"));
         };
         let (schema, new) = self.new_name(name)?;
-        let options = TopicOptions::take(&mut options.clone())?;
+        let mut options = TopicOptions::take(&mut options.clone())?;
+        options.prefix = self.session.setting("ksql.output.topic.name.prefix")?;
         let (flow, parts) = self.persistent_flow(query, *table)?;
         let first = self.relation(&query.from.name)?;
         let default_name = self.catalog.listed_name(schema, &new);
