@@ -62,6 +62,27 @@ fn shares_state(old: &Node, new: &Node) -> bool {
         && old.inputs.iter().zip(&new.inputs).all(|(old, new)| shares_state(old, new))
 }
 
+/// The parts of a plan that keep a table's changes while it is paused, with all that feeds them.
+fn holds(plan: &Node) -> Vec<Option<String>> {
+    match &plan.operator {
+        Operator::Events(events, _) if matches!(**events, Events::Hold) => {
+            vec![serde_json::to_string(plan).ok()]
+        }
+        _ => plan.inputs.iter().flat_map(holds).collect(),
+    }
+}
+
+/// Fails if `old` is paused, and `new` would misread the changes that it has kept.
+fn check_held(old: &Relation, new: &Relation) -> Result<()> {
+    if !old.paused || old.plan().map(holds) == new.plan().map(holds) {
+        return Ok(());
+    }
+    let message = format!("cannot replace query \"{}\" while it is paused", old.label());
+    Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        .with_detail("It has kept its table's changes with other columns than the new query reads.")
+        .with_hint("RESUME it first."))
+}
+
 /// Whether `new` reads the records that were written by `old`, as well as its own.
 fn only_appends(old: &Topic, new: &Topic) -> bool {
     let (mut cut, width) = (new.schema.clone(), old.schema.columns.len());
@@ -216,6 +237,7 @@ impl Binder<'_> {
                 } else if !only_appends(before, after) {
                     "only columns can be added, at the end, and the topic and formats must stay"
                 } else {
+                    check_held(query, writer)?;
                     writer.paused = query.paused;
                     return Ok(vec![old.clone(), query.clone()]);
                 }
@@ -228,6 +250,7 @@ impl Binder<'_> {
                 if is_alike
                     && old.plan().zip(made.plan()).is_some_and(|(old, new)| shares_state(old, new))
                 {
+                    check_held(old, made)?;
                     made.paused = old.paused;
                     return Ok(vec![old.clone(), query.clone()]);
                 }
