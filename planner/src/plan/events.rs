@@ -22,7 +22,10 @@ pub struct Stamp {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Events {
     /// Keeps a table's changes back while the query is paused.
-    Hold,
+    Hold {
+        /// A window's end and retention. With these, it passes on no deletion that is an expiry.
+        window: Option<(Expr, i64)>,
+    },
     /// Records to the table that they make: each key's last, unless that is `deleted`. With
     /// `versions`, its output is for a `Lookup` alone: every change, a retraction having the clock
     /// and arrival of the record that causes it. Both must then be columns.
@@ -84,7 +87,7 @@ impl Stamp {
 impl Events {
     pub(super) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
-            Events::Hold => Vec::new(),
+            Events::Hold { window } => window.iter_mut().map(|(end, _)| end).collect(),
             Events::Latest { key, deleted, stamp, .. } => {
                 key.iter_mut().chain([deleted]).chain(stamp.exprs_mut()).collect()
             }

@@ -9,7 +9,7 @@ impl Events {
     pub(super) fn tables(&self) -> u32 {
         match self {
             Events::Changelog { .. } | Events::OnTime { .. } => 0,
-            Events::Hold | Events::Latest { .. } => 1,
+            Events::Hold { .. } | Events::Latest { .. } => 1,
             Events::Lookup { .. } | Events::Closed { .. } => 2,
             Events::Sessions { .. } => 3,
             Events::Within { .. } => 4,
@@ -30,7 +30,7 @@ impl Events {
     /// Sends the inputs' rows to where their state is.
     pub(super) fn place(&self, inputs: Vec<Placed>) -> Vec<Placed> {
         let place = |(side, input): (usize, Placed)| match self {
-            Events::Hold | Events::OnTime { .. } => input,
+            Events::Hold { .. } | Events::OnTime { .. } => input,
             Events::Latest { key, .. }
             | Events::Changelog { key, .. }
             | Events::Sessions { key, .. } => input.exchanged(key.clone()),
@@ -51,7 +51,7 @@ impl Events {
         Placed { node, by }: &Placed,
     ) -> (Option<Vec<usize>>, Option<Vec<usize>>, bool) {
         match self {
-            Events::Hold => (node.key.clone(), None, node.append_only),
+            Events::Hold { .. } => (node.key.clone(), None, node.append_only),
             Events::OnTime { .. } | Events::Closed { .. } => {
                 (node.key.clone(), by.clone(), node.append_only)
             }
@@ -68,7 +68,7 @@ impl Events {
         let on =
             |keys: &[Vec<Expr>; 2]| format!("({}) = ({})", list(&keys[0], 0), list(&keys[1], 1));
         match self {
-            Events::Hold => "Hold [state: changes, while paused]".to_owned(),
+            Events::Hold { .. } => "Hold [state: changes, while paused]".to_owned(),
             Events::Latest { key, .. } => {
                 format!("Latest by {} [state: a row per key]", list(key, 0))
             }

@@ -5,18 +5,23 @@
 //! a timeline of:  0 | row  ->  copies
 //! ```
 
+use arrow::array::BooleanArray;
+use weir_planner::expr::Expr;
 use weir_storage::row::Rows;
 use weir_storage::state::Cached;
 use weir_storage::{State, TableId};
 use weir_types::Type;
 
-use super::Emitter;
+use super::{Emitter, numbers};
 use crate::Changes;
 use crate::operator::timeline::Timeline;
 use crate::operator::{Operator, Output, Result, Time};
 
 pub struct Hold {
     types: Vec<Type>,
+    window: Option<(Expr, i64)>,
+    /// This epoch's changes, until its time is known.
+    arrived: Vec<Changes>,
     held: Timeline,
     /// Pausing and resuming make the operator anew.
     paused: bool,
@@ -24,26 +29,52 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub fn new(types: Vec<Type>, table: TableId, paused: bool, state: &State) -> Self {
-        Self { types, held: Timeline::new(table, state, false), paused, released: false }
+    pub fn new(
+        types: Vec<Type>,
+        window: Option<(Expr, i64)>,
+        table: TableId,
+        paused: bool,
+        state: &State,
+    ) -> Self {
+        let held = Timeline::new(table, state, false);
+        Self { types, window, arrived: Vec::new(), held, paused, released: false }
+    }
+
+    /// An expiry would cancel its window's held row, or look like a deletion once it is released.
+    fn without_expiries(&self, changes: Changes, time: Time) -> Result<Changes> {
+        let Some((end, retention)) = &self.window else { return Ok(changes) };
+        let is_news: Vec<bool> = numbers(end, &changes.rows)?
+            .into_iter()
+            .zip(&changes.weights)
+            .map(|(end, &weight)| weight > 0 || end.saturating_add(*retention) > time.expired)
+            .collect();
+        Ok(changes.filter(&BooleanArray::from(is_news))?)
     }
 }
 
 impl Operator for Hold {
-    fn apply(&mut self, _: usize, changes: Changes, state: &State, out: &mut Output) -> Result<()> {
-        if !self.paused {
+    fn apply(&mut self, _: usize, changes: Changes, _: &State, out: &mut Output) -> Result<()> {
+        if self.paused || self.window.is_some() {
+            self.arrived.push(changes);
+        } else {
             out.push(changes);
-            return Ok(());
-        }
-        for (row, weight) in
-            Rows::encode(changes.rows.columns(), changes.len()).iter().zip(changes.weights)
-        {
-            self.held.add(state, state.owned()[0], &[&[0], row].concat(), weight);
         }
         Ok(())
     }
 
-    fn end_epoch(&mut self, _: Time, state: &State, out: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
+        for changes in std::mem::take(&mut self.arrived) {
+            let changes = self.without_expiries(changes, time)?;
+            if !self.paused {
+                out.push(changes);
+                continue;
+            }
+            for (row, weight) in
+                Rows::encode(changes.rows.columns(), changes.len()).iter().zip(changes.weights)
+            {
+                self.held.add(state, state.owned()[0], &[&[0], row].concat(), weight);
+            }
+        }
         if self.paused || std::mem::replace(&mut self.released, true) {
             return Ok(());
         }

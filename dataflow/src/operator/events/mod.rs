@@ -38,7 +38,9 @@ pub fn build(
     let tables = [0, 1, 2, 3].map(|number| TableId(first.0 + number));
     let (input, types) = (&node.inputs[0], node.inputs[0].types());
     match events.clone() {
-        Events::Hold => Box::new(hold::Hold::new(types, first, time.paused, state)),
+        Events::Hold { window } => {
+            Box::new(hold::Hold::new(types, window, first, time.paused, state))
+        }
         Events::Latest { key, deleted, stamp, versions } => {
             Box::new(latest::Latest::new(key, deleted, stamp, versions, types, first, state))
         }

@@ -42,9 +42,10 @@ fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
 /// Whether a plan can be exchanged for another between two epochs.
 fn is_stateless(plan: &Node) -> bool {
     let keeps_state = |operator: &Operator| match operator {
-        Operator::Events(events, _) => {
-            !matches!(**events, Events::Hold | Events::Changelog { .. } | Events::OnTime { .. })
-        }
+        Operator::Events(events, _) => !matches!(
+            **events,
+            Events::Hold { .. } | Events::Changelog { .. } | Events::OnTime { .. }
+        ),
         Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
         Operator::Exchange(_) | Operator::Expand(_) => false,
         _ => true,
@@ -65,7 +66,7 @@ fn shares_state(old: &Node, new: &Node) -> bool {
 /// The parts of a plan that keep a table's changes while it is paused, with all that feeds them.
 fn holds(plan: &Node) -> Vec<Option<String>> {
     match &plan.operator {
-        Operator::Events(events, _) if matches!(**events, Events::Hold) => {
+        Operator::Events(events, _) if matches!(**events, Events::Hold { .. }) => {
             vec![serde_json::to_string(plan).ok()]
         }
         _ => plan.inputs.iter().flat_map(holds).collect(),

@@ -50,7 +50,7 @@ impl Binder<'_> {
                 error.with_hint("Use CREATE STREAM ... AS SELECT to copy events to a topic."),
             ));
         }
-        let flow = self.row_flow(&relation, from, from.last())?;
+        let flow = self.row_flow(&relation, from, from.last(), true)?;
         let is_events = relation.key.is_none() && !debezium;
         if is_events && !only_grows(&relation) {
             let error = invalid(format!("\"{from}\" has no key to write its rows by")).with_hint(

@@ -92,7 +92,7 @@ impl Binder<'_> {
         let mut flow = if relation.topic().is_some() && (as_stream || !reading.present) {
             self.record_flow(&relation, alias, as_stream, reading)
         } else {
-            self.row_flow(&relation, &source.name, alias)?
+            self.row_flow(&relation, &source.name, alias, as_stream)?
         };
         if as_stream && flow.is_table {
             flow = self
@@ -127,12 +127,14 @@ impl Binder<'_> {
         rows(relation, alias, self.scan_with(relation, &[]))
     }
 
-    /// The present rows of a table or a view, and then their changes.
+    /// The present rows of a table or a view, and then their changes. If those are to become
+    /// `records`, a window that expires is not among them.
     pub(super) fn row_flow(
         &mut self,
         relation: &Arc<Relation>,
         name: &Name,
         alias: &str,
+        records: bool,
     ) -> Result<Flow> {
         let mut flow = match relation.kind {
             Kind::View(_) => {
@@ -150,7 +152,9 @@ impl Binder<'_> {
                 return Err(name.blame(wrong_kind(message)));
             }
         };
-        flow.plan = flow.plan.events(Events::Hold, Vec::new(), &mut self.ids);
+        let bounds = flow.window.as_ref().filter(|_| records);
+        let window = bounds.and_then(|bounds| Some((bounds.end.clone(), bounds.retention?)));
+        flow.plan = flow.plan.events(Events::Hold { window }, Vec::new(), &mut self.ids);
         Ok(flow)
     }
 
