@@ -208,6 +208,8 @@ impl Coordinator {
         let (idle_timeout, listening) = (self.idle_timeout(relation), self.listening.get(&id)?);
         let stored = self.registry.time(id);
         stored.waits_for = stored.waits_for.filter(|_| due.is_some());
+        // What is due past the last instant has been rounded down to it, and never comes.
+        let due = due.filter(|_| due < Some(i64::MAX) || stored.watermark < i64::MAX);
         if listening.behind || due? <= stored.watermark {
             return Some(now + SOON);
         }

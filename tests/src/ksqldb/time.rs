@@ -1,7 +1,7 @@
 //! Event time: slow and silent partitions, late records, and times that are missing or far off.
 
 use super::{MINUTE, NINE, Site, Stop, compacted, lines, record, windowed};
-use crate::harness::{Sql, eventually};
+use crate::harness::{Sql, Weir, eventually};
 
 /// A window's record in a table whose only value is a count, `n`.
 fn counted(key: &str, start: i64, count: i64) -> String {
@@ -122,4 +122,24 @@ fn a_number_in_a_timestamp_column_is_milliseconds_whatever_its_size() {
         );
         site.run("DROP STREAM eras");
     }
+}
+
+#[test]
+fn an_event_at_the_last_instant_is_joined_and_leaves_the_server_idle() {
+    let weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run(
+        "CREATE STREAM a (k TEXT KEY, v INT) WITH (kafka_topic = 'a', value_format = 'json');
+         CREATE STREAM b (k TEXT KEY, w INT) WITH (kafka_topic = 'b', value_format = 'json');
+         CREATE STREAM pairs AS SELECT a.k, v, w FROM a JOIN b WITHIN 1 SECOND ON a.k = b.k",
+    );
+    for stream in ["a (rowtime, k, v)", "b (rowtime, k, w)"] {
+        client.run(&format!("INSERT INTO {stream} VALUES ({}, 'k', 1)", i64::MAX));
+    }
+    client.run("FLUSH");
+    assert_eq!(client.rows("SELECT v, w FROM pairs"), ["1 1"]);
+    eventually("a second passes with no epoch", || {
+        let beats = client.rows("SUBSCRIBE a WITH (snapshot = false, progress = true) LIMIT 2");
+        (beats[0] == beats[1]).then_some(())
+    });
 }

@@ -117,7 +117,9 @@ impl Inbox {
         frontier: i64,
         state: &State,
     ) -> Result<impl Iterator<Item = Event<'a>> + use<'a>> {
-        let end = instant(frontier);
+        let mut end = instant(frontier).to_vec();
+        // With no partition behind, not even an event at the last instant waits.
+        end.extend((frontier == i64::MAX).then_some(u8::MAX));
         for (bytes, weight) in
             self.events.iter().zip(&mut self.weights).filter(|event| event.0 >= &end[..])
         {
