@@ -42,9 +42,10 @@ fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
 /// Whether a plan can be exchanged for another between two epochs.
 fn is_stateless(plan: &Node) -> bool {
     let keeps_state = |operator: &Operator| match operator {
-        Operator::Events(events, _) => {
-            !matches!(**events, Events::Hold | Events::Changelog { .. } | Events::OnTime { .. })
-        }
+        Operator::Events(events, _) => !matches!(
+            **events,
+            Events::Hold { .. } | Events::Changelog { .. } | Events::OnTime { .. }
+        ),
         Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
         Operator::Exchange(_) | Operator::Expand(_) => false,
         _ => true,
@@ -66,6 +67,27 @@ fn shares_state(old: &Node, new: &Node) -> bool {
     let spelled = |node: &Node| serde_json::to_string(&node.operator).ok();
     spelled(old) == spelled(new)
         && old.inputs.iter().zip(&new.inputs).all(|(old, new)| shares_state(old, new))
+}
+
+/// The parts of a plan that keep a table's changes while it is paused, with all that feeds them.
+fn holds(plan: &Node) -> Vec<Option<String>> {
+    match &plan.operator {
+        Operator::Events(events, _) if matches!(**events, Events::Hold { .. }) => {
+            vec![serde_json::to_string(plan).ok()]
+        }
+        _ => plan.inputs.iter().flat_map(holds).collect(),
+    }
+}
+
+/// Fails if `old` is paused, and `new` would misread the changes that it has kept.
+fn check_held(old: &Relation, new: &Relation) -> Result<()> {
+    if !old.paused || old.plan().map(holds) == new.plan().map(holds) {
+        return Ok(());
+    }
+    let message = format!("cannot replace query \"{}\" while it is paused", old.label());
+    Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        .with_detail("It has kept its table's changes with other columns than the new query reads.")
+        .with_hint("RESUME it first."))
 }
 
 /// Whether `new` reads the records that were written by `old`, as well as its own.
@@ -224,6 +246,7 @@ impl Binder<'_> {
                 } else if !only_appends(before, after) {
                     "only columns can be added, at the end, and the topic and formats must stay"
                 } else {
+                    check_held(query, writer)?;
                     writer.paused = query.paused;
                     return Ok(vec![old.clone(), query.clone()]);
                 }
@@ -236,6 +259,7 @@ impl Binder<'_> {
                 if is_alike
                     && old.plan().zip(made.plan()).is_some_and(|(old, new)| shares_state(old, new))
                 {
+                    check_held(old, made)?;
                     made.paused = old.paused;
                     return Ok(vec![old.clone(), query.clone()]);
                 }
