@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, unbounded};
+use weir_connectors::Schemas;
 use weir_planner::catalog::{Catalog, Relation, RelationId, Vetted};
 use weir_storage::log::Offset;
 use weir_storage::{Epoch, Error, Journal, Log, Snapshot, Store, journal};
 use weir_types::{Result, SqlError, SqlState};
 
 use crate::committer::Committer;
-use crate::coordinator::{Coordinator, Letter, Registry};
+use crate::coordinator::{Coordinator, Letter, Registry, Remedy};
 use crate::publisher::{Output, Published, Publisher};
 use crate::worker::Workers;
 use crate::{Changes, Delta, Progress};
@@ -21,7 +22,8 @@ const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Config {
     pub journal: journal::Config,
-    pub workers: usize,
+    pub schemas: Arc<Schemas>,
+ pub workers: usize,
     /// For the operators' caches, over all workers.
     pub cache_bytes: usize,
     /// The most input that one epoch takes.
@@ -69,7 +71,9 @@ pub enum Request {
     Replace(Vec<(Arc<Relation>, Relation)>),
     /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
     Amend(Vec<(Arc<Relation>, Relation)>),
-    /// Changes nothing, but takes every partition that is caught up to be silent.
+    /// Acts on a stream or a table on a topic.
+ Mend(RelationId, Remedy),
+ /// Changes nothing, but takes every partition that is caught up to be silent.
     Flush,
     /// Changes to plain tables, which commit together.
     Write {
@@ -115,8 +119,7 @@ impl Engine {
         let workers = Workers::start(
             config.workers.min(snapshot.shards.count()),
             store,
-            snapshot.shards,
-            config.cache_bytes,
+            snapshot.shards, config.schemas.clone(), config.cache_bytes,
             log.record_limit(),
         )
         .map_err(SqlError::internal)?;
@@ -143,8 +146,7 @@ impl Engine {
             workers,
             inbox,
             commits.clone(),
-            published,
-            config.epoch_bytes,
+            published, &config,
         )
         .map_err(SqlError::internal)?;
         let committer = Committer::new(journal, observer.clone(), notify, outputs.clone());

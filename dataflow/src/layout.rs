@@ -43,9 +43,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// An error's partition, position, message and payload.
-    pub const ERROR_TYPES: [Type; 4] = [Type::Int4, Type::Int8, Type::Text, Type::Text];
-
     pub fn rows(relation: &Relation) -> Self {
         let columns = &relation.columns[relation.columns.len() - relation.added.len()..];
         let added = columns.iter().zip(&relation.added).map(|(field, value)| {
@@ -58,11 +55,7 @@ impl Layout {
         }
     }
 
-    /// A bad record is keyed by its place, so that reading it again lists it only once.
-    pub fn errors(relation: &Relation) -> Self {
-        let key = relation.topic().map(|_| &[0, 1][..]);
-        Self::new(state_table(relation.id, StateTable::ERRORS), Self::ERROR_TYPES.to_vec(), key)
-    }
+
 
     fn new(table: TableId, types: Vec<Type>, unique_key: Option<&[usize]>) -> Self {
         let key_exprs = storage_key(&types, unique_key);

@@ -15,6 +15,7 @@ mod coordinator;
 mod engine;
 mod halt;
 mod layout;
+mod ledger;
 mod operator;
 mod progress;
 mod publisher;
@@ -23,6 +24,8 @@ mod worker;
 
 pub use changes::Changes;
 pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
+pub use coordinator::{Remedy, Resumption, Retry};
+pub use ledger::Ledger;
 pub use layout::{Delta, Layout, RowDecoder, state_table};
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;

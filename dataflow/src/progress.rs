@@ -1,6 +1,7 @@
 //! How far each source has been read, and each new view has caught up. It commits with the epoch.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_planner::catalog::{Catalog, RelationId};
@@ -18,6 +19,8 @@ pub struct Progress {
     pub now: i64,
     /// Of the plans that keep event time.
     pub times: BTreeMap<RelationId, EventTime>,
+    /// What sources are waiting for. It isn't stored.
+    pub stalls: BTreeMap<RelationId, String>,
 }
 
 /// A source, and one of its partitions.
@@ -49,6 +52,14 @@ pub struct Source {
     pub stopped: Option<String>,
     /// It stopped because records were lost, so no restart resumes it.
     pub lost: bool,
+    /// It stopped before this bad record.
+    pub paused_at: Option<(u32, Offset)>,
+    /// The bad records that it has been told to skip, and has yet to.
+    pub tolerated: Vec<(u32, Offset)>,
+    /// For each partition, the first offset that is the relation's.
+    pub floors: Vec<Offset>,
+    /// For each partition, the records from before a stream was made that no view has read.
+    pub unread: Vec<Range<Offset>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,6 +72,11 @@ pub struct Backfill {
 }
 
 impl Source {
+    /// Where a reader of the whole relation begins, given where a partition does.
+    pub fn start(&self, partition: u32, retained: Offset) -> Offset {
+        self.floors.get(partition as usize).map_or(retained, |&floor| floor.max(retained))
+    }
+
     pub fn position(&self, partition: u32) -> Offset {
         self.positions.get(partition as usize).copied().unwrap_or(0)
     }

@@ -115,7 +115,7 @@ impl Coordinator {
         tracing::warn!(view = name, why, "a view has stopped");
         self.registry.backfill(id).stopped = Some(why);
         self.scanning.remove(&id);
-        self.feeds.retain(|&(_, view), _| view != Some(id));
+        self.end_feeds(|(_, view)| view == Some(id));
         for reader in self.readers.get(&id).cloned().unwrap_or_default() {
             self.halts[&reader].set(format!("it reads \"{name}\", which has stopped"));
             self.stop_if_halted(reader);

@@ -7,24 +7,27 @@
 mod epoch;
 mod pace;
 mod registry;
+mod remedy;
 mod requests;
 mod sources;
 mod time;
 
 pub use registry::Registry;
+pub use remedy::{Remedy, Resumption, Retry};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
+use weir_connectors::Schemas;
 use weir_planner::catalog::{Relation, RelationId};
-use weir_storage::Log;
+use weir_storage::{Epoch, Log};
 
 use self::pace::Pace;
 use self::sources::{Delivery, FeedId, Following};
 use self::time::Listening;
-use crate::Request;
+use crate::{Config, Request};
 use crate::committer::{Commit, Event};
 use crate::halt::Halt;
 use crate::operator::Result;
@@ -45,8 +48,8 @@ pub struct Coordinator {
     deferred: VecDeque<Letter>,
     registry: Registry,
     log: Arc<dyn Log>,
-    workers: Workers,
-    commits: Sender<Commit>,
+ schemas: Arc<Schemas>,
+ workers: Workers, commits: Sender<Commit>,
     epoch_bytes: usize,
     /// The views that read each relation.
     readers: BTreeMap<RelationId, Vec<RelationId>>,
@@ -55,8 +58,9 @@ pub struct Coordinator {
     halts: BTreeMap<RelationId, Halt>,
     feeds: BTreeMap<FeedId, Following>,
     listening: BTreeMap<RelationId, Listening>,
-    published: Published,
-    deliveries: (Sender<Delivery>, Receiver<Delivery>),
+    /// The last epoch in which each source's errors were retried.
+ retried: BTreeMap<RelationId, Epoch>,
+ published: Published, deliveries: (Sender<Delivery>, Receiver<Delivery>),
     /// Spreads work that any worker can do, and numbers the feeds.
     turn: usize,
     /// The views that may have more of a table or view to read.
@@ -82,8 +86,7 @@ impl Coordinator {
         workers: Workers,
         inbox: Receiver<Letter>,
         commits: Sender<Commit>,
-        published: Published,
-        epoch_bytes: usize,
+        published: Published, config: &Config,
     ) -> Result<Self> {
         let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
             Default::default();
@@ -94,8 +97,7 @@ impl Coordinator {
             registry,
             log,
             workers,
-            commits,
-            epoch_bytes,
+            commits, schemas: config.schemas.clone(), epoch_bytes: config.epoch_bytes, retried: BTreeMap::new(),
             readers,
             halts,
             feeds,

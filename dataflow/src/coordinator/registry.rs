@@ -58,7 +58,7 @@ impl Registry {
             Ok(ControlFlow::Continue(()))
         })?;
         for source in progress.sources.values_mut().filter(|source| !source.lost) {
-            source.stopped = None;
+            (source.stopped, source.paused_at) = (None, None);
         }
         Ok(Self {
             catalog: Arc::new(catalog),
@@ -88,6 +88,7 @@ impl Registry {
         Arc::make_mut(&mut self.catalog).remove(id);
         self.progress.sources.remove(&id);
         self.progress.times.remove(&id);
+ self.progress.stalls.remove(&id);
         self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
         self.end_backfill(id);
     }

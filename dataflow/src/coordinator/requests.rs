@@ -37,8 +37,8 @@ impl Coordinator {
             Request::Amend(pairs) => {
                 pairs.into_iter().map(|(_, new)| self.registry.replace(new)).collect()
             }
-            Request::Flush => {
-                self.listening.values_mut().for_each(Listening::hush);
+            Request::Mend(id, remedy) => self.mend(id, remedy).map(|()| relations)?,
+ Request::Flush => { self.listening.values_mut().for_each(Listening::hush);
                 self.touched.extend(self.listening.keys());
                 relations
             }
@@ -86,6 +86,7 @@ impl Coordinator {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
             }
             Request::Flush => Vec::new(),
+ Request::Mend(id, _) => vec![*id],
             Request::Drop { ids, .. } => ids.clone(),
             Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
@@ -115,7 +116,8 @@ impl Coordinator {
             Request::Amend(pairs) => {
                 pairs.iter().try_for_each(|(old, new)| catalog.check_amendment(old, new))?
             }
-            Request::Create { .. } | Request::Flush => {}
+            Request::Mend(id, remedy) => self.check_remedy(*id, remedy)?,
+ Request::Create { .. } | Request::Flush => {}
         }
         Ok(Vec::new())
     }
@@ -131,15 +133,16 @@ impl Coordinator {
         let bounds_of = |relation: &Relation| {
             relation.topic().and_then(|topic| bounds.get(&topic.name)).into_iter().flatten()
         };
-        match relation.kind {
-            // Nothing reads a new stream yet, and each view will read it from the start by itself.
-            Kind::Stream(_) => {
-                self.registry.source(relation.id).positions =
-                    bounds_of(&relation).map(|bounds| bounds.end).collect()
-            }
-            Kind::TopicTable(_) => {
-                self.registry.source(relation.id).positions =
-                    bounds_of(&relation).map(|bounds| bounds.start).collect()
+        match &relation.kind {
+            Kind::Stream(topic) | Kind::TopicTable(topic) => {
+                let source = self.registry.source(relation.id);
+                source.floors = bounds_of(&relation).map(|bounds| bounds.start).collect();
+                source.positions.clone_from(&source.floors);
+                // Nothing reads a new stream yet, and each view will read it from the start by itself.
+                if matches!(relation.kind, Kind::Stream(_)) && !topic.reading.pauses {
+                    source.unread = bounds_of(&relation).cloned().collect();
+                    source.positions = source.unread.iter().map(|unread| unread.end).collect();
+                }
             }
             _ if relation.plan().is_some() => {
                 let (mut cursors, sources) = (BTreeMap::new(), relation.record_inputs(&catalog));
@@ -148,12 +151,9 @@ impl Coordinator {
                     .filter(|source| !(from_end && matches!(source.kind, Kind::Stream(_))))
                 {
                     let shared = &self.registry.progress.sources[&stream.id];
-                    let behind = (0..)
-                        .zip(bounds_of(stream))
-                        .filter(|(partition, bounds)| bounds.start < shared.position(*partition));
-                    cursors.extend(
-                        behind.map(|(partition, bounds)| ((stream.id, partition), bounds.start)),
-                    );
+                    let starts = (0..).zip(bounds_of(stream)).map(|(at, bounds)| (at, shared.start(at, bounds.start)));
+                    let behind = starts.filter(|&(partition, start)| start < shared.position(partition));
+                    cursors.extend(behind.map(|(partition, start)| ((stream.id, partition), start)));
                 }
                 self.registry.backfill(relation.id).cursors = cursors;
             }
@@ -206,7 +206,7 @@ impl Coordinator {
 
     /// Stops giving a relation's plan anything.
     fn detach(&mut self, id: RelationId) {
-        self.feeds.retain(|&(_, view), _| view != Some(id));
+        self.end_feeds(|(source, view)| view.unwrap_or(source) == id);
         self.readers
             .values_mut()
             .chain(self.record_readers.values_mut())
@@ -220,7 +220,8 @@ impl Coordinator {
         let id = relation.id;
         self.registry.remove(id);
         self.detach(id);
-        self.feeds.retain(|&(source, _), _| source != id);
+        self.end_feeds(|(source, _)| source == id);
+ self.retried.remove(&id);
         self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
         self.readers.remove(&id);
         self.record_readers.remove(&id);

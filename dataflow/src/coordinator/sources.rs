@@ -6,16 +6,16 @@
 
 use std::time::Instant;
 
-use weir_connectors::Feed;
+use weir_connectors::{Feed, Subscription};
 use weir_planner::catalog::{Kind, RelationId};
 use weir_storage::Error;
-use weir_storage::log::Fetched;
+use weir_storage::log::{Fetched, Offset};
 
 use super::Coordinator;
 use super::pace::Lag;
 use crate::clock;
 use crate::operator::Result;
-use crate::worker::{Command, Records};
+use crate::worker::{Command, Pass, Records};
 
 /// An arrival is its epoch, and then this many bits that count the epoch's records.
 const ARRIVAL_BITS: u32 = 27;
@@ -24,12 +24,13 @@ const ARRIVAL_BITS: u32 = 27;
 pub type FeedId = (RelationId, Option<RelationId>);
 
 /// With the feed's number, as one that has been dropped may deliver once more.
-pub type Delivery = (FeedId, usize, weir_storage::Result<Fetched>);
+pub type Delivery = (FeedId, usize, weir_connectors::Delivery);
 
 pub struct Following {
     _feed: Feed,
     number: usize,
     lag: Lag,
+ stall: Option<String>,
 }
 
 impl Coordinator {
@@ -62,47 +63,73 @@ impl Coordinator {
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
             self.turn += 1;
             let (deliveries, number) = (self.deliveries.0.clone(), self.turn);
-            let feed = Feed::start(
-                self.log.clone(),
-                topic.name.clone(),
-                progress.sources[&source].topic_id,
+            let read = &progress.sources[&source];
+            let wanted = Subscription {
+                topic: topic.name.clone(),
+                topic_id: read.topic_id,
                 positions,
-                move |fetched| deliveries.send((feed_id, number, fetched)).is_ok(),
-            )?;
-            self.feeds.insert(feed_id, Following { _feed: feed, number, lag: Lag::default() });
+                schema: topic.schema.clone(),
+                // A view that catches up skips what the source has been told to.
+                tolerated: (topic.reading.pauses && feed_id.1.is_none()).then(|| read.tolerated.clone()),
+            };
+            let deliver = move |delivery| deliveries.send((feed_id, number, delivery)).is_ok();
+            let feed = Feed::start(self.log.clone(), self.schemas.clone(), wanted, deliver)?;
+            self.feeds.insert(feed_id, Following { _feed: feed, number, lag: Lag::default(), stall: None });
         }
         Ok(())
     }
 
-    pub(super) fn deliver(
-        &mut self,
-        (feed_id @ (source, view), number, fetched): Delivery,
-    ) -> Result<()> {
-        let Some(Following { lag, .. }) =
-            self.feeds.get_mut(&feed_id).filter(|feed| feed.number == number)
-        else {
+    pub(super) fn end_feeds(&mut self, ends: impl Fn(FeedId) -> bool) {
+        self.feeds.retain(|&id, _| !ends(id));
+        self.note_stalls();
+    }
+
+    fn note_stalls(&mut self) {
+        let stalls = self.feeds.iter().filter_map(|(id, feed)| Some((id.0, feed.stall.clone()?)));
+        self.registry.progress.stalls = stalls.collect();
+    }
+
+    pub(super) fn deliver(&mut self, (id, number, delivery): Delivery) -> Result<()> {
+        use weir_connectors::Delivery::{BadRecord, Failed, Records, Stalled};
+        let Some(feed) = self.feeds.get_mut(&id).filter(|feed| feed.number == number) else {
             return Ok(());
         };
-        let mut records = match fetched {
-            Ok(records) => records,
-            Err(error) => {
-                self.stop_feed(feed_id, &error);
-                return Ok(());
-            }
-        };
         let now = Instant::now();
-        let behind = lag.is_behind(records.size(), now);
+        match delivery {
+            Records(records) => {
+                let behind = feed.lag.is_behind(records.size(), now);
+                return self.take_in(id, records, behind, now);
+            }
+            Stalled(why) => {
+                feed.stall = why;
+                self.note_stalls();
+            }
+            BadRecord { partition, offset, error } => {
+                let why = format!("record {offset} of partition {partition} is bad: {error}");
+                self.stop_feed(id, why, false);
+                self.registry.source(id.0).paused_at = Some((partition, offset));
+            }
+            Failed(error) => {
+                let lost = matches!(error, Error::Overtaken { .. } | Error::Recreated(_));
+                self.stop_feed(id, error.to_string(), lost);
+            }
+        }
+        self.pace.due_by(now);
+        Ok(())
+    }
+
+    fn take_in(&mut self, (source, view): FeedId, mut records: Fetched, behind: bool, now: Instant) -> Result<()> {
         let views = match view {
             Some(view) => self.catch_up(source, view, &mut records),
             None => self.advance(source, &records),
         };
         let Some(views) = views else { return Ok(()) };
         self.pace.add_records(records.size(), behind, now);
-        let mut timed = false;
+        
         for id in &views {
             let Some(listening) = self.listening.get_mut(id) else { continue };
             // Even a step past a transaction's marker can let time go on.
-            timed = true;
+            
             self.touched.insert(*id);
             if !records.is_empty() {
                 let watermark =
@@ -113,6 +140,20 @@ impl Coordinator {
         if records.is_empty() {
             return Ok(());
         }
+        let mut fresh = 0..Offset::MAX;
+        if view.is_some() {
+            let unread = self.registry.source(source).unread.get_mut(records.partition as usize);
+            fresh = unread.map_or(0..0, |unread| {
+                let left = unread.start.max(records.next)..unread.end;
+                std::mem::replace(unread, left)
+            });
+        }
+        self.dispatch(source, records, views, view.is_none(), Pass::Reading { fresh })
+    }
+
+    /// Hands records to a worker, for these plans and, if `shared`, for the source itself.
+    pub(super) fn dispatch(&mut self, source: RelationId, records: Fetched, views: Vec<RelationId>, shared: bool, pass: Pass) -> Result<()> {
+        let timed = views.iter().any(|view| self.listening.contains_key(view));
         self.touched.extend(views.iter().chain([&source]));
         // A table's records must stay in order, and a partition's clock on one worker.
         self.turn += 1;
@@ -131,7 +172,7 @@ impl Coordinator {
                 fetched: records,
                 arrival,
                 views,
-                shared: view.is_none(),
+                shared, pass,
             }),
         )
     }
@@ -144,7 +185,8 @@ impl Coordinator {
         if records.next <= position {
             return None;
         }
-        let positions = &mut self.registry.source(source).positions;
+        let crate::Source { positions, tolerated, .. } = self.registry.source(source);
+ tolerated.retain(|bad| bad.0 != partition || bad.1 >= records.next);
         positions.resize(positions.len().max(partition as usize + 1), 0);
         positions[partition as usize] = records.next;
         let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
@@ -179,15 +221,13 @@ impl Coordinator {
             cursors.remove(&place);
         }
         if cursors.keys().all(|place| place.0 != stream) {
-            self.feeds.remove(&(stream, Some(view)));
+            self.end_feeds(|feed| feed == (stream, Some(view)));
         }
         Some(vec![view])
     }
 
-    fn stop_feed(&mut self, feed_id @ (source, view): FeedId, error: &Error) {
-        self.feeds.remove(&feed_id);
-        let (lost, why) =
-            (matches!(error, Error::Overtaken { .. } | Error::Recreated(_)), error.to_string());
+    fn stop_feed(&mut self, feed_id @ (source, view): FeedId, why: String, lost: bool) {
+        self.end_feeds(|feed| feed == feed_id);
         tracing::error!(why, "a source has stopped");
         match view {
             Some(view) => {
@@ -198,7 +238,5 @@ impl Coordinator {
                 let source = self.registry.source(source);
                 (source.stopped, source.lost) = (Some(why), lost);
             }
-        }
-        self.pace.due_by(Instant::now());
-    }
+        } }
 }

@@ -23,10 +23,10 @@ pub struct Encode {
 }
 
 impl Encode {
-    pub fn new(sink: &Sink, types: Vec<Type>, record_limit: usize) -> Self {
+    pub fn new(sink: &Sink, types: Vec<Type>, record_limit: usize) -> Result<Self> {
         let (encoder, deleted) =
-            (Encoder::new(sink.schema.clone()), sink.schema.positions(&Origin::Deleted).pop());
-        Self { sink: sink.clone(), encoder, deleted, types, record_limit }
+            (Encoder::new(sink.schema.clone())?, sink.schema.positions(&Origin::Deleted).pop());
+        Ok(Self { sink: sink.clone(), encoder, deleted, types, record_limit })
     }
 
     /// A record that its topic would refuse must fail here, or it would hold up all that follow.

@@ -14,10 +14,12 @@ mod sliding;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod unchanged;
 mod values;
 mod window;
 
 pub use encode::Encode;
+pub use unchanged::Unchanged;
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
@@ -28,7 +30,8 @@ use weir_storage::state::Cached;
 use weir_storage::{Epoch, State};
 use weir_types::{Datum, SqlError, Type, Zone, column, text};
 
-use crate::{Changes, Layout, state_table};
+use crate::ledger::ERROR_TYPES;
+use crate::{Changes, state_table};
 
 /// A failure of the machine or of Weir. A row whose expression fails is [`Output::fail`]ed instead.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -162,7 +165,7 @@ pub fn build(
 #[derive(Default)]
 pub struct Output {
     pub changes: Vec<Changes>,
-    failures: Vec<([Datum; 4], i64)>,
+    failures: Vec<([Datum; 5], i64)>,
 }
 
 impl Output {
@@ -184,7 +187,7 @@ impl Output {
         let payload = format!("({})", row.iter().zip(types).map(show).join(", "));
         let [message, payload] =
             [message, &payload].map(|text| text[..text.floor_char_boundary(SHOWN_BYTES)].into());
-        self.failures.push(([Datum::Null, Datum::Null, message, payload], weight));
+        self.failures.push(([Datum::Null, Datum::Null, message, payload, Datum::Null], weight));
     }
 
     fn fail_encoded(
@@ -203,7 +206,7 @@ impl Output {
     pub fn take_failures(&mut self) -> Option<Changes> {
         let (rows, weights): (Vec<_>, _) = std::mem::take(&mut self.failures).into_iter().unzip();
         (!rows.is_empty())
-            .then(|| Changes { rows: column::batch_of_rows(&Layout::ERROR_TYPES, &rows), weights })
+            .then(|| Changes { rows: column::batch_of_rows(&ERROR_TYPES, &rows), weights })
     }
 
     /// Runs `compute` on all the rows that it doesn't fail for, in slices, giving each slice's

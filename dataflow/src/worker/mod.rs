@@ -10,13 +10,14 @@ mod records;
 mod wiring;
 
 pub use pool::Workers;
-pub use records::Records;
+pub use records::{Pass, Records};
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use weir_connectors::Schemas;
 use weir_connectors::format::Decoder;
 use weir_planner::catalog::{Derived, Kind, Relation, RelationId, StateTable};
 use weir_storage::journal::Sealed;
@@ -86,6 +87,7 @@ struct Worker<'a> {
     context: Rc<Context>,
     relations: BTreeMap<RelationId, Installed>,
     registry: Table<Vec<u8>>,
+ schemas: Arc<Schemas>,
     cache_budget: usize,
     cached_bytes: usize,
 }
@@ -93,8 +95,7 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(
         timely: &'a mut timely::worker::Worker,
-        state: State,
-        cache_budget: usize,
+        state: State, schemas: Arc<Schemas>, cache_budget: usize,
         record_limit: usize,
     ) -> Self {
         let registry = Table::new(REGISTRY, &state);
@@ -107,8 +108,7 @@ impl<'a> Worker<'a> {
             timely,
             context,
             relations: BTreeMap::new(),
-            registry,
-            cache_budget,
+            registry, schemas, cache_budget,
             cached_bytes: 0,
         }
     }
@@ -130,7 +130,7 @@ impl<'a> Worker<'a> {
                 let tables = self.uninstall(id).map_or(0, |old| old.relation.tables);
                 self.drop_tables(id, 0..tables);
             }
-            Command::Records(records) => self.decode(records),
+            Command::Records(records) => self.decode(records)?,
             Command::Report(views) => return Ok(Some(self.report(&views))),
             Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
             Command::Settle(times) => return self.settle(&times).map(Some),
@@ -161,7 +161,7 @@ impl<'a> Worker<'a> {
             dataflow: Dataflow::build(self.timely, &relation, last, &context, &halt),
             cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
             retained: Retained::new(id, &context.state.borrow()),
-            decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema())),
+            decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema(), self.schemas.clone())),
             relation,
             halt,
             scans,

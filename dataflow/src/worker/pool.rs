@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded, unbounded};
 use timely::communication::WorkerGuards;
+use weir_connectors::Schemas;
 use weir_planner::catalog::RelationId;
 use weir_storage::journal::Sealed;
 use weir_storage::{Shards, State, Store};
@@ -30,8 +31,7 @@ impl Workers {
     pub fn start(
         count: usize,
         store: Arc<Store>,
-        shards: Shards,
-        cache_budget: usize,
+        shards: Shards, schemas: Arc<Schemas>, cache_budget: usize,
         record_limit: usize,
     ) -> Result<Self> {
         let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
@@ -48,7 +48,7 @@ impl Workers {
                     shards.all().filter(|&shard| owner(shard, count) == timely.index()).collect();
                 let state = State::open(store.clone(), shards, &owned)?;
                 serve(
-                    Worker::new(timely, state, cache_budget / count, record_limit),
+                    Worker::new(timely, state, schemas.clone(), cache_budget / count, record_limit),
                     &queue,
                     &reply,
                 )

@@ -1,18 +1,21 @@
 //! Decodes a source's records once, for its own rows and for all the plans that read them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::Int64Type;
 use weir_connectors::format::{Decoded, Failure};
 use weir_planner::catalog::{Kind, Pseudo, RelationId};
-use weir_storage::log::Fetched;
+use weir_storage::log::{Fetched, Offset};
 use weir_types::{Datum, column};
 
 use super::Worker;
 use super::installed::{Installed, Scan};
-use crate::{Changes, Layout};
+use crate::Changes;
+use crate::ledger::{ERROR_TYPES, KeptRecord, Note};
+use crate::operator::{Result, Unchanged};
 
 const TIME: usize = Pseudo::Time.position();
 const CLOCK: usize = Pseudo::Clock.position();
@@ -27,32 +30,43 @@ pub struct Records {
     pub views: Vec<RelationId>,
     /// They come from the shared feed, so the source itself takes them too.
     pub shared: bool,
+    pub pass: Pass,
+}
+
+/// How a batch bears on `weir.errors`.
+pub enum Pass {
+    /// No one has read these offsets before, so their errors add to the count.
+    Reading { fresh: Range<Offset> },
+    /// They are listed, and those that are now good no longer are for these relations.
+    Retrying { clears: Vec<RelationId> },
 }
 
 impl Worker<'_> {
-    pub(super) fn decode(&mut self, Records { source, fetched, arrival, views, shared }: Records) {
+    pub(super) fn decode(&mut self, Records { source, fetched, arrival, views, shared, pass }: Records) -> Result<()> {
         let scans = views
             .iter()
             .flat_map(|view| &self.relations[view].scans)
             .filter(|scan| scan.records && scan.source == source);
         let mut read: BTreeSet<_> = scans.flat_map(|scan| scan.positions.iter().copied()).collect();
-        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else {
-            return;
-        };
-        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else { return };
+        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else { return Ok(()) };
+        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else { return Ok(()) };
         let fills_table = shared && matches!(relation.kind, Kind::TopicTable(_));
         read.extend((0..width).filter(|_| fills_table));
         read.extend(read.contains(&CLOCK).then_some(TIME));
         let wanted: Vec<_> = read.range(..CLOCK).map(|&position| topic.column(position)).collect();
-        let Decoded { rows, tombstones, failures } = decoder.decode(&fetched, &wanted);
-        if !failures.is_empty() {
-            dataflow.bad_records.send(listed(failures, fetched.partition));
+        let Decoded { rows, tombstones, failures, unchanged } = decoder.decode(&fetched, &wanted);
+        if !failures.is_empty() || matches!(pass, Pass::Retrying { .. }) {
+            let readers = views.iter().copied().chain(fills_table.then_some(source)).collect();
+            dataflow.bad_records.send(errors(&fetched, failures, &pass, readers)?);
         }
         let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
         if fills_table {
             let weights = tombstones.iter().map(|&deletes| if deletes { -1 } else { 1 }).collect();
-            dataflow.inputs[0]
-                .send(Changes { rows: column::batch(columns[..width].to_vec(), count), weights });
+            let mut columns = columns[..width].to_vec();
+            if topic.has_partial_rows() {
+                columns.push(Unchanged::marks(&unchanged, count)?);
+            }
+            dataflow.inputs[0].send(Changes { rows: column::batch(columns, count), weights });
         }
 
         let positions: Vec<_> = read.into_iter().collect();
@@ -97,16 +111,28 @@ impl Worker<'_> {
                 &positions,
             );
         }
+        Ok(())
     }
 }
 
-/// As rows of `weir.errors`.
-fn listed(failures: Vec<Failure>, partition: u32) -> Changes {
-    let row = |bad: Failure| {
-        [Datum::Int4(partition as i32), bad.offset.into(), bad.error.into(), bad.payload.into()]
-    };
-    Changes::inserts(column::batch_of_rows(
-        &Layout::ERROR_TYPES,
-        &failures.into_iter().map(row).collect::<Vec<_>>(),
-    ))
+/// What the ledger must learn of a batch.
+fn errors(records: &Fetched, failures: Vec<Failure>, pass: &Pass, readers: Vec<RelationId>) -> Result<Changes> {
+    let (mut failures, mut rows, mut weights) = (failures.into_iter().peekable(), Vec::new(), Vec::new());
+    for message in records.iter() {
+        let place = (records.partition, message.offset);
+        match (failures.next_if(|bad| bad.offset == message.offset), pass) {
+            (Some(bad), _) => {
+                let note = Note::Skipped { record: KeptRecord::of(message), by: readers.clone() };
+                rows.push(note.row(place, bad.error.into(), bad.payload.into())?);
+                let is_fresh = matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
+                weights.push(i64::from(is_fresh));
+            }
+            (None, Pass::Retrying { clears }) => {
+                rows.push(Note::Taken { by: clears.clone() }.row(place, Datum::Null, Datum::Null)?);
+                weights.push(0);
+            }
+            (None, Pass::Reading { .. }) => {}
+        }
+    }
+    Ok(Changes { rows: column::batch_of_rows(&ERROR_TYPES, &rows), weights })
 }

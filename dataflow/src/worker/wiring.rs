@@ -14,7 +14,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
-use weir_planner::catalog::{Kind, Query, Relation, RelationId};
+use weir_planner::catalog::{Kind, Query, Relation, RelationId, Topic};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
 use weir_storage::row::Rows;
@@ -23,8 +23,8 @@ use weir_storage::{Shard, State};
 use super::materialize::Materialize;
 use super::outbox::Outbox;
 use crate::halt::Halt;
-use crate::operator::{self, Encode, Operator, Output, Result, Time};
-use crate::{Changes, Layout};
+use crate::operator::{self, Encode, Operator, Output, Result, Time, Unchanged};
+use crate::{Changes, Layout, Ledger};
 
 type Stream<'a> = StreamVec<'a, u64, Changes>;
 type Shared<T> = Rc<RefCell<T>>;
@@ -61,7 +61,7 @@ pub struct Dataflow {
     pub rows: Shared<Materialize>,
     /// A query has this in place of rows.
     pub outbox: Shared<Outbox>,
-    pub errors: Shared<Materialize>,
+    pub errors: Shared<Ledger>,
     time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
@@ -74,10 +74,9 @@ impl Dataflow {
         context: &Rc<Context>,
         halt: &Halt,
     ) -> Self {
-        let sink =
-            |layout| Rc::new(RefCell::new(Materialize::new(layout, relation.topic().is_some())));
-        let (rows, errors, probe) =
-            (sink(Layout::rows(relation)), sink(Layout::errors(relation)), ProbeHandle::new());
+        let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
+        let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
+        let (rows, errors) = (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
@@ -100,32 +99,36 @@ impl Dataflow {
                 Kind::Query(Query { plan, sink, .. }) => {
                     let (mut records, outbox) = (wiring.node(plan), outbox.clone());
                     if let Some(sink) = sink {
-                        records = wiring.operator(
-                            Box::new(Encode::new(sink, plan.types(), context.record_limit)),
-                            vec![records],
-                        );
+                        match Encode::new(sink, plan.types(), context.record_limit) {
+                            Ok(encode) => records = wiring.operator(Box::new(encode), vec![records]),
+                            Err(error) => halt.set(error.to_string()),
+                        }
                     }
                     records
                         .inspect(move |changes| outbox.borrow_mut().0.push(changes.clone()))
                         .probe_with(&probe);
                     None
                 }
-                Kind::Table | Kind::TopicTable(_) => Some(wiring.input())
-                    .map(|input| wiring.exchange_for(input, &rows.borrow().layout)),
+                Kind::Table | Kind::TopicTable(_) => {
+                    let input = wiring.input();
+                    let input = wiring.exchange_for(input, &rows.borrow().layout);
+                    Some(match relation.topic().is_some_and(Topic::has_partial_rows) {
+                        true => wiring.operator(Box::new(Unchanged::new(relation)), vec![input]),
+                        false => input,
+                    })
+                }
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
-            let failures = scope.concatenate(std::mem::take(&mut wiring.failures));
-            let failures = wiring.exchange_for(failures, &errors.borrow().layout);
-            let shards = context.state.borrow().shards();
-            for (stream, sink) in stream
-                .map(|stream| (stream, rows.clone()))
-                .into_iter()
-                .chain([(failures, errors.clone())])
-            {
-                stream
-                    .inspect(move |changes| sink.borrow_mut().apply(changes, shards))
-                    .probe_with(&probe);
+            if let Some(stream) = stream {
+                let rows = rows.clone();
+                stream.inspect(move |changes| rows.borrow_mut().apply(changes, shards)).probe_with(&probe);
             }
+            let (ledger, keeper) = (errors.clone(), owner(errors.borrow().shard, scope.peers()) as u64);
+            scope
+                .concatenate(std::mem::take(&mut wiring.failures))
+                .exchange(move |_| keeper)
+                .inspect(move |errors| ledger.borrow_mut().push(errors.clone()))
+                .probe_with(&probe);
             let Wiring { inputs, operators, time, .. } = wiring;
             Self {
                 inputs,

@@ -1,8 +1,8 @@
 //! How relations meet topics: the ones that they are read from, and the queries that write them.
 
 use serde::{Deserialize, Serialize};
-use weir_types::record::{Origin, RecordSchema, Windowed};
-use weir_types::{Field, Type};
+use weir_types::record::{Format, Origin, RecordSchema, Windowed};
+use weir_types::{Datum, Field, Result, SqlError, Type, Zone, text};
 
 use super::RelationId;
 
@@ -14,6 +14,50 @@ pub struct Topic {
     pub read_only: bool,
     /// After how many milliseconds of silence its event time goes on by the clock.
     pub idle_timeout: Option<i64>,
+    pub reading: Reading,
+}
+
+/// How a source reads its topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// A bad record stops it.
+    pub pauses: bool,
+    pub start: Start,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    /// In each partition, the first record with this timestamp or a later one, in milliseconds.
+    At(i64),
+}
+
+impl Reading {
+    /// Reads the option `on_error`.
+    pub fn pauses(on_error: &str) -> Result<bool> {
+        match on_error.to_ascii_lowercase().as_str() {
+            "skip" => Ok(false),
+            "pause" => Ok(true),
+            _ => Err(SqlError::invalid_parameter("on_error must be 'skip' or 'pause'")),
+        }
+    }
+}
+
+impl Start {
+    /// A time that names no zone is in `zone`.
+    pub fn parse(written: &str, zone: Zone) -> Result<Self> {
+        match written.to_ascii_lowercase().as_str() {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            _ => match text::parse(written, &Type::Timestamptz, zone) {
+                Ok(Datum::Int8(micros)) => Ok(Self::At((micros.max(0) + 999) / 1000)),
+                _ => Err(SqlError::invalid_parameter(format!("\"{written}\" is no place to start"))
+                    .with_hint("Give 'earliest', 'latest' or a timestamp, such as '2025-03-01 12:00Z'.")),
+            },
+        }
+    }
 }
 
 /// What a scan of a topic can read beside the declared columns.
@@ -61,6 +105,11 @@ impl Pseudo {
 }
 
 impl Topic {
+    /// Whether a record may leave columns as they were.
+    pub fn has_partial_rows(&self) -> bool {
+        matches!(self.schema.value_format, Format::DebeziumJson | Format::DebeziumAvro)
+    }
+
     /// The schema with the pseudo-columns that are in the record itself after the others.
     pub fn whole_schema(&self) -> RecordSchema {
         let (mut schema, origins) = (

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_dataflow::{Committed, Progress, Request};
+use weir_dataflow::{Committed, Progress, Request, Source};
 use weir_planner::catalog::{Relation, RelationId};
 use weir_storage::log::Offset;
 use weir_types::{Result, SqlError, SqlState};
 
-use super::{Database, graph};
+use super::{Database, graph, way_on};
 
 /// Each partition's bounds, by topic.
 pub type Bounds = BTreeMap<String, Vec<Range<Offset>>>;
@@ -53,7 +53,12 @@ impl Goal {
         self.flushes && self.relations.iter().any(may_hold_back)
     }
 
-    /// About how many records are still to be read; `None` once there are none. What has been
+    /// What one of its sources is waiting for.
+    pub fn stall<'a>(&self, now: &'a Committed) -> Option<&'a String> {
+        self.relations.iter().find_map(|relation| now.progress.stalls.get(&relation.id))
+    }
+
+/// About how many records are still to be read; `None` once there are none. What has been
     /// dropped meanwhile is not waited for, nor is a plan that is paused.
     pub fn remaining(&self, now: &Committed) -> Result<Option<i64>> {
         let mut remaining = None;
@@ -73,7 +78,7 @@ impl Goal {
             else {
                 continue;
             };
-            source.stopped.as_ref().map_or(Ok(()), |why| Err(stopped(relation, why)))?;
+            source_stopped(relation, source).map_or(Ok(()), Err)?;
             let ends = self.bounds.get(&topic.name).into_iter().flatten().map(|bounds| bounds.end);
             for lag in (0..)
                 .zip(ends)
@@ -96,6 +101,10 @@ pub fn stopped(relation: &Relation, why: &str) -> SqlError {
     SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)
 }
 
+fn source_stopped(relation: &Relation, source: &Source) -> Option<SqlError> {
+    Some(stopped(relation, source.stopped.as_ref()?).with_hint(way_on(relation, source)))
+}
+
 fn stuck(query: &Relation, why: &str) -> SqlError {
     let message = format!("{} \"{}\" is stuck: {why}", query.noun(), query.label());
     SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
@@ -105,18 +114,17 @@ fn stuck(query: &Relation, why: &str) -> SqlError {
 /// Why a relation will change no more, if it or anything that it reads has stopped.
 pub fn stalled(relation: &Arc<Relation>, now: &Committed) -> Option<SqlError> {
     let Progress { sources, backfills, .. } = &now.progress;
-    let why = |id| {
-        sources
-            .get(&id)
-            .map(|source| &source.stopped)
-            .or(backfills.get(&id).map(|view| &view.stopped))?
-            .as_ref()
-    };
-    sources.keys().chain(backfills.keys()).find_map(|&id| why(id))?;
-    graph::upstream(relation, &now.catalog)
-        .iter()
-        .chain([relation])
-        .find_map(|relation| Some(stopped(relation, why(relation.id)?)))
+    let is_running = sources.values().all(|source| source.stopped.is_none())
+        && backfills.values().all(|view| view.stopped.is_none());
+    if is_running {
+        return None;
+    }
+    graph::upstream(relation, &now.catalog).iter().chain([relation]).find_map(|relation| {
+        match sources.get(&relation.id) {
+            Some(source) => source_stopped(relation, source),
+            None => Some(stopped(relation, backfills.get(&relation.id)?.stopped.as_ref()?)),
+        }
+    })
 }
 
 impl Database {

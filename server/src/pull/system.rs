@@ -2,17 +2,19 @@
 
 pub mod postgres;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use weir_dataflow::{Committed, Layout, state_table, storage_error};
+use weir_dataflow::{Changes, Committed, Ledger, state_table, storage_error};
 use weir_planner::catalog::{Kind, Relation, StateTable, SystemView};
-use weir_planner::expr::Expr;
+
 use weir_types::{Datum, Result, Type, column};
 
-use super::{Batches, Reading, Scan, map};
-use crate::database::{Database, graph};
+use super::scan::repeated;
+use super::{Batches, Reading, map};
+use crate::database::{Database, graph, way_on};
 
 /// How long `weir.sources` waits for the broker before it shows lag as NULL.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,12 +30,14 @@ pub fn scan(
     let all = match view {
         SystemView::Postgres(oid) => return postgres::scan(reading, oid, positions),
         SystemView::Errors => {
-            stream::iter(shown).flat_map(move |relation| errors(&relation, &at)).boxed()
+            let mut shown = shown.into_iter().filter(|relation| relation.runs());
+            repeated(move || shown.next().map(|relation| errors(&relation, &types, &at)).transpose())
         }
         _ => stream::once(async move {
             let rows = match view {
                 SystemView::Sources => sources(&database, &at, &shown).await,
-                SystemView::Views => shown
+                SystemView::ErrorCounts => error_counts(&shown, &at)?,
+ SystemView::Views => shown
                     .iter()
                     .filter(|view| is_listed(view))
                     .map(|view| describe(view, &database, &at))
@@ -60,26 +64,45 @@ pub fn scan(
 fn revealed(reading: &Reading, view: SystemView) -> Vec<Arc<Relation>> {
     let (now, role) = (reading.database.hub.catalog(), reading.role);
     let is_shown = |relation: &&Arc<Relation>| match now.get(relation.id) {
-        Some(relation) if view == SystemView::Errors => now.reveals_errors(role, relation),
+        Some(relation) if matches!(view, SystemView::Errors | SystemView::ErrorCounts) => now.reveals_errors(role, relation),
         Some(relation) => now.reveals(role, relation),
         None => now.is_superuser(role),
     };
     reading.at.catalog.iter().filter(is_shown).cloned().collect()
 }
 
-fn errors(relation: &Relation, at: &Committed) -> Batches {
-    let (layout, topic) =
-        (Layout::errors(relation), relation.topic().map(|topic| topic.name.as_str()));
+/// What a relation's errors are listed under.
+fn object(relation: &Relation, at: &Committed) -> String {
     let object = graph::target(relation, &at.catalog).map_or(relation, |target| &**target);
-    let object = at.catalog.listed_name(object.schema, &object.name);
-    let labels = [Expr::literal(object.as_str(), Type::Text), Expr::literal(topic, Type::Text)];
-    let columns = layout.all_columns();
-    map(Scan::new(at.snapshot.clone(), layout, &columns, None, None).rows(), move |batch| {
-        Ok(column::batch(
-            [&Expr::eval_all(&labels, &batch)?, batch.columns()].concat(),
-            batch.num_rows(),
-        ))
-    })
+    at.catalog.listed_name(object.schema, &object.name)
+}
+
+fn errors(relation: &Relation, types: &[Type], at: &Committed) -> Result<Changes> {
+    let entries = Ledger::new(relation.id, at.snapshot.shards).entries(&at.snapshot);
+    let (object, topic) = (object(relation, at), relation.topic().map(|topic| topic.name.as_str()));
+    let (mut rows, mut weights) = (Vec::new(), Vec::new());
+    for entry in entries.map_err(storage_error)? {
+        let (partition, offset) = entry.place.unzip();
+        let partition = partition.map_or(Datum::Null, |partition| Datum::Int4(partition as i32));
+        let (object, error) = (object.as_str().into(), entry.error.into());
+        rows.push([object, topic.into(), partition, offset.into(), error, entry.payload.into()]);
+        weights.push(entry.copies);
+    }
+    Ok(Changes { rows: column::batch_of_rows(types, &rows), weights })
+}
+
+fn error_counts(shown: &[Arc<Relation>], at: &Committed) -> Result<Vec<Vec<Datum>>> {
+    let mut counts = BTreeMap::<_, [i64; 2]>::new();
+    for relation in shown.iter().filter(|relation| relation.runs()) {
+        let totals = Ledger::new(relation.id, at.snapshot.shards).totals(&at.snapshot);
+        let totals = totals.map_err(storage_error)?;
+        if totals.errors != 0 || totals.listed != 0 {
+            let [errors, listed] = counts.entry(object(relation, at)).or_default();
+            (*errors, *listed) = (*errors + totals.errors, *listed + totals.listed);
+        }
+    }
+    let row = |(object, [errors, listed]): (String, [i64; 2])| vec![object.into(), errors.into(), listed.into()];
+    Ok(counts.into_iter().map(row).collect())
 }
 
 async fn sources(
@@ -106,8 +129,11 @@ async fn sources(
     let mut rows = Vec::new();
     for ((relation, topic), bounds) in sources.into_iter().zip(bounds) {
         let (source, bounds) = (&at.progress.sources[&relation.id], bounds.unwrap_or_default());
-        let status =
-            source.stopped.as_ref().map_or("running".to_owned(), |why| format!("stopped: {why}"));
+        let status = match (&source.stopped, at.progress.stalls.get(&relation.id)) {
+            (Some(why), _) => format!("stopped: {why}. {}", way_on(relation, source)),
+            (None, Some(why)) => format!("stalled: {why}"),
+            (None, None) => "running".to_owned(),
+        };
         for partition in 0..source.positions.len().max(bounds.len()) {
             let position = source.position(partition as u32);
             let lag = bounds.get(partition).map(|bounds| (bounds.end - position).max(0));
