@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use weir_storage::log::{Fetched, Offset};
 use weir_storage::{Error, Log, Result};
 use weir_types::record::RecordSchema;
@@ -15,25 +16,42 @@ const POLL: Duration = Duration::from_millis(250);
 const PARTITION_CHECK: Duration = Duration::from_secs(3);
 
 /// What to read.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Subscription {
     pub topic: String,
     pub topic_id: u128,
     /// For each partition, the first offset.
     pub positions: Vec<Offset>,
+    /// It reads the partitions whose number, divided by the second of these, leaves the first.
+    pub share: (u32, u32),
     pub schema: RecordSchema,
     /// If given, the feed ends at the first bad record that isn't one of these.
     pub tolerated: Option<Vec<(u32, Offset)>>,
 }
 
-pub enum Delivery {
+#[derive(Serialize, Deserialize)]
+pub enum Delivery<R = Fetched> {
     /// The schemas that they name have been fetched.
-    Records(Fetched),
+    Records(R),
     /// Why it is waiting, or `None` once it no longer is.
     Stalled(Option<String>),
     /// The feed has ended before this record.
     BadRecord { partition: u32, offset: Offset, error: String },
     /// The feed has ended with an error that won't pass.
     Failed(Error),
+}
+
+impl Delivery {
+    pub fn map<R>(self, convert: impl FnOnce(Fetched) -> R) -> Delivery<R> {
+        match self {
+            Self::Records(records) => Delivery::Records(convert(records)),
+            Self::Stalled(why) => Delivery::Stalled(why),
+            Self::BadRecord { partition, offset, error } => {
+                Delivery::BadRecord { partition, offset, error }
+            }
+            Self::Failed(error) => Delivery::Failed(error),
+        }
+    }
 }
 
 /// Stops when dropped.
@@ -121,7 +139,9 @@ impl<F: FnMut(Delivery) -> bool> Follower<F> {
             return Err(Error::Recreated(topic));
         }
         self.wanted.positions.resize(bounds.len(), 0);
-        let from: Vec<_> = (0..).zip(self.wanted.positions.iter().copied()).collect();
+        let (all, (own, of)) =
+            ((0..).zip(self.wanted.positions.iter().copied()), self.wanted.share);
+        let from: Vec<_> = all.filter(|(partition, _)| partition % of == own).collect();
         let (mut reader, mut checked) = (self.log.reader(&topic, &from)?, Instant::now());
         let mut judge = (self.wanted.tolerated.is_some())
             .then(|| Decoder::new(self.wanted.schema.clone(), self.schemas.clone()));

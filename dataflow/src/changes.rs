@@ -5,6 +5,7 @@ use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_bytes::ByteBuf;
 use weir_types::{Result, column};
 
 /// A weight of +n inserts n copies of its row, and −n retracts them. Within an epoch, a
@@ -64,13 +65,13 @@ impl Serialize for Changes {
                 writer.write(&self.rows)?;
                 writer.into_inner()
             });
-        (bytes.map_err(ser::Error::custom)?, &self.weights).serialize(to)
+        (ByteBuf::from(bytes.map_err(ser::Error::custom)?), &self.weights).serialize(to)
     }
 }
 
 impl<'a> Deserialize<'a> for Changes {
     fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
-        let (bytes, weights): (Vec<u8>, _) = Deserialize::deserialize(from)?;
+        let (bytes, weights): (ByteBuf, _) = Deserialize::deserialize(from)?;
         let mut reader =
             StreamReader::try_new(bytes.as_slice(), None).map_err(de::Error::custom)?;
         let rows = reader.next().ok_or_else(|| de::Error::custom("no batch"))?;

@@ -1,121 +1,110 @@
-//! The thread that commits closed epochs, in order, and then lets them be seen.
+//! The thread that commits closed epochs, in order, and then has every node show them.
 //!
 //! While the log is down it keeps trying. Reads go on from the last commit, and the coordinator
 //! stops taking input once one more epoch is full.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use itertools::Itertools;
 use weir_planner::catalog::{Catalog, RelationId};
-use weir_storage::journal::{NewBases, Upkeep};
 use weir_storage::{Error, Journal, Result};
 
+use crate::cluster::message::{Applied, Apply, Work};
 use crate::publisher::Output;
-use crate::worker::Closed;
-use crate::{Committed, Observer, Progress};
+use crate::site::Site;
+use crate::{Delta, Progress};
 
-/// How often an idle server looks at the manifest and at its upkeep.
+/// How often an idle server looks at the manifest.
 const TICK: Duration = Duration::from_millis(100);
-const UPKEEP_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Commit {
-    pub closed: Closed,
     pub touched: BTreeSet<RelationId>,
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
     pub acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
 }
 
-pub enum Event {
-    Committed,
-    /// There are bases to name, so an epoch is wanted even if nothing has changed.
-    WantsEpoch,
-}
-
 pub struct Committer {
     journal: Journal,
-    observer: Arc<dyn Observer>,
-    events: Sender<Event>,
+    site: Arc<Site>,
+    committed: Sender<()>,
     publisher: Sender<Output>,
-    upkeep: Option<JoinHandle<(Upkeep, Result<NewBases>)>>,
-    next_upkeep: Instant,
+    /// What each node said of the last epoch.
+    applied: Vec<Applied>,
 }
 
 impl Committer {
     pub fn new(
         journal: Journal,
-        observer: Arc<dyn Observer>,
-        events: Sender<Event>,
+        site: Arc<Site>,
+        committed: Sender<()>,
         publisher: Sender<Output>,
     ) -> Self {
-        Self { journal, observer, events, publisher, upkeep: None, next_upkeep: Instant::now() }
+        let applied = vec![Applied::default(); site.peers.roster.nodes.len()];
+        Self { journal, site, committed, publisher, applied }
     }
 
     pub fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
             match commits.recv_timeout(TICK) {
                 Ok(commit) => self.commit(commit)?,
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => self.site.peers.check()?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
             match self.journal.watch() {
                 Err(Error::Unavailable(why)) => tracing::debug!(why, "cannot read the manifest"),
                 watched => watched?,
             }
-            self.keep_up()?;
+            self.journal.take_trim().inspect(|&before| self.site.trim_manifest(before));
+        }
+    }
+
+    /// Returns each node's changes to the relations that any watches.
+    fn log(&mut self) -> Result<Vec<Vec<(RelationId, Delta)>>> {
+        let (site, mut deltas) = (&self.site, Vec::new());
+        let wanted =
+            self.applied.iter().flat_map(|node| &node.watched).copied().unique().collect_vec();
+        loop {
+            site.peers.check()?;
+            let outcome = self.journal.commit(|generation| {
+                let own = || site.append(generation, &wanted);
+                let answers =
+                    site.peers.ask_all(|_| Work::Append(generation, wanted.clone()), own)?;
+                let appended: Vec<_>;
+                (appended, deltas) = answers.into_iter().unzip();
+                Ok(appended.concat())
+            });
+            let Err(Error::Unavailable(why)) = outcome else { return outcome.map(|()| deltas) };
+            tracing::warn!(why, "cannot commit; retrying");
+            std::thread::sleep(TICK);
         }
     }
 
     fn commit(
         &mut self,
-        Commit { closed, touched, catalog, progress, acknowledgements }: Commit,
+        Commit { touched, catalog, progress, acknowledgements }: Commit,
     ) -> Result<()> {
-        while let Err(error) = self.journal.commit(&closed.writes) {
-            let Error::Unavailable(why) = error else { return Err(error) };
-            tracing::warn!(why, "cannot commit; retrying");
-            std::thread::sleep(TICK);
-        }
-        let output =
-            Output { snapshot: self.journal.snapshot().clone(), catalog: catalog.clone(), touched };
-        self.observer.committed(
-            Committed { snapshot: self.journal.snapshot().clone(), catalog, progress },
-            closed.deltas,
-        );
-        let _ = self.publisher.send(output);
-        let _ = self.events.send(Event::Committed);
+        let deltas = self.log()?;
+        let in_use =
+            self.applied.iter().flat_map(|node| &node.in_use).copied().unique().collect_vec();
+        let (now, stalls) = (progress.now, progress.stalls.clone());
+        let apply = |node: usize| {
+            let followed = self.applied[node].watched.clone();
+            let others =
+                deltas.iter().enumerate().filter(|from| from.0 != node).flat_map(|from| from.1);
+            let deltas = others.filter(|delta| followed.contains(&delta.0)).cloned().collect();
+            let (committed, stalls, in_use) =
+                (self.journal.committed().clone(), stalls.clone(), in_use.clone());
+            Apply { committed, now, stalls, deltas, followed, in_use }
+        };
+        let own = || self.site.apply(apply(0), Some((catalog.clone(), progress)));
+        self.applied = self.site.peers.ask_all(|node| Work::Apply(apply(node)), own)?;
+        let _ = self.publisher.send(Output { snapshot: self.site.snapshot()?, catalog, touched });
+        let _ = self.committed.send(());
         acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
-        Ok(())
-    }
-
-    fn keep_up(&mut self) -> Result<()> {
-        if let Some(finished) = self.upkeep.take_if(|thread| thread.is_finished()) {
-            match finished.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                (upkeep, Ok(bases)) => {
-                    if !bases.is_empty() {
-                        let _ = self.events.send(Event::WantsEpoch);
-                    }
-                    self.journal.finish_upkeep(upkeep, bases);
-                }
-                (_, Err(error)) => {
-                    tracing::warn!(%error, "cannot trim the changelog; retrying");
-                    self.next_upkeep = Instant::now() + UPKEEP_RETRY;
-                }
-            }
-        }
-        if self.upkeep.is_none() && Instant::now() >= self.next_upkeep {
-            self.next_upkeep = Instant::now() + TICK;
-            if let Some(upkeep) = self.journal.upkeep()? {
-                let run = move || {
-                    let outcome = upkeep.run();
-                    (upkeep, outcome)
-                };
-                self.upkeep =
-                    Some(std::thread::Builder::new().name("upkeep".to_owned()).spawn(run)?);
-            }
-        }
         Ok(())
     }
 }

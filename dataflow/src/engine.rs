@@ -3,31 +3,36 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crossbeam_channel::{Sender, unbounded};
+use crossbeam_channel::bounded;
+use serde::{Deserialize, Serialize};
 use weir_connectors::Schemas;
 use weir_planner::catalog::{Catalog, Relation, RelationId, Vetted};
+use weir_storage::journal::{Follower, Mirror, Onlooker};
 use weir_storage::log::Offset;
 use weir_storage::{Epoch, Error, Journal, Log, Snapshot, Store, journal};
 use weir_types::{Result, SqlError, SqlState};
 
-use crate::committer::Committer;
-use crate::coordinator::{Coordinator, Letter, Registry, Remedy};
-use crate::publisher::{Output, Published, Publisher};
-use crate::worker::Workers;
-use crate::{Changes, Delta, Progress};
-
-const RETRY: Duration = Duration::from_millis(500);
+use crate::cluster::Cluster;
+use crate::coordinator::Remedy;
+use crate::host::{Host, patiently};
+use crate::{Changes, Delta, NodeInfo, Peering, Peers, Progress, Roster, replica};
 
 pub struct Config {
     pub journal: journal::Config,
     pub schemas: Arc<Schemas>,
- pub workers: usize,
+    pub workers: usize,
     /// For the operators' caches, over all workers.
     pub cache_bytes: usize,
     /// The most input that one epoch takes.
     pub epoch_bytes: usize,
+}
+
+pub enum Role {
+    /// It takes the database over, and halts if another server does.
+    Alone,
+    Peer(Peering),
+    Replica,
 }
 
 /// Everything at one committed epoch.
@@ -35,21 +40,33 @@ pub struct Committed {
     pub snapshot: Snapshot,
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
+    /// The formation that committed it.
+    pub peers: Arc<Peers>,
+    /// The relations of which this node gets all the changes, unless it does of every one.
+    pub followed: Option<Vec<RelationId>>,
 }
 
 /// Told of what happens, in order, from the engine's threads. It must not block.
 pub trait Observer: Send + Sync {
     /// What a start is doing or waiting for.
     fn starting(&self, status: String);
-    /// The first call gives the recovered state; each later one, an epoch and its changes.
+    /// A formation's first call gives the recovered state; each later one, an epoch and its changes.
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>);
     /// Every sink's output up to this epoch is in its topic, but for those that are stuck.
     fn published(&self, epoch: Epoch, stuck: BTreeMap<RelationId, String>);
 
+    /// The formation is over, and there is no other yet.
+    fn reforming(&self, reason: SqlError);
+    /// The relations whose changes it wants from the other nodes too.
+    fn watched(&self) -> Vec<RelationId>;
+    /// Answers another node's [`Peers::call`], on a thread that it may block. The snapshot has only
+    /// this node's shards.
+    fn serve(&self, peers: &Arc<Peers>, at: Option<Snapshot>, request: &[u8]) -> Vec<u8>;
     /// Nothing more will commit. Without a reason, that was asked for.
     fn halted(&self, reason: Option<SqlError>);
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Request {
     Create {
         relation: Box<Relation>,
@@ -72,8 +89,8 @@ pub enum Request {
     /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
     Amend(Vec<(Arc<Relation>, Relation)>),
     /// Acts on a stream or a table on a topic.
- Mend(RelationId, Remedy),
- /// Changes nothing, but takes every partition that is caught up to be silent.
+    Mend(RelationId, Remedy),
+    /// Changes nothing, but takes every partition that is caught up to be silent.
     Flush,
     /// Changes to plain tables, which commit together.
     Write {
@@ -86,139 +103,102 @@ pub enum Request {
 }
 
 pub struct Engine {
-    requests: Sender<Letter>,
+    host: Arc<Host>,
+    cluster: Option<Arc<Cluster>>,
+    is_replica: bool,
+}
+
+impl Onlooker for Host {
+    fn progress(&self, progress: journal::Progress) -> weir_storage::Result<()> {
+        self.report(progress);
+        Ok(())
+    }
 }
 
 impl Engine {
-    /// Recovers, waiting for the log as long as it takes, and starts the threads.
+    /// Returns once there is an epoch to read, waiting for the log as long as it takes.
     pub fn start(
         log: Arc<dyn Log>,
         store: Arc<Store>,
-        config: Config,
+        (config, role): (Config, Role),
         observer: Arc<dyn Observer>,
     ) -> Result<Self> {
-        let report = |journal::Progress { done, total }| {
-            observer.starting(format!(
-                "restoring from the changelog: {} of {} MiB",
-                done >> 20,
-                total.div_ceil(1 << 20)
-            ));
-        };
-        let journal = loop {
-            match Journal::recover(log.clone(), store.clone(), config.journal.clone(), &report) {
-                Err(Error::Unavailable(why)) => {
-                    tracing::warn!(why, "cannot recover yet; retrying");
-                    observer.starting(format!("waiting for the log: {why}"));
-                    std::thread::sleep(RETRY);
-                }
-                recovered => break recovered.map_err(storage_error)?,
+        let open = || Mirror::open(log.clone(), store.clone(), config.journal.clone());
+        let follower = patiently(&*observer, open).map_err(storage_error)?;
+        let (is_peer, is_replica) = (matches!(role, Role::Peer(_)), matches!(role, Role::Replica));
+        let ((started, outcome), mirror) = (bounded(1), follower.mirror().clone());
+        let host = Arc::new(Host::new((log, mirror), observer, config, is_peer, started));
+        let cluster = match (role, host.clone()) {
+            (Role::Alone, host) => take_over(&host, follower).map(|()| None),
+            (Role::Peer(peering), host) => Cluster::start(host, follower, peering).map(Some),
+            (Role::Replica, own) => {
+                host.spawn("replica", move || replica::follow(&own, follower)).map(|()| None)
             }
         };
-        let snapshot = journal.snapshot().clone();
-        let registry = Registry::load(&snapshot).map_err(storage_error)?;
-        let workers = Workers::start(
-            config.workers.min(snapshot.shards.count()),
-            store,
-            snapshot.shards, config.schemas.clone(), config.cache_bytes,
-            log.record_limit(),
-        )
-        .map_err(SqlError::internal)?;
-        let recovered = Committed {
-            snapshot,
-            catalog: registry.catalog.clone(),
-            progress: registry.progress.clone(),
-        };
-
-        let ((requests, inbox), (commits, outbox), (notify, events)) =
-            (unbounded(), unbounded(), unbounded());
-        let (published, (outputs, epochs)) = (Published::default(), unbounded());
-        let (snapshot, catalog) = (recovered.snapshot.clone(), recovered.catalog.clone());
-        let _ = outputs.send(Output {
-            snapshot,
-            touched: catalog.iter().map(|relation| relation.id).collect(),
-            catalog,
-        });
-        let publisher =
-            Publisher::new(log.clone(), &config.journal, observer.clone(), published.clone());
-        let coordinator = Coordinator::new(
-            registry,
-            log,
-            workers,
-            inbox,
-            commits.clone(),
-            published, &config,
-        )
-        .map_err(SqlError::internal)?;
-        let committer = Committer::new(journal, observer.clone(), notify, outputs.clone());
-        observer.committed(recovered, Vec::new());
-        // An orderly stop passes from each thread to the next as its sender goes, and only the last
-        // reports it, so that it can't get in before a failure.
-        let halt = observer.clone();
-        spawn(
-            "publisher",
-            move || publisher.run(&epochs).map_err(storage_error),
-            move |outcome| halt.halted(outcome.err()),
-        )?;
-        spawn(
-            "committer",
-            move || committer.run(&outbox).map_err(storage_error),
-            passing_on(outputs, observer.clone()),
-        )?;
-        spawn(
-            "coordinator",
-            move || coordinator.run(&events).map_err(SqlError::internal),
-            passing_on(commits, observer),
-        )?;
-        Ok(Self { requests })
+        let cluster = cluster.map_err(storage_error)?;
+        outcome.recv().map_err(SqlError::internal)?.map(|()| Self { host, cluster, is_replica })
     }
 
-    /// Calls `reply` once the request has committed and been observed, with the relations that it
-    /// made or dropped. If the engine halts first, `reply` is dropped, and the outcome is unknown.
+    /// Calls `reply` once the request has committed and every node has shown it, with the relations
+    /// that it made or dropped. If `reply` is dropped instead, the outcome is unknown.
     pub fn submit(
         &self,
         request: Request,
         reply: impl FnOnce(Result<Vec<Arc<Relation>>>) + Send + 'static,
     ) {
-        let _ = self.requests.send(Some((request, Box::new(reply))));
-    }
-
-    /// Commits what has been taken in, and halts.
-    pub fn stop(&self) {
-        let _ = self.requests.send(None);
-    }
-}
-
-/// Reports a thread's failure, and then lets the next thread end.
-fn passing_on<T>(next: Sender<T>, observer: Arc<dyn Observer>) -> impl FnOnce(Result<()>) {
-    move |outcome| {
-        if let Err(error) = outcome {
-            observer.halted(Some(error));
+        match self.host.running() {
+            Some(site) => site.submit(request, Box::new(reply)),
+            None if self.is_replica => reply(Err(read_only())),
+            None if self.cluster.is_some() => {
+                reply(Err(storage_error(Error::Reforming("there is no coordinator".to_owned()))))
+            }
+            None => {}
         }
-        drop(next);
+    }
+
+    /// Every node of a cluster, this one first. It blocks.
+    pub fn nodes(&self) -> Option<Result<Vec<NodeInfo>>> {
+        self.cluster.as_ref().map(|cluster| cluster.nodes().map_err(storage_error))
+    }
+
+    /// Commits what has been taken in, hands the shards over if there is anyone to, and halts.
+    pub fn stop(&self) {
+        match &self.cluster {
+            Some(cluster) => cluster.leave(),
+            None if self.host.running().is_some_and(|site| site.stop()) => {}
+            None => self.host.halt(None),
+        }
     }
 }
 
-/// Runs a thread, and then tells `ended` how it went.
-fn spawn(
-    name: &'static str,
-    run: impl FnOnce() -> Result<()> + Send + 'static,
-    ended: impl FnOnce(Result<()>) + Send + 'static,
-) -> Result<()> {
-    let panicked = move |_| Err(SqlError::internal(format!("the {name} panicked")));
-    let watched = move || {
-        ended(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(panicked))
-    };
-    std::thread::Builder::new()
-        .name(name.to_owned())
-        .spawn(watched)
-        .map(drop)
-        .map_err(SqlError::internal)
+/// Nothing is claimed until the store has caught up, so a start that fails fences no one.
+fn take_over(host: &Arc<Host>, follower: Follower) -> weir_storage::Result<()> {
+    let (mut first, shards) = (Some(follower), host.mirror.shards);
+    host.patiently(|| {
+        let mut follower = first.take().unwrap_or_else(|| host.mirror.follower());
+        follower.catch_up(&shards.all().collect::<Vec<_>>(), &**host)?;
+        let journal = Journal::claim(follower)?;
+        host.enter(Peers::new(Roster::alone(journal.generation()?, shards), 0, None))?
+            .coordinate(journal)
+    })
+}
+
+pub fn read_only() -> SqlError {
+    SqlError::new(SqlState::READ_ONLY_SQL_TRANSACTION, "this server is a read replica")
+        .with_hint("Connect to one that was started without --replica.")
+}
+
+pub(crate) fn as_sql_error(error: &(dyn std::error::Error + 'static)) -> SqlError {
+    error
+        .downcast_ref::<Error>()
+        .map_or_else(|| SqlError::internal(error), |error| storage_error(error.clone()))
 }
 
 /// A failure below SQL, as a client sees it.
 pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
+        Error::Reforming(_) => SqlState::SERIALIZATION_FAILURE,
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
         Error::Rejected(_)
         | Error::Refused { .. }

@@ -55,8 +55,6 @@ impl Layout {
         }
     }
 
-
-
     fn new(table: TableId, types: Vec<Type>, unique_key: Option<&[usize]>) -> Self {
         let key_exprs = storage_key(&types, unique_key);
         let value = (0..types.len())
@@ -223,7 +221,7 @@ impl RowDecoder {
 
 /// An epoch's net changes to one worker's part of a relation, still encoded. Of one key's
 /// changes, the retraction comes first.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Delta {
     /// Each change's key, then its value.
     parts: Rows,

@@ -10,23 +10,28 @@
 //! [`Observer`] until it has committed.
 
 mod changes;
+mod cluster;
 mod committer;
 mod coordinator;
 mod engine;
 mod halt;
+mod host;
 mod layout;
 mod ledger;
 mod operator;
 mod progress;
 mod publisher;
+mod replica;
 mod retained;
+mod site;
 mod worker;
 
 pub use changes::Changes;
-pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
+pub use cluster::{Blocking, HANDOVER, NodeInfo, Peering, Peers, Roster};
 pub use coordinator::{Remedy, Resumption, Retry};
-pub use ledger::Ledger;
+pub use engine::{Committed, Config, Engine, Observer, Request, Role, read_only, storage_error};
 pub use layout::{Delta, Layout, RowDecoder, state_table};
+pub use ledger::Ledger;
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;
 
@@ -39,4 +44,18 @@ const BATCH_BYTES: usize = 8 << 20;
 /// In microseconds since 1970.
 fn clock() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}
+
+/// Plans are read and run by recursion, within the planner's limits.
+const STACK_BYTES: usize = 64 << 20;
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> weir_storage::Result<()> {
+    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(run)?;
+    Ok(())
+}
+
+/// Turns a thread's panic into an error.
+fn contain<T>(name: &str, run: impl FnOnce() -> operator::Result<T>) -> operator::Result<T> {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+    outcome.unwrap_or_else(|_| Err(format!("the {name} thread panicked").into()))
 }

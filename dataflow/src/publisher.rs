@@ -13,10 +13,11 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 use weir_planner::catalog::{Catalog, RelationId};
 use weir_storage::log::{Record, Retention, TopicSpec, Transactor};
-use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot, journal};
+use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot};
 
-use crate::Observer;
+use crate::cluster::message::Work;
 use crate::retained::{Replay, unpack};
+use crate::site::Site;
 
 /// A transaction takes no more of a sink's epochs once it has this much of them.
 const TRANSACTION_BYTES: usize = 16 << 20;
@@ -39,7 +40,7 @@ pub struct Output {
 
 pub struct Publisher {
     log: Arc<dyn Log>,
-    observer: Arc<dyn Observer>,
+    site: Arc<Site>,
     published: Published,
     markers: String,
     manifest: String,
@@ -52,17 +53,13 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(
-        log: Arc<dyn Log>,
-        config: &journal::Config,
-        observer: Arc<dyn Observer>,
-        published: Published,
-    ) -> Self {
+    pub fn new(site: Arc<Site>, published: Published) -> Self {
+        let (log, config) = (site.host.log.clone(), &site.host.mirror.config);
         let (markers, manifest, (pending, stuck)) =
             (config.topic("sinks"), config.topic("manifest"), Default::default());
         Self {
             log,
-            observer,
+            site,
             published,
             markers,
             manifest,
@@ -90,14 +87,16 @@ impl Publisher {
             match self.publish(&latest) {
                 Ok(()) => {
                     let stuck = self.stuck.iter().map(|(id, (why, _))| (*id, why.clone()));
-                    self.observer.published(latest.snapshot.epoch, stuck.collect());
+                    self.announce(latest.snapshot.epoch, stuck.collect())?;
                 }
-                Err(error @ (Error::Corrupt(_) | Error::Disk(_))) => return Err(error),
+                Err(error @ (Error::Corrupt(_) | Error::Disk(_) | Error::Reforming(_))) => {
+                    return Err(error);
+                }
                 Err(Error::Unavailable(why)) => tracing::warn!(why, "cannot publish; retrying"),
-                Err(error) => self.observer.published(
+                Err(error) => self.announce(
                     latest.snapshot.epoch,
                     self.pending.iter().map(|id| (*id, error.to_string())).collect(),
-                ),
+                )?,
             }
             match epochs.recv_timeout(if self.pending.is_empty() { Duration::MAX } else { RETRY }) {
                 Ok(next) => latest = next,
@@ -105,6 +104,12 @@ impl Publisher {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
         }
+    }
+
+    fn announce(&self, epoch: Epoch, stuck: BTreeMap<RelationId, String>) -> Result<()> {
+        self.site.peers.check()?;
+        self.site.host.observer.published(epoch, stuck.clone());
+        self.site.peers.ask_all(|_| Work::Published(epoch, stuck.clone()), || Ok(())).map(drop)
     }
 
     fn publish(&mut self, at: &Output) -> Result<()> {
@@ -120,6 +125,7 @@ impl Publisher {
             if due.is_empty() {
                 return Ok(());
             }
+            self.site.peers.check()?;
             let (mut transactor, key) = self.transactor.take().map_or_else(|| self.begin(), Ok)?;
             let (mut marker, mut batches, mut done) =
                 (self.published.lock().clone(), Vec::new(), Vec::new());

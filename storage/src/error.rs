@@ -2,7 +2,7 @@
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The log did not answer. An append may or may not have happened, or may yet.
     #[error("{0}")]
@@ -19,6 +19,9 @@ pub enum Error {
     Recreated(String),
     #[error("this server was fenced: {claimant} has claimed the database")]
     Fenced { claimant: String },
+    /// A node has failed, joined or left. What was asked can be asked again in a moment.
+    #[error("the cluster is changing: {0}")]
+    Reforming(String),
     /// The data directory, the log and the flags don't describe one database.
     #[error("{0}")]
     Mismatch(String),

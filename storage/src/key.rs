@@ -63,7 +63,7 @@ pub(crate) fn stored(shard: Shard, table: TableId, key: &[u8]) -> Vec<u8> {
 }
 
 /// The keys from `start` up to but not including `end`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRange {
     pub start: Vec<u8>,
     pub end: Option<Vec<u8>>,

@@ -11,6 +11,7 @@ mod key;
 pub mod log;
 pub mod row;
 mod run;
+mod snapshot;
 pub mod state;
 mod store;
 
@@ -18,8 +19,9 @@ pub use error::{Error, Result};
 pub use journal::Journal;
 pub use key::{KeyRange, Shard, Shards, TableId};
 pub use log::Log;
+pub use snapshot::{Elsewhere, Page, Snapshot, Stretch};
 pub use state::{Size, State};
-pub use store::{Snapshot, Store};
+pub use store::Store;
 
 /// The number of a committed cut of all input. The first is 1.
 pub type Epoch = u64;

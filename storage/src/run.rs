@@ -130,12 +130,37 @@ impl RunBuilder {
         self.slots.is_empty()
     }
 
-    pub fn finish(mut self) -> Run {
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.slots.len() * size_of::<Slot>()
+    }
+
+    fn sort(&mut self) {
         let key = |slot: &Slot| entry_at(&self.bytes, slot.start).key;
         // A stable sort, since it merges the stretches that arrive sorted.
         self.slots.sort_by(|a, b| {
             (a.table, a.head).cmp(&(b.table, b.head)).then_with(|| key(a).cmp(key(b)))
         });
+    }
+
+    /// For the entries of many epochs: visits what they add up to, in order.
+    pub fn net(mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        self.sort();
+        // A table that is dropped is never written again.
+        let mut dropped = None;
+        let mut entries =
+            self.slots.iter().map(|slot| entry_at(&self.bytes, slot.start)).peekable();
+        while let Some(entry) = entries.next() {
+            let is_same = |next: &Entry| next.table == entry.table && next.key == entry.key;
+            if dropped != Some(entry.table) && !entries.peek().is_some_and(is_same) {
+                dropped = Some(entry.table).filter(|_| entry.write == Write::Drop);
+                visit(entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Run {
+        self.sort();
         let mut bytes = Vec::with_capacity(self.bytes.len());
         let starts = self.slots.iter().map(|slot| {
             let start = bytes.len();

@@ -16,7 +16,7 @@ use rocksdb::{
 use crate::key::{self, PREFIX_LEN};
 use crate::row::Rows;
 use crate::run::{Entry, Write};
-use crate::{Epoch, KeyRange, Result, Shard, Shards, Size, TableId};
+use crate::{Epoch, KeyRange, Result, Shard, Shards, Snapshot, TableId};
 
 /// Sorts after every shard's keys.
 const POSITION_KEY: &[u8] = &[0xFF];
@@ -112,7 +112,21 @@ impl Store {
         let path = self.staging.join(name);
         let writer = SstFileWriter::create(&self.options);
         writer.open(&path)?;
-        Ok(SortedFile { db: &self.db, writer, path, key: Vec::new() })
+        Ok(SortedFile { store: self, writer, path, key: Vec::new() })
+    }
+
+    /// Adds a file of one shard, with the position in another. It then overlaps no other shard's,
+    /// and RocksDB need not compact them together.
+    pub(crate) fn ingest_apart(&self, file: PathBuf, position: &[u8]) -> Result<()> {
+        let mut last = self.sorted_file("position.sst")?;
+        last.writer.put(POSITION_KEY, position)?;
+        self.ingest(vec![file, last.finish()?])
+    }
+
+    fn ingest(&self, files: Vec<PathBuf>) -> Result<()> {
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        Ok(self.db.ingest_external_file_opts(&options, files)?)
     }
 
     /// Calls `found` with the index and value of each stored key that is present.
@@ -145,15 +159,11 @@ impl Store {
     }
 
     pub(crate) fn snapshot(&self, epoch: Epoch, shards: Shards) -> Snapshot {
-        Snapshot {
-            pinned: Arc::new(Pinned::new(self.db.clone(), |db| db.snapshot())),
-            epoch,
-            shards,
-        }
+        Snapshot::new(self.db.clone(), epoch, shards)
     }
 }
 
-fn scan(
+pub(crate) fn scan(
     db: &DB,
     mut options: ReadOptions,
     (start, end): (Vec<u8>, Vec<u8>),
@@ -173,7 +183,7 @@ fn scan(
 }
 
 pub(crate) struct SortedFile<'a> {
-    db: &'a DB,
+    store: &'a Store,
     writer: SstFileWriter<'a>,
     path: PathBuf,
     key: Vec<u8>,
@@ -198,110 +208,12 @@ impl SortedFile<'_> {
     pub fn ingest(mut self, position: &[u8]) -> Result<()> {
         self.writer.put(POSITION_KEY, position)?;
         self.writer.finish()?;
-        let mut options = IngestExternalFileOptions::default();
-        options.set_move_files(true);
-        Ok(self.db.ingest_external_file_opts(&options, vec![&self.path])?)
-    }
-}
-
-type Borrowed<'a> = rocksdb::Snapshot<'a>;
-
-self_cell::self_cell!(
-    struct Pinned {
-        owner: Arc<DB>,
-        #[not_covariant]
-        dependent: Borrowed,
-    }
-);
-
-/// All state at one committed epoch.
-#[derive(Clone)]
-pub struct Snapshot {
-    pinned: Arc<Pinned>,
-    pub epoch: Epoch,
-    pub shards: Shards,
-}
-
-impl Snapshot {
-    fn options(&self) -> ReadOptions {
-        let mut options = ReadOptions::default();
-        self.pinned.with_dependent(|_, snapshot| options.set_snapshot(snapshot));
-        options
+        self.store.ingest(vec![self.path])
     }
 
-    pub fn get(&self, shard: Shard, table: TableId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.pinned.borrow_owner().get_opt(key::stored(shard, table, key), &self.options())?)
-    }
-
-    /// Visits a range of a table's keys in one shard, in order. Says whether `visit` broke off.
-    pub fn scan(
-        &self,
-        shard: Shard,
-        table: TableId,
-        range: &KeyRange,
-        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
-    ) -> Result<ControlFlow<()>> {
-        let (db, bounds) = (self.pinned.borrow_owner(), range.stored(shard, table));
-        scan(db, self.options(), bounds, |key, value| visit(&key[PREFIX_LEN..], value))
-    }
-
-    /// As `scan`, from the last key to the first.
-    pub fn scan_back(
-        &self,
-        shard: Shard,
-        table: TableId,
-        range: &KeyRange,
-        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
-    ) -> Result<ControlFlow<()>> {
-        let ((start, end), mut options) = (range.stored(shard, table), self.options());
-        if start >= end {
-            return Ok(ControlFlow::Continue(()));
-        }
-        options.set_iterate_range(start..end);
-        let mut cursor = self.pinned.borrow_owner().raw_iterator_opt(options);
-        cursor.seek_to_last();
-        while let Some((key, value)) = cursor.item() {
-            if visit(&key[PREFIX_LEN..], value)?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
-            cursor.prev();
-        }
-        cursor.status()?;
-        Ok(ControlFlow::Continue(()))
-    }
-
-    /// Visits everything in a shard, in order, without disturbing the cache.
-    pub(crate) fn scan_shard(
-        &self,
-        shard: Shard,
-        mut visit: impl FnMut(Entry) -> Result<()>,
-    ) -> Result<()> {
-        let mut options = self.options();
-        options.fill_cache(false);
-        let bounds = (vec![shard], vec![shard + 1]);
-        scan(self.pinned.borrow_owner(), options, bounds, |stored, value| {
-            let table = TableId(u32::from_be_bytes([stored[1], stored[2], stored[3], stored[4]]));
-            visit(Entry { table, key: &stored[PREFIX_LEN..], write: Write::Put(value) })
-                .map(ControlFlow::Continue)
-        })
-        .map(drop)
-    }
-
-    /// The size of a table over all shards.
-    pub fn size(&self, table: TableId) -> Result<Size> {
-        self.shards.all().try_fold(Size::default(), |total, shard| {
-            let stored = self.get(shard, TableId::SIZES, &table.0.to_be_bytes())?;
-            Ok(total + stored.map_or(Ok(Size::default()), |bytes| postcard::from_bytes(&bytes))?)
-        })
-    }
-
-    /// The size of all tables in a shard.
-    pub(crate) fn shard_size(&self, shard: Shard) -> Result<Size> {
-        let mut total = Size::default();
-        self.scan(shard, TableId::SIZES, &KeyRange::all(), |_, size| {
-            total = total + postcard::from_bytes(size)?;
-            Ok(ControlFlow::Continue(()))
-        })
-        .map(|_| total)
+    /// Closes a file that isn't empty, for [`Store::ingest_apart`].
+    pub fn finish(mut self) -> Result<PathBuf> {
+        self.writer.finish()?;
+        Ok(self.path)
     }
 }

@@ -1,12 +1,16 @@
 //! The error that a client sees: a SQLSTATE, a message, and what to do about it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 
 /// A five-character PostgreSQL error code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct SqlState(pub &'static str);
 
 impl SqlState {
@@ -78,11 +82,23 @@ impl SqlState {
     pub const INTERNAL_ERROR: Self = Self("XX000");
 }
 
+/// From another node. There are few codes, so each is kept for ever.
+impl<'a> Deserialize<'a> for SqlState {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        static CODES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let code = String::deserialize(from)?;
+        let mut codes = CODES.lock().unwrap_or_else(PoisonError::into_inner);
+        let code = codes.get(code.as_str()).copied().unwrap_or_else(|| code.leak());
+        codes.insert(code);
+        Ok(Self(code))
+    }
+}
+
 /// Boxed, so that a `Result` in a per-row loop stays two words wide.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SqlError(Box<Report>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub code: SqlState,
     pub message: String,

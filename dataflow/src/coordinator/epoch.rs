@@ -1,6 +1,7 @@
 //! Closes an epoch: the workers settle it, the registry records its outcome, and they seal it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -8,6 +9,7 @@ use weir_planner::catalog::{Kind, RelationId};
 
 use super::Coordinator;
 use super::pace::Pace;
+use crate::cluster::message::Order;
 use crate::committer::Commit;
 use crate::operator::{Result, Time};
 use crate::worker::Closed;
@@ -39,14 +41,15 @@ impl Coordinator {
         }
         self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
         self.scanning.retain(|view| closed.backfilling.contains(view));
+        closed.halted.iter().for_each(|(id, why)| self.halts[id].set(why));
         touched.iter().for_each(|&id| self.stop_if_halted(id));
         self.end_backfills();
-        closed.writes = self.workers.seal(self.registry.take_writes()?)?;
+        self.crew.ask(Order::Seal(Arc::new(self.registry.take_writes()?)))?;
 
         let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
         let acknowledgements = std::mem::take(&mut self.acknowledgements);
         // If the committer has ended, `run` is about to learn of it.
-        let _ = self.commits.send(Commit { closed, touched, catalog, progress, acknowledgements });
+        let _ = self.commits.send(Commit { touched, catalog, progress, acknowledgements });
         (self.committing, self.pace) = (true, Pace::default());
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());
@@ -81,9 +84,9 @@ impl Coordinator {
 
     /// A view can have all but endless work in one epoch, and then dropping it is the way out.
     fn settle(&mut self, times: BTreeMap<RelationId, Time>) -> Result<Closed> {
-        let Self { workers, inbox, deferred, registry, halts, .. } = self;
-        workers.settle(times, PATIENCE, || {
-            deferred.extend(inbox.try_iter());
+        let (site, Self { crew, inbox, deferred, registry, .. }) = (self.crew.site.clone(), self);
+        crew.ask_patiently(Order::Settle(Arc::new(times)), PATIENCE, || {
+            deferred.extend(inbox.letters.try_iter());
             // Behind a CREATE, it isn't yet known whether a DROP will be allowed.
             for (request, _) in deferred
                 .iter()
@@ -93,9 +96,7 @@ impl Coordinator {
                 let Request::Drop { ids, cascade } = request else { continue };
                 let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();
                 let views = doomed.iter().filter(|relation| relation.plan().is_some());
-                views
-                    .filter_map(|view| halts.get(&view.id))
-                    .for_each(|halt| halt.set("it is being dropped"));
+                views.for_each(|view| site.halt_everywhere(view.id, "it is being dropped"));
             }
         })
     }
@@ -113,6 +114,7 @@ impl Coordinator {
         };
         let name = self.registry.catalog.get(id).map(|view| view.name.clone()).unwrap_or_default();
         tracing::warn!(view = name, why, "a view has stopped");
+        self.crew.site.halt_everywhere(id, &why);
         self.registry.backfill(id).stopped = Some(why);
         self.scanning.remove(&id);
         self.end_feeds(|(_, view)| view == Some(id));

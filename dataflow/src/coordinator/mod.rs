@@ -4,6 +4,8 @@
 //! and state always agree. It closes an epoch only once the one before has committed, which makes
 //! epochs grow by themselves when commits are slow.
 
+mod crew;
+mod desk;
 mod epoch;
 mod pace;
 mod registry;
@@ -12,45 +14,38 @@ mod requests;
 mod sources;
 mod time;
 
+pub use desk::{Desk, Outcome, Reply};
 pub use registry::Registry;
 pub use remedy::{Remedy, Resumption, Retry};
+pub use sources::{Delivery, FeedId};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
-use weir_connectors::Schemas;
+use crossbeam_channel::{Receiver, Sender, at, never, select_biased};
 use weir_planner::catalog::{Relation, RelationId};
-use weir_storage::{Epoch, Log};
+use weir_storage::Epoch;
 
+use self::crew::Crew;
+use self::desk::{Inbox, Letter};
 use self::pace::Pace;
-use self::sources::{Delivery, FeedId, Following};
+use self::sources::Following;
 use self::time::Listening;
-use crate::{Config, Request};
-use crate::committer::{Commit, Event};
+use crate::cluster::message::Order;
+use crate::committer::Commit;
 use crate::halt::Halt;
 use crate::operator::Result;
 use crate::publisher::Published;
-use crate::worker::{Command, Workers};
-
-/// How many batches of records may wait for the coordinator.
-const DELIVERIES: usize = 8;
-
-pub type Reply = Box<dyn FnOnce(weir_types::Result<Vec<Arc<Relation>>>) + Send>;
-
-/// `None` asks the coordinator to stop.
-pub type Letter = Option<(Request, Reply)>;
+use crate::site::Site;
 
 pub struct Coordinator {
-    inbox: Receiver<Letter>,
+    inbox: Inbox,
     /// What was taken from the inbox while an epoch settled.
     deferred: VecDeque<Letter>,
     registry: Registry,
-    log: Arc<dyn Log>,
- schemas: Arc<Schemas>,
- workers: Workers, commits: Sender<Commit>,
-    epoch_bytes: usize,
+    crew: Crew,
+    commits: Sender<Commit>,
     /// The views that read each relation.
     readers: BTreeMap<RelationId, Vec<RelationId>>,
     /// Those of them that read its topic's records.
@@ -59,8 +54,8 @@ pub struct Coordinator {
     feeds: BTreeMap<FeedId, Following>,
     listening: BTreeMap<RelationId, Listening>,
     /// The last epoch in which each source's errors were retried.
- retried: BTreeMap<RelationId, Epoch>,
- published: Published, deliveries: (Sender<Delivery>, Receiver<Delivery>),
+    retried: BTreeMap<RelationId, Epoch>,
+    published: Published,
     /// Spreads work that any worker can do, and numbers the feeds.
     turn: usize,
     /// The views that may have more of a table or view to read.
@@ -82,26 +77,24 @@ pub struct Coordinator {
 impl Coordinator {
     pub fn new(
         registry: Registry,
-        log: Arc<dyn Log>,
-        workers: Workers,
-        inbox: Receiver<Letter>,
+        site: Arc<Site>,
+        inbox: Inbox,
         commits: Sender<Commit>,
-        published: Published, config: &Config,
+        published: Published,
     ) -> Result<Self> {
         let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
             Default::default();
-        let (catalog, deliveries) = (registry.catalog.clone(), bounded(DELIVERIES));
+        let catalog = registry.catalog.clone();
         let mut coordinator = Self {
             inbox,
             deferred,
             registry,
-            log,
-            workers,
-            commits, schemas: config.schemas.clone(), epoch_bytes: config.epoch_bytes, retried: BTreeMap::new(),
+            crew: Crew::new(site)?,
+            commits,
+            retried: BTreeMap::new(),
             readers,
             halts,
             feeds,
-            deliveries,
             turn: 0,
             scanning,
             wakes: BTreeMap::new(),
@@ -123,12 +116,12 @@ impl Coordinator {
         Ok(coordinator)
     }
 
-    /// Runs until it is asked to stop, or the committer has.
-    pub fn run(mut self, events: &Receiver<Event>) -> Result<()> {
+    /// Runs until it is asked to stop, or the committer has, which sends an event for each commit.
+    pub fn run(mut self, events: &Receiver<()>) -> Result<()> {
         loop {
             let now = Instant::now();
             let ended = !self.defined.is_empty();
-            let full = ended || self.pace.bytes >= self.epoch_bytes;
+            let full = ended || self.pace.bytes >= self.crew.site.host.config.epoch_bytes;
             if let Some(letter) = self.deferred.pop_front_if(|_| !ended) {
                 let Some((request, reply)) = letter else { return self.stop(events) };
                 self.request(request, reply)?;
@@ -138,7 +131,7 @@ impl Coordinator {
                 self.close()?;
                 continue;
             }
-            let deliveries = if full { never() } else { self.deliveries.1.clone() };
+            let deliveries = if full { never() } else { self.inbox.deliveries.clone() };
             let quiet = self
                 .pace
                 .closes_at(now)
@@ -147,27 +140,30 @@ impl Coordinator {
                 .map_or(never(), at);
             select_biased! {
                 recv(events) -> event => match event {
-                    Ok(Event::Committed) => {
+                    Ok(()) => {
                         self.committing = false;
-                        self.workers.broadcast(|| Command::Release)?;
+                        self.crew.broadcast(Order::Release)?;
                     }
-                    Ok(Event::WantsEpoch) => self.pace.due_by(now + pace::BACKLOG_DELAY),
                     Err(_) => return Ok(()),
                 },
-                recv(if ended { never() } else { self.inbox.clone() }) -> letter => {
+                recv(if ended { never() } else { self.inbox.letters.clone() }) -> letter => {
                     self.deferred.push_back(letter.unwrap_or(None));
                 }
+                recv(self.inbox.nudges) -> nudge => nudge.map(|()| self.pace.due_by(now + pace::BACKLOG_DELAY))?,
                 recv(deliveries) -> delivery => self.deliver(delivery?)?,
                 recv(quiet) -> _ => self.close()?,
             }
         }
     }
 
-    fn stop(mut self, events: &Receiver<Event>) -> Result<()> {
-        self.feeds.clear();
-        let settled =
-            !self.committing || events.iter().any(|event| matches!(event, Event::Committed));
-        if settled && (self.registry.has_changed() || !self.touched.is_empty()) {
+    fn stop(mut self, events: &Receiver<()>) -> Result<()> {
+        self.end_feeds(|_| true);
+        let settled = !self.committing || events.recv().is_ok();
+        if settled
+            && (self.registry.has_changed()
+                || !self.touched.is_empty()
+                || !self.acknowledgements.is_empty())
+        {
             self.close()
         } else {
             Ok(())

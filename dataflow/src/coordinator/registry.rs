@@ -8,11 +8,12 @@
 //! 4 | relation id  ->  a plan's event time
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::{Epoch, Error, FORMAT_VERSION, KeyRange, Result, Snapshot};
 
@@ -40,33 +41,45 @@ pub struct Registry {
 
 impl Registry {
     pub fn load(snapshot: &Snapshot) -> Result<Self> {
-        let (mut catalog, mut progress, mut next_id) =
-            (Catalog::default(), Progress::default(), FIRST_ID);
+        let (catalog, progress, changed) = Default::default();
+        let mut registry =
+            Self { catalog, progress, epoch: snapshot.epoch + 1, next_id: FIRST_ID, changed };
         let _ = snapshot.scan(0, REGISTRY, &KeyRange::all(), |key, value| {
-            let value = Error::unless_current("the catalog", value)?;
-            let &[kind, a, b, c, d] = key else {
-                return Err(Error::Corrupt("the catalog has a stray key".to_owned()));
-            };
-            let id = RelationId(u32::from_be_bytes([a, b, c, d]));
-            match kind {
-                NEXT_ID => next_id = postcard::from_bytes(value)?,
-                RELATION => catalog.insert(Arc::new(decode_relation(value)?)),
-                SOURCE => drop(progress.sources.insert(id, postcard::from_bytes(value)?)),
-                EVENT_TIME => drop(progress.times.insert(id, postcard::from_bytes(value)?)),
-                _ => drop(progress.backfills.insert(id, postcard::from_bytes(value)?)),
-            }
-            Ok(ControlFlow::Continue(()))
+            registry.read(key, Some(value)).map(ControlFlow::Continue)
         })?;
-        for source in progress.sources.values_mut().filter(|source| !source.lost) {
+        for source in registry.progress.sources.values_mut().filter(|source| !source.lost) {
             (source.stopped, source.paused_at) = (None, None);
         }
-        Ok(Self {
-            catalog: Arc::new(catalog),
-            progress,
-            epoch: snapshot.epoch + 1,
-            next_id,
-            changed: BTreeSet::new(),
-        })
+        Ok(registry)
+    }
+
+    /// Takes in a stored entry, or its deletion.
+    pub fn read(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        fn set<T: DeserializeOwned>(
+            all: &mut BTreeMap<RelationId, T>,
+            id: RelationId,
+            value: Option<&[u8]>,
+        ) -> Result<()> {
+            all.remove(&id);
+            all.extend(value.map(postcard::from_bytes).transpose()?.map(|value| (id, value)));
+            Ok(())
+        }
+        let value = value.map(|value| Error::unless_current("the catalog", value)).transpose()?;
+        let &[kind, a, b, c, d] = key else {
+            return Err(Error::Corrupt("the catalog has a stray key".to_owned()));
+        };
+        let id = RelationId(u32::from_be_bytes([a, b, c, d]));
+        match (kind, value) {
+            (NEXT_ID, _) => self.next_id = postcard::from_bytes(value.unwrap_or_default())?,
+            (RELATION, Some(json)) => {
+                Arc::make_mut(&mut self.catalog).insert(Arc::new(decode_relation(json)?))
+            }
+            (RELATION, None) => Arc::make_mut(&mut self.catalog).remove(id),
+            (SOURCE, _) => set(&mut self.progress.sources, id, value)?,
+            (EVENT_TIME, _) => set(&mut self.progress.times, id, value)?,
+            _ => set(&mut self.progress.backfills, id, value)?,
+        }
+        Ok(())
     }
 
     /// Gives a relation its id and its state tables.
@@ -77,7 +90,8 @@ impl Registry {
         self.replace(relation)
     }
 
-    pub fn replace(&mut self, relation: Relation) -> Arc<Relation> {
+    pub fn replace(&mut self, mut relation: Relation) -> Arc<Relation> {
+        relation.revision = self.catalog.get(relation.id).map_or(0, |old| old.revision) + 1;
         self.changed.insert((RELATION, relation.id));
         let relation = Arc::new(relation);
         Arc::make_mut(&mut self.catalog).insert(relation.clone());
@@ -88,7 +102,7 @@ impl Registry {
         Arc::make_mut(&mut self.catalog).remove(id);
         self.progress.sources.remove(&id);
         self.progress.times.remove(&id);
- self.progress.stalls.remove(&id);
+        self.progress.stalls.remove(&id);
         self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
         self.end_backfill(id);
     }

@@ -1,15 +1,18 @@
 //! What a person can do about a source: retry its bad records, or move it past what stopped it.
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use weir_planner::catalog::RelationId;
 use weir_storage::Epoch;
 use weir_storage::log::{Fetched, Offset};
 use weir_types::{SqlError, SqlState};
 
 use super::Coordinator;
+use crate::cluster::message::{Cargo, Parcel};
 use crate::operator::Result;
 use crate::worker::Pass;
 
+#[derive(Serialize, Deserialize)]
 pub enum Remedy {
     /// Keeps its positions still, until it is released or retried.
     Hold,
@@ -25,6 +28,7 @@ pub enum Remedy {
 }
 
 /// Kept records that the same relations have skipped.
+#[derive(Serialize, Deserialize)]
 pub struct Retry {
     pub records: Fetched,
     pub skipped_by: Vec<RelationId>,
@@ -32,6 +36,7 @@ pub struct Retry {
     pub obsolete: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Resumption {
     /// From where it stopped.
     Again,
@@ -91,7 +96,13 @@ impl Coordinator {
         let views = readers.filter(|view| !obsolete && clears.contains(view)).collect_vec();
         let shared = !obsolete && clears.contains(&source);
         self.touched.extend(&views);
-        self.dispatch(source, records, views, shared, Pass::Retrying { clears })
+        self.dispatch(
+            source,
+            Parcel::new(records, Cargo::Here),
+            views,
+            shared,
+            Pass::Retrying { clears },
+        )
     }
 
     fn resume(&mut self, id: RelationId, resumption: Resumption) {
@@ -120,7 +131,13 @@ impl Coordinator {
             place.0 == id && (recreated || moved.iter().any(|moved| moved.0 == place.1))
         };
         for view in self.record_readers.get(&id).cloned().unwrap_or_default() {
-            if self.registry.progress.backfills.get(&view).is_some_and(|it| it.cursors.keys().any(is_lost)) {
+            if self
+                .registry
+                .progress
+                .backfills
+                .get(&view)
+                .is_some_and(|it| it.cursors.keys().any(is_lost))
+            {
                 self.registry.backfill(view).cursors.retain(|place, _| !is_lost(place));
             }
         }

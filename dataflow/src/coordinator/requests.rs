@@ -12,6 +12,7 @@ use weir_types::{SqlError, SqlState};
 
 use super::time::Listening;
 use super::{Coordinator, Reply};
+use crate::cluster::message::Order;
 use crate::operator::Result;
 use crate::worker::Command;
 use crate::{Request, clock};
@@ -38,7 +39,8 @@ impl Coordinator {
                 pairs.into_iter().map(|(_, new)| self.registry.replace(new)).collect()
             }
             Request::Mend(id, remedy) => self.mend(id, remedy).map(|()| relations)?,
- Request::Flush => { self.listening.values_mut().for_each(Listening::hush);
+            Request::Flush => {
+                self.listening.values_mut().for_each(Listening::hush);
                 self.touched.extend(self.listening.keys());
                 relations
             }
@@ -62,7 +64,7 @@ impl Coordinator {
                 for (table, changes) in changes {
                     self.touched.insert(table);
                     self.turn += 1;
-                    self.workers.send(self.turn, Command::Write(table, changes))?;
+                    self.crew.site.workers()?.send(self.turn, Command::Write(table, changes))?;
                 }
                 relations
             }
@@ -86,7 +88,7 @@ impl Coordinator {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
             }
             Request::Flush => Vec::new(),
- Request::Mend(id, _) => vec![*id],
+            Request::Mend(id, _) => vec![*id],
             Request::Drop { ids, .. } => ids.clone(),
             Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
@@ -117,7 +119,7 @@ impl Coordinator {
                 pairs.iter().try_for_each(|(old, new)| catalog.check_amendment(old, new))?
             }
             Request::Mend(id, remedy) => self.check_remedy(*id, remedy)?,
- Request::Create { .. } | Request::Flush => {}
+            Request::Create { .. } | Request::Flush => {}
         }
         Ok(Vec::new())
     }
@@ -151,9 +153,13 @@ impl Coordinator {
                     .filter(|source| !(from_end && matches!(source.kind, Kind::Stream(_))))
                 {
                     let shared = &self.registry.progress.sources[&stream.id];
-                    let starts = (0..).zip(bounds_of(stream)).map(|(at, bounds)| (at, shared.start(at, bounds.start)));
-                    let behind = starts.filter(|&(partition, start)| start < shared.position(partition));
-                    cursors.extend(behind.map(|(partition, start)| ((stream.id, partition), start)));
+                    let starts = (0..)
+                        .zip(bounds_of(stream))
+                        .map(|(at, bounds)| (at, shared.start(at, bounds.start)));
+                    let behind =
+                        starts.filter(|&(partition, start)| start < shared.position(partition));
+                    cursors
+                        .extend(behind.map(|(partition, start)| ((stream.id, partition), start)));
                 }
                 self.registry.backfill(relation.id).cursors = cursors;
             }
@@ -171,11 +177,11 @@ impl Coordinator {
         }
         self.detach(relation.id);
         let (halt, time) = (
-            self.halts.entry(relation.id).or_default(),
+            self.crew.site.halt_of(relation.id),
             self.registry.progress.times.get(&relation.id).cloned().unwrap_or_default(),
         );
-        self.workers
-            .broadcast(|| Command::Install(relation.clone(), halt.clone(), time.clone()))?;
+        self.halts.insert(relation.id, halt);
+        self.crew.broadcast(Order::Install(relation.clone(), time.clone()))?;
         for input in relation.inputs() {
             self.readers.entry(input).or_default().push(relation.id);
         }
@@ -193,7 +199,7 @@ impl Coordinator {
         }
         if let Some(backfill) = self.registry.progress.backfills.get(&relation.id) {
             if let Some(why) = &backfill.stopped {
-                halt.set(why);
+                self.crew.site.halt_everywhere(relation.id, why);
                 return Ok(());
             }
             self.scanning.insert(relation.id);
@@ -221,11 +227,11 @@ impl Coordinator {
         self.registry.remove(id);
         self.detach(id);
         self.end_feeds(|(source, _)| source == id);
- self.retried.remove(&id);
-        self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
+        self.retried.remove(&id);
+        self.halts.remove(&id);
         self.readers.remove(&id);
         self.record_readers.remove(&id);
         self.touched.remove(&id);
-        self.workers.broadcast(|| Command::Drop(id))
+        self.crew.broadcast(Order::Drop(id))
     }
 }

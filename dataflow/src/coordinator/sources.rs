@@ -4,18 +4,21 @@
 //! its own until, partition by partition, it has reached the shared one; it takes none of the
 //! shared feed's records before that, and all of them after. A paused plan just falls behind again.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use weir_connectors::{Feed, Subscription};
+use serde::{Deserialize, Serialize};
+use weir_connectors::Subscription;
 use weir_planner::catalog::{Kind, RelationId};
 use weir_storage::Error;
-use weir_storage::log::{Fetched, Offset};
+use weir_storage::log::Offset;
 
 use super::Coordinator;
 use super::pace::Lag;
 use crate::clock;
+use crate::cluster::message::{Order, Parcel};
 use crate::operator::Result;
-use crate::worker::{Command, Pass, Records};
+use crate::worker::{Pass, Records};
 
 /// An arrival is its epoch, and then this many bits that count the epoch's records.
 const ARRIVAL_BITS: u32 = 27;
@@ -23,14 +26,21 @@ const ARRIVAL_BITS: u32 = 27;
 /// A source, and the view that is catching up on it unless this is the shared feed.
 pub type FeedId = (RelationId, Option<RelationId>);
 
-/// With the feed's number, as one that has been dropped may deliver once more.
-pub type Delivery = (FeedId, usize, weir_connectors::Delivery);
+#[derive(Serialize, Deserialize)]
+pub struct Delivery {
+    pub id: FeedId,
+    /// The feed's, as one that has been ended may deliver once more.
+    pub number: usize,
+    pub node: usize,
+    pub what: weir_connectors::Delivery<Parcel>,
+}
 
+/// A feed has a part on each node, which reads the partitions that fall on that node.
 pub struct Following {
-    _feed: Feed,
     number: usize,
     lag: Lag,
- stall: Option<String>,
+    /// By node.
+    stalls: BTreeMap<usize, String>,
 }
 
 impl Coordinator {
@@ -62,46 +72,57 @@ impl Coordinator {
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
             self.turn += 1;
-            let (deliveries, number) = (self.deliveries.0.clone(), self.turn);
+            let number = self.turn;
             let read = &progress.sources[&source];
             let wanted = Subscription {
                 topic: topic.name.clone(),
                 topic_id: read.topic_id,
                 positions,
+                share: (0, 1),
                 schema: topic.schema.clone(),
                 // A view that catches up skips what the source has been told to.
-                tolerated: (topic.reading.pauses && feed_id.1.is_none()).then(|| read.tolerated.clone()),
+                tolerated: (topic.reading.pauses && feed_id.1.is_none())
+                    .then(|| read.tolerated.clone()),
             };
-            let deliver = move |delivery| deliveries.send((feed_id, number, delivery)).is_ok();
-            let feed = Feed::start(self.log.clone(), self.schemas.clone(), wanted, deliver)?;
-            self.feeds.insert(feed_id, Following { _feed: feed, number, lag: Lag::default(), stall: None });
+            self.crew.broadcast(Order::Follow(feed_id, number, Box::new(wanted)))?;
+            self.feeds.insert(
+                feed_id,
+                Following { number, lag: Lag::default(), stalls: BTreeMap::new() },
+            );
         }
         Ok(())
     }
 
     pub(super) fn end_feeds(&mut self, ends: impl Fn(FeedId) -> bool) {
-        self.feeds.retain(|&id, _| !ends(id));
+        for (_, feed) in self.feeds.extract_if(.., |&id, _| ends(id)) {
+            // If this fails, so has the formation.
+            let _ = self.crew.broadcast(Order::Unfollow(feed.number));
+        }
         self.note_stalls();
     }
 
     fn note_stalls(&mut self) {
-        let stalls = self.feeds.iter().filter_map(|(id, feed)| Some((id.0, feed.stall.clone()?)));
+        let stalls = self
+            .feeds
+            .iter()
+            .filter_map(|(id, feed)| Some((id.0, feed.stalls.values().next()?.clone())));
         self.registry.progress.stalls = stalls.collect();
     }
 
-    pub(super) fn deliver(&mut self, (id, number, delivery): Delivery) -> Result<()> {
+    pub(super) fn deliver(&mut self, Delivery { id, number, node, what }: Delivery) -> Result<()> {
         use weir_connectors::Delivery::{BadRecord, Failed, Records, Stalled};
         let Some(feed) = self.feeds.get_mut(&id).filter(|feed| feed.number == number) else {
-            return Ok(());
+            return if let Records(parcel) = what { self.discard(parcel) } else { Ok(()) };
         };
         let now = Instant::now();
-        match delivery {
+        match what {
             Records(records) => {
-                let behind = feed.lag.is_behind(records.size(), now);
+                let behind = feed.lag.is_behind(records.bytes, now);
                 return self.take_in(id, records, behind, now);
             }
             Stalled(why) => {
-                feed.stall = why;
+                feed.stalls.remove(&node);
+                feed.stalls.extend(why.map(|why| (node, why)));
                 self.note_stalls();
             }
             BadRecord { partition, offset, error } => {
@@ -118,27 +139,33 @@ impl Coordinator {
         Ok(())
     }
 
-    fn take_in(&mut self, (source, view): FeedId, mut records: Fetched, behind: bool, now: Instant) -> Result<()> {
+    fn take_in(
+        &mut self,
+        (source, view): FeedId,
+        mut records: Parcel,
+        behind: bool,
+        now: Instant,
+    ) -> Result<()> {
         let views = match view {
             Some(view) => self.catch_up(source, view, &mut records),
             None => self.advance(source, &records),
         };
-        let Some(views) = views else { return Ok(()) };
-        self.pace.add_records(records.size(), behind, now);
-        
+        let Some(views) = views else { return self.discard(records) };
+        self.pace.add_records(records.bytes, behind, now);
+
         for id in &views {
             let Some(listening) = self.listening.get_mut(id) else { continue };
             // Even a step past a transaction's marker can let time go on.
-            
+
             self.touched.insert(*id);
-            if !records.is_empty() {
+            if records.count > 0 {
                 let watermark =
                     self.registry.progress.times.get(id).map_or(i64::MIN, |time| time.watermark);
                 listening.hear((source, records.partition), clock(), watermark);
             }
         }
-        if records.is_empty() {
-            return Ok(());
+        if records.count == 0 {
+            return self.discard(records);
         }
         let mut fresh = 0..Offset::MAX;
         if view.is_some() {
@@ -151,8 +178,20 @@ impl Coordinator {
         self.dispatch(source, records, views, view.is_none(), Pass::Reading { fresh })
     }
 
+    fn discard(&mut self, records: Parcel) -> Result<()> {
+        self.crew
+            .send(records.partition as usize % self.crew.nodes(), Order::Discard(records.cargo))
+    }
+
     /// Hands records to a worker, for these plans and, if `shared`, for the source itself.
-    pub(super) fn dispatch(&mut self, source: RelationId, records: Fetched, views: Vec<RelationId>, shared: bool, pass: Pass) -> Result<()> {
+    pub(super) fn dispatch(
+        &mut self,
+        source: RelationId,
+        records: Parcel,
+        views: Vec<RelationId>,
+        shared: bool,
+        pass: Pass,
+    ) -> Result<()> {
         let timed = views.iter().any(|view| self.listening.contains_key(view));
         self.touched.extend(views.iter().chain([&source]));
         // A table's records must stay in order, and a partition's clock on one worker.
@@ -162,23 +201,16 @@ impl Coordinator {
             .catalog
             .get(source)
             .is_some_and(|source| matches!(source.kind, Kind::Stream(_)));
-        let lane = if is_stream && !timed { self.turn } else { records.partition as usize };
+        let (partition, nodes) = (records.partition as usize, self.crew.nodes());
+        let lane = if is_stream && !timed { self.turn } else { partition / nodes };
         let arrival = ((self.registry.epoch as i64) << ARRIVAL_BITS) + self.arrivals;
-        self.arrivals += records.len() as i64;
-        self.workers.send(
-            lane,
-            Command::Records(Records {
-                source,
-                fetched: records,
-                arrival,
-                views,
-                shared, pass,
-            }),
-        )
+        self.arrivals += records.count as i64;
+        let work = Records { source, fetched: records.cargo, arrival, views, shared, pass };
+        self.crew.send(partition % nodes, Order::Decode(lane, work, records.next))
     }
 
     /// Moves a shared feed on. Returns the views that take its records; `None` if nothing is new.
-    fn advance(&mut self, source: RelationId, records: &Fetched) -> Option<Vec<RelationId>> {
+    fn advance(&mut self, source: RelationId, records: &Parcel) -> Option<Vec<RelationId>> {
         let partition = records.partition;
         let (place, position) =
             ((source, partition), self.registry.progress.sources[&source].position(partition));
@@ -186,7 +218,7 @@ impl Coordinator {
             return None;
         }
         let crate::Source { positions, tolerated, .. } = self.registry.source(source);
- tolerated.retain(|bad| bad.0 != partition || bad.1 >= records.next);
+        tolerated.retain(|bad| bad.0 != partition || bad.1 >= records.next);
         positions.resize(positions.len().max(partition as usize + 1), 0);
         positions[partition as usize] = records.next;
         let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
@@ -208,12 +240,12 @@ impl Coordinator {
         &mut self,
         stream: RelationId,
         view: RelationId,
-        records: &mut Fetched,
+        records: &mut Parcel,
     ) -> Option<Vec<RelationId>> {
         let (progress, place) = (&self.registry.progress, (stream, records.partition));
         progress.backfills.get(&view)?.cursors.get(&place)?;
         let shared = progress.sources[&stream].position(records.partition);
-        records.split_off(shared);
+        records.next = records.next.min(shared);
         let cursors = &mut self.registry.backfill(view).cursors;
         if records.next < shared {
             cursors.insert(place, records.next);
@@ -238,5 +270,6 @@ impl Coordinator {
                 let source = self.registry.source(source);
                 (source.stopped, source.lost) = (Some(why), lost);
             }
-        } }
+        }
+    }
 }

@@ -14,6 +14,7 @@ use weir_planner::stream::Node;
 use weir_storage::log::Offset;
 
 use super::Coordinator;
+use crate::cluster::message::Order;
 use crate::operator::{Result, Time};
 use crate::progress::Partition;
 
@@ -63,7 +64,7 @@ impl Coordinator {
         let (ids, mut latest) =
             (queries.clone().map(|relation| relation.id).collect_vec(), Default::default());
         if !ids.is_empty() {
-            let report = self.workers.report(&ids)?;
+            let report = self.crew.ask(Order::Report(ids))?;
             for (view, partition, clock) in report.clocks {
                 let known = self.registry.time(view).clocks.entry(partition).or_insert(clock);
                 *known = clock.max(*known);
@@ -176,7 +177,7 @@ impl Coordinator {
                 true => Some(&read.positions),
                 false => ends
                     .entry(source.id)
-                    .or_insert_with(|| self.log.ends(&topic.name).ok())
+                    .or_insert_with(|| self.crew.site.host.log.ends(&topic.name).ok())
                     .as_ref(),
             };
             let is_behind = |&partition: &u32| {

@@ -40,7 +40,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const SHOWN_BYTES: usize = 1024;
 
 /// When an epoch ends, for one plan. Event times are in milliseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Time {
     pub epoch: Epoch,
     /// By the clock, in microseconds since 1970.

@@ -17,7 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use weir_connectors::Schemas;
+use serde::{Deserialize, Serialize};
+
 use weir_connectors::format::Decoder;
 use weir_planner::catalog::{Derived, Kind, Relation, RelationId, StateTable};
 use weir_storage::journal::Sealed;
@@ -28,10 +29,11 @@ use self::backfill::Cursors;
 use self::installed::{Installed, Scan};
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
+use crate::host::Host;
 use crate::operator::{Result, Time};
 use crate::progress::{EventTime, Partition};
 use crate::retained::Retained;
-use crate::{Changes, Delta, Layout, state_table};
+use crate::{Changes, Delta, Layout, Peers, state_table};
 
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
@@ -55,9 +57,12 @@ pub enum Command {
 pub type RegistryWrite = (Vec<u8>, Option<Vec<u8>>);
 
 /// One worker's part of an epoch, or all the workers'.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Closed {
+    /// These two stay on their node.
+    #[serde(skip)]
     pub writes: Vec<Sealed>,
+    #[serde(skip)]
     pub deltas: Vec<(RelationId, Delta)>,
     /// The touched views that have yet to read all of a table or view.
     pub backfilling: BTreeSet<RelationId>,
@@ -68,10 +73,12 @@ pub struct Closed {
     /// The answer to `Report`: each plan's clocks, and the latest time of its records in this epoch.
     pub clocks: Vec<(RelationId, Partition, i64)>,
     pub latest: Vec<(RelationId, i64)>,
+    /// The touched views that have stopped on some node, with why.
+    pub halted: Vec<(RelationId, String)>,
 }
 
 impl Closed {
-    fn absorb(&mut self, other: Closed) {
+    pub fn absorb(&mut self, other: Closed) {
         self.writes.extend(other.writes);
         self.deltas.extend(other.deltas);
         self.backfilling.extend(other.backfilling);
@@ -79,6 +86,7 @@ impl Closed {
         self.dues.extend(other.dues);
         self.clocks.extend(other.clocks);
         self.latest.extend(other.latest);
+        self.halted.extend(other.halted);
     }
 }
 
@@ -87,7 +95,7 @@ struct Worker<'a> {
     context: Rc<Context>,
     relations: BTreeMap<RelationId, Installed>,
     registry: Table<Vec<u8>>,
- schemas: Arc<Schemas>,
+    schemas: Arc<Schemas>,
     cache_budget: usize,
     cached_bytes: usize,
 }
@@ -95,26 +103,39 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(
         timely: &'a mut timely::worker::Worker,
-        state: State, schemas: Arc<Schemas>, cache_budget: usize,
-        record_limit: usize,
-    ) -> Self {
+        host: Arc<Host>,
+        peers: Arc<Peers>,
+    ) -> Result<Self> {
+        let ((count, owners), mirror) = (peers.roster.workers(host.config.workers), &host.mirror);
+        let owned: Vec<_> = mirror
+            .shards
+            .all()
+            .filter(|&shard| owners[usize::from(shard)] == timely.index())
+            .collect();
+        let state = State::open(mirror.store().clone(), mirror.shards, &owned)?;
         let registry = Table::new(REGISTRY, &state);
         let context = Rc::new(Context {
             state: RefCell::new(state),
+            owners,
             failure: RefCell::new(Ok(())),
-            record_limit,
+            record_limit: host.log.record_limit(),
         });
-        Self {
+        let (cache_budget, relations) = (host.config.cache_bytes / count, BTreeMap::new());
+        Ok(Self {
             timely,
             context,
-            relations: BTreeMap::new(),
-            registry, schemas, cache_budget,
+            relations,
+            registry,
+            host,
+            peers,
+            cache_budget,
             cached_bytes: 0,
-        }
+        })
     }
 
     /// Runs the operators that have work; if none has and `park`, waits until something happens.
     fn step(&mut self, park: bool) -> Result<()> {
+        self.peers.check()?;
         self.timely.step_or_park((!park).then_some(std::time::Duration::ZERO));
         self.context.failure.replace(Ok(()))
     }
@@ -161,7 +182,9 @@ impl<'a> Worker<'a> {
             dataflow: Dataflow::build(self.timely, &relation, last, &context, &halt),
             cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
             retained: Retained::new(id, &context.state.borrow()),
-            decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema(), self.schemas.clone())),
+            decoder: relation
+                .topic()
+                .map(|topic| Decoder::new(topic.whole_schema(), self.host.config.schemas.clone())),
             relation,
             halt,
             scans,

@@ -1,20 +1,20 @@
-//! The worker threads, as the coordinator sees them.
+//! One node's worker threads.
 
-use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::net::TcpStream;
 use std::sync::Arc;
+use std::thread::Thread;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded, unbounded};
-use timely::communication::WorkerGuards;
-use weir_connectors::Schemas;
-use weir_planner::catalog::RelationId;
-use weir_storage::journal::Sealed;
-use weir_storage::{Shards, State, Store};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, select_biased, unbounded};
+use parking_lot::Mutex;
+use timely::communication::allocator::ProcessBuilder;
+use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
+use timely::communication::{AllocatorBuilder, Hooks};
 
-use super::wiring::owner;
-use super::{Closed, Command, RegistryWrite, Worker};
-use crate::operator::{Result, Time};
+use super::{Closed, Command, Worker};
+use crate::Peers;
+use crate::host::Host;
+use crate::operator::Result;
 
 /// How many commands may wait for one worker. The coordinator blocks beyond that, and so do the
 /// feeds behind it.
@@ -23,47 +23,55 @@ const QUEUE: usize = 8;
 pub struct Workers {
     commands: Vec<Sender<Command>>,
     replies: Receiver<Result<Closed>>,
-    /// Never joined: once one worker has failed, the others may wait for it for ever.
-    threads: std::mem::ManuallyDrop<WorkerGuards<()>>,
+    threads: Vec<Thread>,
+    peers: Arc<Peers>,
 }
 
 impl Workers {
+    /// They run until the formation is cut. `sockets` lead to its other nodes.
     pub fn start(
-        count: usize,
-        store: Arc<Store>,
-        shards: Shards, schemas: Arc<Schemas>, cache_budget: usize,
-        record_limit: usize,
+        host: &Arc<Host>,
+        peers: &Arc<Peers>,
+        sockets: Vec<Option<TcpStream>>,
     ) -> Result<Self> {
-        let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
-        let (reply, replies) = unbounded();
-        let queues = std::sync::Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>());
-        let threads = timely::execute(timely::Config::process(count), move |timely| {
-            let Some(queue) =
-                queues.lock().ok().and_then(|mut queues| queues[timely.index()].take())
-            else {
-                return;
-            };
-            let run = || {
-                let owned: Vec<_> =
-                    shards.all().filter(|&shard| owner(shard, count) == timely.index()).collect();
-                let state = State::open(store.clone(), shards, &owned)?;
-                serve(
-                    Worker::new(timely, state, schemas.clone(), cache_budget / count, record_limit),
-                    &queue,
-                    &reply,
-                )
-            };
-            let outcome = catch_unwind(AssertUnwindSafe(run))
-                .unwrap_or_else(|_| Err("a worker panicked".into()));
-            if let Err(error) = outcome {
-                let _ = reply.send(Err(error));
+        let (count, hooks) = (peers.roster.workers(host.config.workers).0, Hooks::default());
+        let local =
+            ProcessBuilder::new_typed_vector(count, hooks.refill.clone(), hooks.spill.clone());
+        let (builders, network): (Vec<_>, Box<dyn std::any::Any + Send>) = match sockets.len() {
+            1 => (local.into_iter().map(AllocatorBuilder::Process).collect(), Box::new(())),
+            _ => {
+                let (builders, guard) =
+                    initialize_networking_from_sockets(local, sockets, peers.me, count, hooks)?;
+                (builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(guard))
             }
-            timely
-                .installed_dataflows()
-                .into_iter()
-                .for_each(|dataflow| timely.drop_dataflow(dataflow));
-        })?;
-        Ok(Self { commands, replies, threads: std::mem::ManuallyDrop::new(threads) })
+        };
+        let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
+        let (queues, (reply, replies)) =
+            (Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>()), unbounded());
+        let (own_host, own_peers) = (host.clone(), peers.clone());
+        let guards =
+            timely::execute::execute_from(builders, network, Default::default(), move |timely| {
+                let Some(queue) = queues.lock()[timely.index() % count].take() else { return };
+                let run = || {
+                    serve(Worker::new(timely, own_host.clone(), own_peers.clone())?, &queue, &reply)
+                };
+                if let Err(error) = crate::contain("worker", run) {
+                    let _ = reply.send(Err(error));
+                }
+                timely
+                    .installed_dataflows()
+                    .into_iter()
+                    .for_each(|dataflow| timely.drop_dataflow(dataflow));
+            })?;
+        let threads = guards.guards().iter().map(|worker| worker.thread().clone()).collect();
+        // Joining panics if they have, as they do when a connection ends.
+        crate::spawn("reaper", move || drop(crate::contain("reaper", || Ok(guards.join()))))?;
+        Ok(Self { commands, replies, threads, peers: peers.clone() })
+    }
+
+    /// Once the formation has been cut, lets the workers see that.
+    pub fn abort(&self) {
+        self.threads.iter().for_each(Thread::unpark);
     }
 
     /// Sends to the worker that `lane` falls on. Commands of one lane stay in order.
@@ -76,7 +84,7 @@ impl Workers {
                 .find_map(Result::err)
                 .unwrap_or_else(|| "a worker has stopped".into()));
         }
-        self.threads.guards()[worker].thread().unpark();
+        self.threads[worker].unpark();
         Ok(())
     }
 
@@ -84,30 +92,9 @@ impl Workers {
         (0..self.commands.len()).try_for_each(|worker| self.send(worker, command()))
     }
 
-    /// Ends the epoch's input, and waits until the touched relations have taken it all in. Each
-    /// time that `patience` runs out meanwhile, it calls `late`.
-    pub fn settle(
-        &self,
-        times: BTreeMap<RelationId, Time>,
-        patience: Duration,
-        late: impl FnMut(),
-    ) -> Result<Closed> {
-        let times = Arc::new(times);
-        self.ask(|| Command::Settle(times.clone()), patience, late)
-    }
-
-    pub fn report(&self, views: &[RelationId]) -> Result<Closed> {
-        self.ask(|| Command::Report(views.to_vec()), Duration::MAX, || {})
-    }
-
-    /// The settled epoch's writes, with the registry's.
-    pub fn seal(&self, registry: Vec<RegistryWrite>) -> Result<Vec<Sealed>> {
-        let registry = Arc::new(registry);
-        Ok(self.ask(|| Command::Seal(registry.clone()), Duration::MAX, || {})?.writes)
-    }
-
-    /// Gives every worker a command, and puts their replies together.
-    fn ask(
+    /// Gives every worker a command, and puts their replies together. Each time that `patience`
+    /// runs out meanwhile, it calls `late`.
+    pub fn ask(
         &self,
         command: impl Fn() -> Command,
         patience: Duration,
@@ -116,22 +103,16 @@ impl Workers {
         self.broadcast(command)?;
         let (mut all, mut awaited) = (Closed::default(), self.commands.len());
         while awaited > 0 {
-            match self.replies.recv_timeout(patience) {
-                Err(RecvTimeoutError::Timeout) => late(),
-                reply => {
+            select_biased! {
+                recv(self.replies) -> reply => {
                     all.absorb(reply??);
                     awaited -= 1;
                 }
+                recv(self.peers.broken) -> _ => self.peers.check()?,
+                default(patience) => late(),
             }
         }
         Ok(all)
-    }
-}
-
-impl Drop for Workers {
-    fn drop(&mut self) {
-        self.commands.clear();
-        self.threads.guards().iter().for_each(|worker| worker.thread().unpark());
     }
 }
 

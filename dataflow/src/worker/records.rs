@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::Int64Type;
+use serde::{Deserialize, Serialize};
 use weir_connectors::format::{Decoded, Failure};
 use weir_planner::catalog::{Kind, Pseudo, RelationId};
 use weir_storage::log::{Fetched, Offset};
@@ -21,9 +22,10 @@ const TIME: usize = Pseudo::Time.position();
 const CLOCK: usize = Pseudo::Clock.position();
 const ARRIVAL: usize = Pseudo::Arrival.position();
 
-pub struct Records {
+#[derive(Serialize, Deserialize)]
+pub struct Records<T = Fetched> {
     pub source: RelationId,
-    pub fetched: Fetched,
+    pub fetched: T,
     /// The first one's place in the order of arrival.
     pub arrival: i64,
     /// The plans that take them.
@@ -33,7 +35,15 @@ pub struct Records {
     pub pass: Pass,
 }
 
+impl<T> Records<T> {
+    pub fn map(self, unload: impl FnOnce(T) -> Fetched) -> Records {
+        let Self { source, fetched, arrival, views, shared, pass } = self;
+        Records { source, fetched: unload(fetched), arrival, views, shared, pass }
+    }
+}
+
 /// How a batch bears on `weir.errors`.
+#[derive(Serialize, Deserialize)]
 pub enum Pass {
     /// No one has read these offsets before, so their errors add to the count.
     Reading { fresh: Range<Offset> },
@@ -42,14 +52,21 @@ pub enum Pass {
 }
 
 impl Worker<'_> {
-    pub(super) fn decode(&mut self, Records { source, fetched, arrival, views, shared, pass }: Records) -> Result<()> {
+    pub(super) fn decode(
+        &mut self,
+        Records { source, fetched, arrival, views, shared, pass }: Records,
+    ) -> Result<()> {
         let scans = views
             .iter()
             .flat_map(|view| &self.relations[view].scans)
             .filter(|scan| scan.records && scan.source == source);
         let mut read: BTreeSet<_> = scans.flat_map(|scan| scan.positions.iter().copied()).collect();
-        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else { return Ok(()) };
-        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else { return Ok(()) };
+        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else {
+            return Ok(());
+        };
+        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else {
+            return Ok(());
+        };
         let fills_table = shared && matches!(relation.kind, Kind::TopicTable(_));
         read.extend((0..width).filter(|_| fills_table));
         read.extend(read.contains(&CLOCK).then_some(TIME));
@@ -116,19 +133,30 @@ impl Worker<'_> {
 }
 
 /// What the ledger must learn of a batch.
-fn errors(records: &Fetched, failures: Vec<Failure>, pass: &Pass, readers: Vec<RelationId>) -> Result<Changes> {
-    let (mut failures, mut rows, mut weights) = (failures.into_iter().peekable(), Vec::new(), Vec::new());
+fn errors(
+    records: &Fetched,
+    failures: Vec<Failure>,
+    pass: &Pass,
+    readers: Vec<RelationId>,
+) -> Result<Changes> {
+    let (mut failures, mut rows, mut weights) =
+        (failures.into_iter().peekable(), Vec::new(), Vec::new());
     for message in records.iter() {
         let place = (records.partition, message.offset);
         match (failures.next_if(|bad| bad.offset == message.offset), pass) {
             (Some(bad), _) => {
                 let note = Note::Skipped { record: KeptRecord::of(message), by: readers.clone() };
                 rows.push(note.row(place, bad.error.into(), bad.payload.into())?);
-                let is_fresh = matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
+                let is_fresh =
+                    matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
                 weights.push(i64::from(is_fresh));
             }
             (None, Pass::Retrying { clears }) => {
-                rows.push(Note::Taken { by: clears.clone() }.row(place, Datum::Null, Datum::Null)?);
+                rows.push(Note::Taken { by: clears.clone() }.row(
+                    place,
+                    Datum::Null,
+                    Datum::Null,
+                )?);
                 weights.push(0);
             }
             (None, Pass::Reading { .. }) => {}

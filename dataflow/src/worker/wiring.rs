@@ -17,8 +17,8 @@ use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
 use weir_planner::catalog::{Kind, Query, Relation, RelationId, Topic};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
+use weir_storage::State;
 use weir_storage::row::Rows;
-use weir_storage::{Shard, State};
 
 use super::materialize::Materialize;
 use super::outbox::Outbox;
@@ -29,13 +29,11 @@ use crate::{Changes, Layout, Ledger};
 type Stream<'a> = StreamVec<'a, u64, Changes>;
 type Shared<T> = Rc<RefCell<T>>;
 
-pub fn owner(shard: Shard, workers: usize) -> usize {
-    usize::from(shard) % workers
-}
-
 /// What a worker's dataflows share.
 pub struct Context {
     pub state: RefCell<State>,
+    /// Each shard's worker.
+    pub owners: Vec<usize>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
@@ -76,7 +74,8 @@ impl Dataflow {
     ) -> Self {
         let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
         let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
-        let (rows, errors) = (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
+        let (rows, errors) =
+            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
@@ -100,7 +99,9 @@ impl Dataflow {
                     let (mut records, outbox) = (wiring.node(plan), outbox.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
-                            Ok(encode) => records = wiring.operator(Box::new(encode), vec![records]),
+                            Ok(encode) => {
+                                records = wiring.operator(Box::new(encode), vec![records])
+                            }
                             Err(error) => halt.set(error.to_string()),
                         }
                     }
@@ -121,9 +122,12 @@ impl Dataflow {
             };
             if let Some(stream) = stream {
                 let rows = rows.clone();
-                stream.inspect(move |changes| rows.borrow_mut().apply(changes, shards)).probe_with(&probe);
+                stream
+                    .inspect(move |changes| rows.borrow_mut().apply(changes, shards))
+                    .probe_with(&probe);
             }
-            let (ledger, keeper) = (errors.clone(), owner(errors.borrow().shard, scope.peers()) as u64);
+            let (ledger, keeper) =
+                (errors.clone(), context.owners[usize::from(errors.borrow().shard)] as u64);
             scope
                 .concatenate(std::mem::take(&mut wiring.failures))
                 .exchange(move |_| keeper)
@@ -215,10 +219,11 @@ impl<'scope> Wiring<'_, 'scope> {
         if workers == 1 {
             return stream;
         }
+        let owners = self.context.owners.clone();
         let split = move |changes: Changes| {
             let mut parts = vec![Vec::new(); workers];
             for (row, key) in (0..).zip(keys(&changes.rows).iter()) {
-                parts[owner(shards.of(key), workers)].push(row);
+                parts[owners[usize::from(shards.of(key))]].push(row);
             }
             let parts = (0_u64..).zip(parts).filter(|part| !part.1.is_empty());
             parts

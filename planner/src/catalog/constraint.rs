@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weir_types::{Result, SqlError, SqlState};
 
 use super::{Catalog, Relation, RelationId};
 
 /// By table, what is known of all of a transaction's new rows.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Vetted(BTreeMap<RelationId, Known>);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Known {
     /// The columns where one may have been given a NULL.
     nullable: BTreeSet<usize>,

@@ -135,7 +135,7 @@ impl Catalog {
     }
 
     pub fn check_is_current(&self, old: &Arc<Relation>) -> Result<()> {
-        if !self.get(old.id).is_some_and(|current| Arc::ptr_eq(current, old)) {
+        if !self.get(old.id).is_some_and(|current| current.revision == old.revision) {
             let message = format!("{} \"{}\" has just been changed", old.noun(), old.label());
             return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
                 .with_hint("Run the statement again."));

@@ -69,6 +69,8 @@ pub struct Relation {
     pub needs: Vec<RelationId>,
     /// The epoch that committed it.
     pub created: u64,
+    /// How often its definition has been stored.
+    pub revision: u64,
     /// For how many microseconds its changes are kept, for `SUBSCRIBE … AFTER`.
     pub history: Option<i64>,
     /// It serves one statement, has no name of its own, and doesn't outlive the server.
@@ -143,6 +145,7 @@ impl Relation {
             tables,
             needs,
             created,
+            revision: 0,
             history,
             temporary,
             paused,

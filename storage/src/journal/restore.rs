@@ -1,17 +1,27 @@
-//! Brings RocksDB up to a checkpoint from the changelog.
+//! Brings some shards in RocksDB up to a checkpoint, from the changelog.
 //!
-//! A shard that is behind its base is replaced by it. Then each shard's deltas are replayed.
-//! Only blocks that the checkpoint vouches for are applied, each after the one that it names, so
-//! a crash at any point leaves a store that can go on from where it is.
+//! A shard that is behind its base is replaced by it, and then its deltas are replayed. Only
+//! blocks that the checkpoint vouches for are applied, each after the one that it names, so a
+//! crash at any point leaves a store that can go on from where it is.
+//!
+//! Much to restore is done a shard to a thread: its deltas are netted in memory, and ingested as
+//! files. A little is written as it is read, by a reader that is kept for the next checkpoint.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use super::Patience;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
 use super::block::{Block, Header, Kind, Tip};
 use super::checkpoint::{Base, Checkpoint, Place, ShardLog};
-use crate::log::Offset;
-use crate::run::entries;
-use crate::{Error, Log, Result, Shard, Store};
+use super::{Mirror, Patience};
+use crate::log::{Offset, Reader};
+use crate::run::{RunBuilder, Write, entries};
+use crate::{Error, Result, Shard, TableId};
+
+/// A tail that has read this many blocks past its checkpoint is given up.
+const MOST_AHEAD: usize = 4096;
 
 /// How far a restore is, in bytes of changelog before compression.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,17 +30,46 @@ pub struct Progress {
     pub total: u64,
 }
 
+pub trait Onlooker: Sync {
+    /// An error ends the restore.
+    fn progress(&self, _: Progress) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it needs word of every key, even if loading in bulk would be faster.
+    fn wants_keys(&self) -> bool {
+        false
+    }
+
+    /// A key has been written or, with `None`, deleted.
+    fn wrote(&self, _: TableId, _key: &[u8], _value: Option<&[u8]>) {}
+
+    /// A shard has changed in bulk, with no word of its keys.
+    fn reloaded(&self, _: Shard) {}
+}
+
+impl Onlooker for () {}
+
+/// A reader of some shards' partitions.
+pub struct Tail {
+    shards: Vec<Shard>,
+    reader: Box<dyn Reader>,
+    /// Blocks of epochs that hadn't committed when they were read.
+    ahead: Vec<(Shard, Block)>,
+    /// Where the shards' deltas were when it was put aside.
+    tips: Vec<Tip>,
+}
+
 pub struct Restore<'a> {
-    pub log: &'a dyn Log,
-    pub topic: &'a str,
-    pub store: &'a Store,
+    pub mirror: &'a Mirror,
     pub target: &'a Checkpoint,
-    pub report: &'a dyn Fn(Progress),
+    pub onlooker: &'a dyn Onlooker,
 }
 
 /// One shard's blocks of one kind, put in order.
 struct Sequence {
     from: Offset,
+    read_to: Option<Offset>,
     tip: Tip,
     goal: Tip,
     early: BTreeMap<u64, Block>,
@@ -40,7 +79,7 @@ struct Sequence {
 
 impl Sequence {
     fn new(from: Offset, tip: Tip, goal: Tip) -> Self {
-        Self { from, tip, goal, early: BTreeMap::new(), piece: Vec::new() }
+        Self { from, read_to: None, tip, goal, early: BTreeMap::new(), piece: Vec::new() }
     }
 
     /// Takes a block in, and calls `apply` for each piece that is then complete.
@@ -68,158 +107,257 @@ impl Sequence {
     }
 }
 
-fn diverged() -> Error {
+pub fn diverged() -> Error {
     Error::Mismatch("the changelog does not continue the history in the data directory".to_owned())
 }
 
-/// Checks that `local` is a state which the log's history passed through.
-pub fn check_lineage(local: &Checkpoint, log: Option<&Checkpoint>) -> Result<()> {
-    let refuse = |why: String| {
-        Err(Error::Mismatch(format!(
-            "{why}. Check --brokers, --cluster and --data-dir; to discard the data directory and \
-             follow the log, move it away. Nothing was changed"
-        )))
-    };
-    let Some(log) = log else {
-        return refuse(
-            "the data directory holds a database of which the log has no trace".to_owned(),
-        );
-    };
-    if local.database != log.database {
-        return refuse("the data directory and the log hold different databases".to_owned());
-    }
-    let tips = || local.shards.iter().zip(&log.shards).map(|(a, b)| (a.deltas.tip, b.deltas.tip));
-    if local.epoch > log.epoch || tips().any(|(local, log)| local.blocks > log.blocks) {
-        let (local, log) = (local.epoch, log.epoch);
-        return refuse(format!(
-            "the log, at epoch {log}, is behind the data directory, at {local}"
-        ));
-    }
-    if tips().any(|(local, log)| local.blocks == log.blocks && local != log) {
-        return refuse(diverged().to_string());
-    }
-    Ok(())
+/// Counts the bytes that have been restored.
+struct Meter {
+    done: AtomicU64,
+    total: u64,
 }
 
 impl Restore<'_> {
-    pub fn run(&self) -> Result<()> {
-        let mut local = match self.store.position()? {
-            Some(position) => Checkpoint::decode(&position)?,
-            None => Checkpoint::empty(self.target.database, self.target.shard_count()),
-        };
-        check_lineage(&local, Some(self.target))?;
-
-        let behind_base = |(shard, log): (Shard, &ShardLog)| {
-            let blocks = local.shards[usize::from(shard)].deltas.tip.blocks;
-            log.base.filter(|base| blocks < base.replaces.tip.blocks).map(|base| (shard, base))
-        };
-        let bases: HashMap<_, _> = self.logs().filter_map(behind_base).collect();
-        let unread = |(shard, log): (Shard, &ShardLog)| match bases.contains_key(&shard) {
-            true => log.bytes(),
-            false => log.deltas.tip.bytes - local.shards[usize::from(shard)].deltas.tip.bytes,
-        };
-        let mut progress = Progress { done: 0, total: self.logs().map(unread).sum() };
-
-        self.load_bases(&bases, &mut local, &mut progress)?;
-        self.replay(&mut local, &mut progress)?;
-        self.store.write(std::iter::empty(), &self.target.encode()?)
-    }
-
-    fn logs(&self) -> impl Iterator<Item = (Shard, &ShardLog)> {
-        self.target.shard_count().all().zip(&self.target.shards)
-    }
-
-    fn load_bases(
-        &self,
-        bases: &HashMap<Shard, Base>,
-        local: &mut Checkpoint,
-        progress: &mut Progress,
-    ) -> Result<()> {
-        let (mut files, mut sequences) = (BTreeMap::new(), BTreeMap::new());
-        for (&shard, base) in bases {
-            files.insert(shard, self.store.sorted_file(&format!("base-{shard}.sst"))?);
-            sequences.insert(shard, Sequence::new(base.replaces.offset, Tip::default(), base.tip));
+    pub fn run(&self, shards: &[Shard], tail: &mut Option<Tail>) -> Result<()> {
+        let mut behind = Vec::new();
+        for &shard in shards {
+            let (held, goal) = (self.mirror.held(shard).deltas.tip, self.log(shard).deltas.tip);
+            match held.blocks.cmp(&goal.blocks) {
+                std::cmp::Ordering::Less => behind.push(shard),
+                std::cmp::Ordering::Equal if held != goal => return Err(diverged()),
+                // It was this node's own when a later epoch committed.
+                _ => {}
+            }
         }
-        let wanted = |shard, header: &Header| {
-            let Base { generation, epoch, .. } = bases[&shard];
-            (header.kind, header.generation, header.epoch) == (Kind::Base, generation, epoch)
+        let total = behind.iter().map(|&shard| self.unread(shard)).sum();
+        let meter = Meter { done: AtomicU64::new(0), total };
+        let needs_base = behind.iter().any(|&shard| self.base(shard).is_some());
+        if needs_base
+            || total >= self.mirror.config.limits.large_restore && !self.onlooker.wants_keys()
+        {
+            *tail = None;
+            self.in_bulk(behind.clone(), &meter)?;
+        } else if !behind.is_empty() {
+            self.replay(shards, tail, &meter)?;
+        }
+        let places = behind.iter().map(|&shard| (shard, *self.log(shard)));
+        match behind.is_empty() {
+            true => Ok(()),
+            false => self
+                .mirror
+                .advance(self.target, places, |store, at| store.write(std::iter::empty(), at)),
+        }
+    }
+
+    fn log(&self, shard: Shard) -> &ShardLog {
+        &self.target.shards[usize::from(shard)]
+    }
+
+    /// The shard's base, if the local copy is behind it.
+    fn base(&self, shard: Shard) -> Option<Base> {
+        let held = self.mirror.held(shard).deltas.tip.blocks;
+        self.log(shard).base.filter(|base| held < base.replaces.tip.blocks)
+    }
+
+    fn unread(&self, shard: Shard) -> u64 {
+        match self.base(shard) {
+            Some(_) => self.log(shard).bytes(),
+            None => self.log(shard).deltas.tip.bytes - self.mirror.held(shard).deltas.tip.bytes,
+        }
+    }
+
+    fn deltas(&self, shard: Shard) -> Sequence {
+        let (Place { tip, offset }, log) = (self.mirror.held(shard).deltas, self.log(shard));
+        let goal = if tip.blocks > log.deltas.tip.blocks { tip } else { log.deltas.tip };
+        Sequence::new(offset.max(log.start().offset), tip, goal)
+    }
+
+    fn is_delta(&self, header: &Header) -> bool {
+        header.kind == Kind::Delta && self.target.committed(header.epoch, header.generation)
+    }
+
+    /// A shard's place, once its deltas have reached `tip`.
+    fn place(&self, shard: Shard, tip: Tip) -> [(Shard, ShardLog); 1] {
+        let mut held = self.mirror.held(shard);
+        held.deltas.tip = tip;
+        [(shard, held)]
+    }
+
+    fn replay(&self, shards: &[Shard], kept: &mut Option<Tail>, meter: &Meter) -> Result<()> {
+        let sequences: BTreeMap<_, _> =
+            shards.iter().map(|&shard| (shard, self.deltas(shard))).collect();
+        let tips =
+            || shards.iter().map(|&shard| self.mirror.held(shard).deltas.tip).collect::<Vec<_>>();
+        let mut tail = match kept.take().filter(|tail| tail.shards == shards && tail.tips == tips())
+        {
+            Some(tail) => tail,
+            None => self.open(&sequences)?,
         };
-        self.read(sequences, progress, wanted, |shard, piece, _| {
-            let file = files.get_mut(&shard).expect("one for each sequence");
-            entries(piece).try_for_each(|entry| file.push(shard, entry?))
+        let wanted = |header: &Header| self.is_delta(header);
+        self.read(&mut tail, sequences, meter, wanted, |shard, piece, tip| {
+            let entries = entries(piece).map(|entry| {
+                let entry = entry?;
+                match entry.write {
+                    Write::Put(value) => self.onlooker.wrote(entry.table, entry.key, Some(value)),
+                    Write::Delete => self.onlooker.wrote(entry.table, entry.key, None),
+                    Write::Drop => {}
+                }
+                Ok((shard, entry))
+            });
+            self.mirror
+                .advance(self.target, self.place(shard, tip), |store, at| store.write(entries, at))
         })?;
-        // Only now that the bases are known to be whole is anything given up for them.
-        for (shard, file) in files {
-            local.shards[usize::from(shard)] = ShardLog::default();
-            self.store.clear(shard, &local.encode()?)?;
-            local.shards[usize::from(shard)].deltas = bases[&shard].replaces;
-            file.ingest(&local.encode()?)?;
-        }
+        tail.tips = tips();
+        *kept = Some(tail).filter(|tail| tail.ahead.len() < MOST_AHEAD);
         Ok(())
     }
 
-    fn replay(&self, local: &mut Checkpoint, progress: &mut Progress) -> Result<()> {
-        let sequences = self.logs().map(|(shard, log)| {
-            let Place { tip, offset } = local.shards[usize::from(shard)].deltas;
-            (shard, Sequence::new(offset.max(log.start().offset), tip, log.deltas.tip))
-        });
-        let wanted = |_, header: &Header| {
-            header.kind == Kind::Delta && self.target.committed(header.epoch, header.generation)
+    fn in_bulk(&self, shards: Vec<Shard>, meter: &Meter) -> Result<()> {
+        let threads = shards.len().min(self.mirror.config.limits.restore_threads);
+        let queue = Mutex::new(shards);
+        let next = || queue.lock().pop();
+        let work = || {
+            std::iter::from_fn(next).try_for_each(|shard| {
+                self.onlooker.reloaded(shard);
+                let loaded =
+                    self.base(shard).map_or(Ok(()), |base| self.load_base(shard, base, meter));
+                loaded
+                    .and_then(|()| self.load_deltas(shard, meter))
+                    .inspect_err(|_| queue.lock().clear())
+            })
         };
-        self.read(sequences.collect(), progress, wanted, |shard, piece, tip| {
-            local.shards[usize::from(shard)].deltas.tip = tip;
-            let entries = entries(piece).map(|entry| Ok((shard, entry?)));
-            self.store.write(entries, &local.encode()?)
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            let joined = |thread: std::thread::ScopedJoinHandle<_>| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            work().and(others.into_iter().map(joined).fold(Ok(()), Result::and))
+        })
+    }
+
+    fn load_base(&self, shard: Shard, base: Base, meter: &Meter) -> Result<()> {
+        let mut file = self.mirror.store.sorted_file(&format!("shard-{shard}.sst"))?;
+        let sequence = Sequence::new(base.replaces.offset, Tip::default(), base.tip);
+        let wanted = |header: &Header| {
+            (header.kind, header.generation, header.epoch)
+                == (Kind::Base, base.generation, base.epoch)
+        };
+        self.read_one(shard, sequence, meter, wanted, |_, piece, _| {
+            entries(piece).try_for_each(|entry| file.push(shard, entry?))
+        })?;
+        // Only now that the base is known to be whole is anything given up for it.
+        self.mirror.discard(shard)?;
+        let place = [(shard, ShardLog { deltas: base.replaces, base: None })];
+        if base.tip.blocks == 0 {
+            return self
+                .mirror
+                .advance(self.target, place, |store, at| store.write(std::iter::empty(), at));
+        }
+        let file = file.finish()?;
+        self.mirror.advance(self.target, place, |store, at| store.ingest_apart(file, at))
+    }
+
+    fn load_deltas(&self, shard: Shard, meter: &Meter) -> Result<()> {
+        let (sequence, mut run) = (self.deltas(shard), RunBuilder::default());
+        let (goal, wanted) = (sequence.goal, |header: &Header| self.is_delta(header));
+        self.read_one(shard, sequence, meter, wanted, |_, piece, tip| {
+            entries(piece).try_for_each(|entry| entry.map(|entry| run.push(entry)))?;
+            if tip != goal && run.size() < self.mirror.config.limits.sort_bytes {
+                return Ok(());
+            }
+            let mut file = self.mirror.store.sorted_file(&format!("shard-{shard}.sst"))?;
+            std::mem::take(&mut run).net(|entry| file.push(shard, entry))?;
+            let file = file.finish()?;
+            self.mirror.advance(self.target, self.place(shard, tip), |store, at| {
+                store.ingest_apart(file, at)
+            })
+        })
+    }
+
+    fn read_one(
+        &self,
+        shard: Shard,
+        sequence: Sequence,
+        meter: &Meter,
+        wanted: impl Fn(&Header) -> bool,
+        apply: impl FnMut(Shard, &[u8], Tip) -> Result<()>,
+    ) -> Result<()> {
+        if sequence.tip == sequence.goal {
+            return Ok(());
+        }
+        let sequences = BTreeMap::from([(shard, sequence)]);
+        self.read(&mut self.open(&sequences)?, sequences, meter, wanted, apply)
+    }
+
+    fn open(&self, sequences: &BTreeMap<Shard, Sequence>) -> Result<Tail> {
+        let from: Vec<_> = sequences.iter().map(|(&shard, at)| (shard.into(), at.from)).collect();
+        let reader = self.mirror.log.reader(&self.mirror.topics.changelog, &from)?;
+        Ok(Tail {
+            shards: sequences.keys().copied().collect(),
+            reader,
+            ahead: Vec::new(),
+            tips: Vec::new(),
         })
     }
 
     /// Reads the changelog until each sequence has reached its goal.
     fn read(
         &self,
+        tail: &mut Tail,
         mut sequences: BTreeMap<Shard, Sequence>,
-        progress: &mut Progress,
-        wanted: impl Fn(Shard, &Header) -> bool,
+        meter: &Meter,
+        wanted: impl Fn(&Header) -> bool,
         mut apply: impl FnMut(Shard, &[u8], Tip) -> Result<()>,
     ) -> Result<()> {
-        sequences.retain(|_, sequence| sequence.tip != sequence.goal);
-        if sequences.is_empty() {
-            return Ok(());
-        }
-        let bounds = self.log.bounds(self.topic)?;
-        let check_more = |shard: Shard, next: Offset| match bounds.get(usize::from(shard)) {
-            Some(bounds) if next < bounds.end => Ok(()),
-            _ => Err(Error::corrupt(format!(
-                "partition {shard} of topic \"{}\" lacks committed blocks",
-                self.topic
-            ))),
-        };
-        sequences.iter().try_for_each(|(&shard, sequence)| check_more(shard, sequence.from))?;
-        let from: Vec<_> = sequences.iter().map(|(&shard, at)| (shard.into(), at.from)).collect();
-        let (mut reader, mut patience) =
-            (self.log.reader(self.topic, &from)?, Patience::new(self.topic));
-
-        while !sequences.is_empty() {
-            let batches = reader.poll(Patience::STEP)?;
+        let (mut blocks, mut patience) =
+            (std::mem::take(&mut tail.ahead), Patience::new(&self.mirror.topics.changelog));
+        loop {
+            for (shard, block) in blocks.drain(..) {
+                if block.header.kind == Kind::Delta && block.header.epoch > self.target.epoch {
+                    tail.ahead.extend((tail.ahead.len() < MOST_AHEAD).then_some((shard, block)));
+                } else if let Some(sequence) =
+                    sequences.get_mut(&shard).filter(|_| wanted(&block.header))
+                {
+                    let before = sequence.tip.bytes;
+                    sequence.offer(block, |piece, tip| apply(shard, piece, tip))?;
+                    meter.done.fetch_add(sequence.tip.bytes - before, Ordering::Relaxed);
+                }
+            }
+            sequences.retain(|_, sequence| sequence.tip != sequence.goal);
+            if sequences.is_empty() {
+                return Ok(());
+            }
+            self.onlooker.progress(Progress {
+                done: meter.done.load(Ordering::Relaxed),
+                total: meter.total,
+            })?;
+            let batches = tail.reader.poll(Patience::STEP)?;
+            if batches.is_empty() {
+                self.check_more(&sequences)?;
+            }
             patience.waited(!batches.is_empty())?;
             for batch in batches {
                 let shard = batch.partition as Shard;
-                let Some(sequence) = sequences.get_mut(&shard) else { continue };
-                let before = sequence.tip.bytes;
                 for message in batch.iter() {
-                    let block = Block::decode(message.value.unwrap_or_default())?;
-                    if wanted(shard, &block.header) {
-                        sequence.offer(block, |piece, tip| apply(shard, piece, tip))?;
-                    }
+                    blocks.push((shard, Block::decode(message.value.unwrap_or_default())?));
                 }
-                progress.done += sequence.tip.bytes - before;
-                if sequence.tip == sequence.goal {
-                    sequences.remove(&shard);
-                } else {
-                    check_more(shard, batch.next)?;
-                }
+                sequences.entry(shard).and_modify(|sequence| sequence.read_to = Some(batch.next));
             }
-            (self.report)(*progress);
         }
-        Ok(())
+    }
+
+    /// Fails if a partition has been read to its end, and still lacks blocks.
+    fn check_more(&self, sequences: &BTreeMap<Shard, Sequence>) -> Result<()> {
+        let topic = &self.mirror.topics.changelog;
+        let bounds = self.mirror.log.bounds(topic)?;
+        let is_spent = |(shard, sequence): &(&Shard, &Sequence)| {
+            let next = sequence.read_to.unwrap_or(sequence.from);
+            bounds.get(usize::from(**shard)).is_none_or(|bounds| next >= bounds.end)
+        };
+        sequences.iter().find(is_spent).map_or(Ok(()), |(shard, _)| {
+            Err(Error::corrupt(format!(
+                "partition {shard} of topic \"{topic}\" lacks committed blocks"
+            )))
+        })
     }
 }

@@ -18,11 +18,18 @@ use tempfile::TempDir;
 use self::faulty_log::{Broker, Connection};
 use super::*;
 use crate::state::{Cached, Table};
-use crate::{Epoch, KeyRange, State, TableId};
+use crate::{Epoch, KeyRange, Snapshot, State, Store, TableId};
 
 const SHARDS: Shards = Shards(3);
 const TABLE: TableId = TableId(9);
-const LIMITS: Limits = Limits { small_log: 600, manifest_records: 5, large_epoch: 14 };
+const LIMITS: Limits = Limits {
+    small_log: 600,
+    manifest_records: 5,
+    large_epoch: 14,
+    large_restore: 1500,
+    sort_bytes: 900,
+    restore_threads: 1,
+};
 
 type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -60,6 +67,7 @@ impl History {
 
 struct Server {
     journal: Journal,
+    keeper: Keeper,
     state: State,
     table: Table<Vec<u8>>,
     contents: Contents,
@@ -81,14 +89,34 @@ impl Server {
         let claimant = Claimant { id: rng.u128(..), name: "a server".to_owned() };
         let config =
             Config { cluster: "c".to_owned(), claimant, shards: Some(SHARDS), limits: LIMITS };
-        let journal = Journal::recover(Arc::new(log), store.clone(), config, &|_| {})?;
-        let epoch = journal.snapshot().epoch;
+        let (mut follower, all) =
+            (Mirror::open(Arc::new(log), store.clone(), config)?, Vec::from_iter(SHARDS.all()));
+        // As a standby does, which keeps its reader from one commit to the next.
+        for _ in 0..rng.u8(1..4) {
+            follower.catch_up(&all, &())?.inspect(|snapshot| history.lock().show(snapshot));
+            follower.poll(Duration::ZERO)?;
+        }
+        let (mirror, mut journal) = (follower.mirror().clone(), Journal::claim(follower)?);
+        let keeper =
+            Keeper::recover(mirror, all, (journal.generation()?, journal.committed().clone()), &())
+                .map_err(|error| journal.explain(error))?;
+        let epoch = keeper.snapshot().epoch;
         assert!(epoch >= floor, "epoch {floor} was seen, and recovery stopped at {epoch}");
-        history.lock().show(journal.snapshot());
+        history.lock().show(keeper.snapshot());
         let contents = history.lock().seen[&epoch].clone();
         let state = State::open(store, SHARDS, &SHARDS.all().collect::<Vec<_>>())?;
         let (table, history) = (Table::new(TABLE, &state), history.clone());
-        Ok(Self { journal, state, table, contents, unsent: None, upkeep: None, history, rng })
+        Ok(Self {
+            journal,
+            keeper,
+            state,
+            table,
+            contents,
+            unsent: None,
+            upkeep: None,
+            history,
+            rng,
+        })
     }
 
     fn compute(&mut self) -> Result<Vec<Sealed>> {
@@ -104,7 +132,7 @@ impl Server {
                 None => self.contents.remove(&key),
             };
         }
-        self.history.lock().tried.push((self.journal.snapshot().epoch + 1, self.contents.clone()));
+        self.history.lock().tried.push((self.keeper.snapshot().epoch + 1, self.contents.clone()));
         self.table.flush(&mut self.state)?;
         self.table.evict();
         self.state.seal()
@@ -113,27 +141,31 @@ impl Server {
     fn commit(&mut self) -> Result<()> {
         self.history.lock().resent += usize::from(self.unsent.is_some());
         let writes = self.unsent.take().map_or_else(|| self.compute(), Ok)?;
-        if let Err(error) = self.journal.commit(&writes) {
+        if let Err(error) =
+            self.journal.commit(|generation| self.keeper.append(generation, &writes))
+        {
             self.unsent = Some(writes);
             return Err(error);
         }
+        self.keeper.apply(&writes, self.journal.committed().clone())?;
+        self.keeper.manifest_trim = self.journal.take_trim().or(self.keeper.manifest_trim);
         let mut history = self.history.lock();
-        history.show(self.journal.snapshot());
-        assert_eq!(history.seen[&self.journal.snapshot().epoch], self.contents);
+        history.show(self.keeper.snapshot());
+        assert_eq!(history.seen[&self.keeper.snapshot().epoch], self.contents);
         Ok(())
     }
 
     /// Upkeep is planned in one step and done in a later one, with commits in between.
     fn keep_up(&mut self) -> Result<()> {
         match self.upkeep.take() {
-            Some(upkeep) => upkeep.run().map(|bases| self.journal.finish_upkeep(upkeep, bases)),
-            None => self.journal.upkeep().map(|upkeep| self.upkeep = upkeep),
+            Some(upkeep) => upkeep.run().map(|bases| self.keeper.finish_upkeep(upkeep, bases)),
+            None => self.keeper.upkeep().map(|upkeep| self.upkeep = upkeep),
         }
     }
 
     fn step(&mut self) -> Result<()> {
         match self.rng.u8(..20) {
-            0 => self.journal.store.flush(),
+            0 => self.journal.mirror.store.flush(),
             1 => self.journal.watch(),
             2..9 => self.keep_up(),
             _ => self.commit(),
@@ -187,13 +219,19 @@ fn simulate(seed: u64) -> [usize; 3] {
     broker.calm();
     let folder = TempDir::new().unwrap();
     let mut server = Server::start(broker.connect(|| {}), &folder, &history, rng.fork()).unwrap();
-    while let Some(upkeep) = server.journal.upkeep().unwrap() {
+    while let Some(upkeep) = server.keeper.upkeep().unwrap() {
         let bases = upkeep.run().unwrap();
-        server.journal.finish_upkeep(upkeep, bases);
-        server.journal.commit(&[]).unwrap();
+        server.keeper.finish_upkeep(upkeep, bases);
+        server.unsent = Some(Vec::new());
+        server
+            .history
+            .lock()
+            .tried
+            .push((server.keeper.snapshot().epoch + 1, server.contents.clone()));
+        server.commit().unwrap();
     }
-    for (shard, log) in SHARDS.all().zip(&server.journal.applied.shards) {
-        let live = server.journal.snapshot().shard_size(shard).unwrap().bytes as u64;
+    for (shard, log) in SHARDS.all().zip(&server.journal.committed.shards) {
+        let live = server.keeper.snapshot().shard_size(shard).unwrap().bytes as u64;
         assert!(log.bytes() <= LIMITS.small_log.max(2 * live), "seed {seed}");
         let retained = broker.connect(|| {}).bounds("_weir-c-changelog").unwrap();
         assert_eq!(retained[usize::from(shard)].start, log.start().offset);
@@ -224,7 +262,7 @@ fn a_data_directory_that_the_log_cannot_explain_is_refused() {
     server.commit().unwrap();
     let behind = brokers[0].copy();
     server.commit().unwrap();
-    server.journal.store.flush().unwrap();
+    server.journal.mirror.store.flush().unwrap();
     drop(server);
     drop(start(&brokers[1], &other, 2).unwrap());
 

@@ -8,6 +8,8 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
+
 use super::Offset;
 use crate::row::Rows;
 
@@ -54,7 +56,7 @@ pub fn pack_header(name: &[u8], value: Option<&[u8]>, out: &mut Vec<u8>) {
 }
 
 /// Consecutive records of one partition.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fetched {
     pub partition: u32,
     /// Where reading goes on. Transaction markers and compaction leave gaps, so this can lie
@@ -65,7 +67,7 @@ pub struct Fetched {
     records: Vec<Entry>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Entry {
     offset: Offset,
     timestamp: i64,

@@ -31,8 +31,9 @@ const ESCAPE: u8 = 0x01;
 const ZERO: u8 = 0x80;
 
 /// Byte strings in one buffer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Rows {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
