@@ -29,6 +29,7 @@ mod prepared;
 mod query;
 mod records;
 mod rename;
+mod retype;
 mod roles;
 mod row;
 mod schema;
@@ -54,6 +55,7 @@ pub use definition::{Definition, WantedTopic};
 pub use host::HostFunction;
 pub use origin::{Origin, Origins};
 pub use rename::Amendment;
+pub use retype::Retyping;
 pub use roles::{AccessChange, Encrypt};
 pub use write::{Arbiter, OnConflict, Write, WriteKind};
 

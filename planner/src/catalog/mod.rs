@@ -6,6 +6,7 @@ mod describe;
 mod names;
 mod object;
 mod relation;
+mod retype;
 mod sequence;
 pub mod system;
 mod topic;
@@ -63,8 +64,9 @@ impl Catalog {
         Some(&self.alias(name)?.columns[0].ty)
     }
 
-    /// Whether a new relation's name is free.
+    /// Whether a new relation's name is free, and its plan reads its inputs as they are.
     pub fn admit(&self, new: &Relation) -> Result<()> {
+        self.check_reads(new)?;
         match new.kind {
             Kind::Schema if self.schema_named(&new.name).is_some() => Err(SqlError::new(
                 SqlState("42P06"),
@@ -120,7 +122,7 @@ impl Catalog {
     }
 
     /// Whatever depends on `ids`, directly or not, each with one relation that it needs.
-    fn dependents(&self, ids: &[RelationId]) -> Vec<(&Arc<Relation>, &Arc<Relation>)> {
+    pub(crate) fn dependents(&self, ids: &[RelationId]) -> Vec<(&Arc<Relation>, &Arc<Relation>)> {
         let (mut found, mut reached) = (Vec::new(), ids.to_vec());
         for next in 0.. {
             let Some(needed) = reached.get(next).and_then(|&id| self.get(id)) else { break };
@@ -144,9 +146,10 @@ impl Catalog {
     }
 
     /// Whether `view` may take the place of `old`. Only a plain view can change what it needs.
-    pub fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
+    fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
         self.check_is_current(old)?;
-        if !matches!(view.kind, Kind::View(_)) {
+        // One whose types change is only following what it reads, with the same text.
+        if !matches!(view.kind, Kind::View(_)) || view.differs_from(&old.columns) {
             return Ok(());
         }
         let dependents = self.dependents(&[old.id]);

@@ -5,9 +5,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use weir_types::{Dialect, Result, SqlError};
 
-use super::ksql::Substitution;
+use super::ksql::{Substitution, is_word};
 use super::words::Words;
-use super::{Column, Constraint, Name, Noun, Rule, SequenceOptions, Statement, fold};
+use super::{Column, Constraint, Name, Noun, Rule, SequenceOptions, SourceAction, Statement, fold};
 use crate::functions::identifier;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub struct Alter {
 pub enum Alteration {
     Rename(Renaming),
     Actions(Vec<TableAction>),
+    /// Columns, with their new types.
+    Retype(Vec<ast::ColumnDef>),
     Sequence(Box<SequenceOptions>),
 }
 
@@ -102,6 +104,21 @@ pub(crate) fn with_new_name(
     Ok(words.text_since(start))
 }
 
+/// The types that a statement casts to, among whatever else reads as a type after `AS`.
+pub(crate) fn cast_types(sql: &str, dialect: Dialect) -> Vec<ast::DataType> {
+    let Ok(mut words) = Words::new(sql, dialect) else { return Vec::new() };
+    let mut types = Vec::new();
+    while words.peek() != &Token::EOF {
+        let token = words.parser.next_token().token;
+        if token == Token::DoubleColon || is_word(&token, "as") {
+            let mark = words.parser.index();
+            types.extend(words.parser.parse_data_type().ok());
+            words.seek(mark);
+        }
+    }
+    types
+}
+
 impl Words<'_> {
     fn bare_name(&mut self) -> Result<Name> {
         self.with(Parser::parse_identifier).map(|ident| Name::of([&ident]))
@@ -139,20 +156,85 @@ impl Words<'_> {
     }
 
     pub(super) fn alter(&mut self, start: Location) -> Result<Statement> {
-        let (noun, if_exists) = (self.named_object("ALTER")?, self.words(&["if", "exists"]));
+        let noun = if self.word("source") { Noun::Source } else { self.named_object("ALTER")? };
+        let if_exists = self.words(&["if", "exists"]);
         // No table inherits from another.
         self.word("only");
         let name = self.name()?;
+        let has_columns = matches!(noun, Noun::Table | Noun::Stream);
+        if noun == Noun::Source || has_columns && self.at_source_action() {
+            if if_exists {
+                return Err(self.unsupported("IF EXISTS here").with_hint("Leave it out."));
+            }
+            return Ok(Statement::AlterSource { noun, name, action: self.source_action()? });
+        }
         let change = if self.word("rename") {
             Alteration::Rename(self.renaming()?)
         } else if noun != Noun::Schema && self.words(&["set", "schema"]) {
             Alteration::Rename(Renaming::Schema(self.folded_name()?))
         } else if noun == Noun::Sequence && !self.at_end() && !self.is(0, &["set"]) {
             Alteration::Sequence(Box::new(self.sequence_options()?))
+        } else if has_columns && self.at_new_type() {
+            Alteration::Retype(self.list(Self::new_type)?)
         } else {
             Alteration::Actions(self.list(|words| words.table_action(noun))?)
         };
         Ok(Statement::Alter(Alter { noun, if_exists, name, change, sql: self.text_since(start) }))
+    }
+
+    fn at_source_action(&self) -> bool {
+        self.is(0, &["retry", "resume"]) || self.is(0, &["set"]) && self.ahead(1) == &Token::LParen
+    }
+
+    fn source_action(&mut self) -> Result<SourceAction> {
+        if !self.at_source_action() {
+            Err(self.unexpected("RETRY ERRORS, RESUME or SET (option = value)"))
+        } else if self.word("retry") {
+            self.expect("errors").map(|()| SourceAction::RetryErrors)
+        } else if self.word("resume") {
+            let from = self.word("from").then(|| self.string()).transpose()?;
+            let skip = from.is_none() && self.word("skip");
+            Ok(SourceAction::Resume { from, skip })
+        } else {
+            self.expect("set")?;
+            self.options().map(SourceAction::Set)
+        }
+    }
+
+    fn at_new_type(&self) -> bool {
+        let after_name = if self.is(1, &["column"]) { 3 } else { 2 };
+        self.is(0, &["alter"])
+            && (self.is(after_name, &["type"]) || self.is(after_name + 1, &["data"]))
+    }
+
+    fn mixed_actions(&self) -> SqlError {
+        self.unsupported("changing a column's type together with other actions")
+            .with_hint("Give the new types in an ALTER of their own.")
+    }
+
+    fn new_type(&mut self) -> Result<ast::ColumnDef> {
+        if !self.at_new_type() {
+            return Err(self.mixed_actions());
+        }
+        self.expect("alter")?;
+        self.word("column");
+        let name = self.with(Parser::parse_identifier)?;
+        self.words(&["set", "data"]);
+        self.expect("type")?;
+        let data_type = self.with(Parser::parse_data_type)?;
+        if self.word("using") {
+            let refusal = self
+                .unsupported("USING with more than a cast of the column to its new type")
+                .with_hint("No value is rewritten. Compute the new one in a view, or with UPDATE.");
+            let value = match self.with(Parser::parse_expr)? {
+                ast::Expr::Cast { expr, data_type: to, .. } if to == data_type => *expr,
+                value => value,
+            };
+            if !matches!(&value, ast::Expr::Identifier(read) if fold(read) == fold(&name)) {
+                return Err(refusal);
+            }
+        }
+        Ok(ast::ColumnDef { name, data_type, options: Vec::new() })
     }
 
     fn renaming(&mut self) -> Result<Renaming> {
@@ -221,13 +303,11 @@ impl Words<'_> {
         } else if self.words(&["drop", "not", "null"]) {
             Ok(TableAction::SetNotNull(column, false))
         } else if self.is(0, &["type"]) || self.is(1, &["data"]) {
-            Err(self
-                .unsupported("changing a column's type")
-                .with_hint("RENAME the column, ADD one of the new type, and fill it with UPDATE."))
+            Err(self.mixed_actions())
         } else {
             Err(self
                 .unsupported("this form of ALTER COLUMN")
-                .with_hint("It can SET or DROP a DEFAULT and NOT NULL."))
+                .with_hint("It can give a new TYPE, and SET or DROP a DEFAULT and NOT NULL."))
         }
     }
 

@@ -25,6 +25,12 @@ pub enum Statement {
     CreateSchema(CreateSchema),
     CreateSequence(CreateSequence),
     Alter(Alter),
+    /// About how a stream or table reads its topic.
+    AlterSource {
+        noun: Noun,
+        name: Name,
+        action: SourceAction,
+    },
     Comment(Comment),
     Drop(Drop),
     /// About roles, privileges or an owner.
@@ -44,6 +50,13 @@ pub enum Statement {
     Flush,
     Ksql(Ksql),
     Session(Session),
+}
+
+#[derive(Clone, Debug)]
+pub enum SourceAction {
+    RetryErrors,
+    Resume { from: Option<String>, skip: bool },
+    Set(Options),
 }
 
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use weir_dataflow::{Committed, Delta, Observer};
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_storage::Epoch;
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::{Field, Result, SqlError, SqlState};
 
 use super::freshness::stalled;
 use super::{Database, Opened};
@@ -149,8 +149,12 @@ impl Hub {
         let mut subscribers = self.subscribers.lock();
         let (committed, name) = (self.latest()?, relation.name.clone());
         let (queue, grown, crowded) = (Mutex::default(), Notify::new(), watch::Sender::new(false));
-        let backlog = Arc::new(Backlog { name, limit, grace, queue, grown, crowded });
+        let columns = relation.columns.clone();
+        let backlog = Arc::new(Backlog { name, columns, limit, grace, queue, grown, crowded });
         let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
+        if relation.differs_from(&backlog.columns) {
+            return Err(backlog.retyped());
+        }
         stalled(relation, &committed).map_or(Ok(()), Err)?;
         let queues = subscribers.entry(relation.id).or_default();
         queues.retain(|queue| queue.strong_count() > 0);
@@ -169,22 +173,25 @@ impl Observer for Hub {
         if self.halt.borrow().is_some() {
             return;
         }
-        if !Arc::ptr_eq(&self.catalog(), &committed.catalog) {
+        let redefined = !Arc::ptr_eq(&self.catalog(), &committed.catalog);
+        if redefined {
             self.catalog.send_replace(committed.catalog.clone());
         }
         let mut deltas = deltas.into_iter().into_group_map();
         subscribers.retain(|&id, queues| {
             let (changes, relation) = (deltas.remove(&id).map(Arc::new), committed.catalog.get(id));
             let halt = relation.and_then(|relation| stalled(relation, &committed));
-            if changes.is_some() || relation.is_none() || halt.is_some() {
+            if redefined || changes.is_some() || relation.is_none() || halt.is_some() {
                 queues.retain(|queue| {
                     let Some(backlog) = queue.upgrade() else { return false };
                     match (relation, &halt, &changes) {
                         (_, Some(why), _) => backlog.end(why.clone()),
-                        (Some(_), None, Some(changes)) => {
-                            backlog.push(committed.snapshot.epoch, changes)
+                        (None, ..) => backlog.end(backlog.dropped()),
+                        (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
+                            backlog.end(backlog.retyped())
                         }
-                        _ => backlog.end(backlog.dropped()),
+                        (.., Some(changes)) => backlog.push(committed.snapshot.epoch, changes),
+                        _ => true,
                     }
                 });
             }
@@ -216,6 +223,8 @@ impl Observer for Hub {
 /// The committed changes that one subscriber has yet to take.
 pub struct Backlog {
     name: String,
+    /// As the subscriber decodes them.
+    columns: Vec<Field>,
     limit: usize,
     grace: usize,
     queue: Mutex<Queue>,
@@ -276,6 +285,12 @@ impl Backlog {
             SqlState::UNDEFINED_TABLE,
             format!("relation \"{}\" has been dropped", self.name),
         )
+    }
+
+    fn retyped(&self) -> SqlError {
+        let message = format!("a column of "{}" has changed its type", self.name);
+        SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+            .with_hint("Subscribe again.")
     }
 
     pub fn pop(&self) -> Result<Option<(Epoch, Arc<Vec<Delta>>)>> {

@@ -68,6 +68,7 @@ impl Session {
                 .await?;
             }
             Alteration::Sequence(options) => self.alter_sequence(object.id, options).await?,
+            Alteration::Retype(columns) => self.retype(&object, columns, &alter.sql).await?,
             Alteration::Actions(actions) => {
                 self.announce_skipped(&object, actions);
                 if matches!(object.kind, Kind::Table) {

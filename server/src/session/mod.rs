@@ -14,10 +14,12 @@ mod ksql;
 mod prepared;
 mod read;
 mod removal;
+mod retype;
 mod savepoint;
 mod sequence;
 mod settings;
 mod sizes;
+mod source;
 mod transaction;
 mod truncate;
 mod unique;
@@ -457,6 +459,9 @@ impl Session {
                 .await
             }
             Statement::Alter(alter) => self.alter(alter).await,
+            Statement::AlterSource { noun, name, action } => {
+                self.alter_source(*noun, name, action).await
+            }
             Statement::Comment(comment) => self.comment(comment).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,

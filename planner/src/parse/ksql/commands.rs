@@ -145,7 +145,7 @@ impl Words<'_> {
         Ok(name)
     }
 
-    pub(super) fn string(&mut self) -> Result<String> {
+    pub fn string(&mut self) -> Result<String> {
         match self.peek() {
             Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_) => self.value(),
             _ => Err(self.unexpected("a string")),
