@@ -139,6 +139,10 @@ impl Builder {
             (Self::Int2(builder), Datum::Int2(value)) => builder.append_value(*value),
             (Self::Int4(builder), Datum::Int4(value)) => builder.append_value(*value),
             (Self::Int8(builder), Datum::Int8(value)) => builder.append_value(*value),
+            // An aggregate may have stored these before their column was widened.
+            (Self::Int4(builder), Datum::Int2(value)) => builder.append_value((*value).into()),
+            (Self::Int8(builder), Datum::Int2(value)) => builder.append_value((*value).into()),
+            (Self::Int8(builder), Datum::Int4(value)) => builder.append_value((*value).into()),
             (Self::Float4(builder), Datum::Float4(value)) => builder.append_value(*value),
             (Self::Float8(builder), Datum::Float8(value)) => builder.append_value(*value),
             (Self::Text(builder), Datum::Text(value)) => builder.append_value(value),

@@ -159,6 +159,8 @@ impl Ord for Datum {
             (Datum::Bytes(a), Datum::Bytes(b)) => a.cmp(b),
             (Datum::Interval(a), Datum::Interval(b)) => a.to_bytes().cmp(&b.to_bytes()),
             (Datum::Array(a), Datum::Array(b)) => a.cmp(b),
+            // An aggregate may have stored one before its column was widened.
+            _ if let Some((a, b)) = self.as_int().zip(other.as_int()) => a.cmp(&b),
             _ => self.rank().cmp(&other.rank()),
         }
     }

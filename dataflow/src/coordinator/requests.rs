@@ -98,9 +98,7 @@ impl Coordinator {
         }
         match request {
             Request::Drop { ids, cascade } => return catalog.to_drop(ids, *cascade),
-            Request::Replace(pairs) => {
-                pairs.iter().try_for_each(|(old, new)| catalog.check_replacement(old, new))?
-            }
+            Request::Replace(pairs) => catalog.check_replacements(pairs)?,
             Request::Write { checked, vetted, .. } => {
                 vetted.check(catalog)?;
                 let mut indexes = needed.iter().flat_map(|&table| catalog.indexes(table));

@@ -107,6 +107,7 @@ impl Session {
             | Statement::CreateSchema(_)
             | Statement::CreateSequence(_)
             | Statement::Alter(_)
+            | Statement::AlterSource { .. }
             | Statement::Comment(_)
             | Statement::Check(_)
             | Statement::Explain(_)

@@ -134,12 +134,12 @@ fn split_operators(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     Ok(done)
 }
 
-/// Whether the tokens end with a cast's `::` or `AS`, or with the name of a new column.
+/// Whether the tokens end with a cast's `::` or `AS`, with `TYPE`, or with the name of a new column.
 fn expects_type(tokens: &[TokenWithSpan]) -> bool {
     use Keyword::*;
     let (before, last) = (near(tokens, tokens.len(), -2), near(tokens, tokens.len(), -1));
     match last {
-        Token::Word(Word { keyword: AS, .. }) | Token::DoubleColon => true,
+        Token::Word(Word { keyword: AS | TYPE, .. }) | Token::DoubleColon => true,
         Token::Word(Word { keyword: ALL | AND | CASE | DISTINCT | NOT | OR | SELECT, .. }) => false,
         Token::Word(_) => {
             matches!(before, Token::LParen | Token::Comma)
