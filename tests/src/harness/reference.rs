@@ -11,16 +11,16 @@ use tempfile::TempDir;
 
 use super::{Cleanup, Sql, free_port, succeed};
 
+/// Debezium follows the log, and needs it to be logical.
+const SETTINGS: &str = "-c fsync=off -c timezone=UTC -c jit=off -c wal_level=logical";
+
 static SERVER: LazyLock<(u16, Cleanup)> = LazyLock::new(|| {
     let (port, folder) = (free_port(), TempDir::new().unwrap().keep());
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
     // PostgreSQL refuses to run as root.
     let user = if folder.metadata().unwrap().uid() == 0 { "runuser -u postgres --" } else { "" };
     let prelude = format!("cd \"$1\" && PATH=\"$2:$PATH\" && {user}");
-    let (binaries, options) = (
-        binaries(),
-        format!("-p {port} -h 127.0.0.1 -k '' -c fsync=off -c timezone=UTC -c jit=off"),
-    );
+    let (binaries, options) = (binaries(), format!("-p {port} -h 127.0.0.1 -k '' {SETTINGS}"));
     let cleanup = Cleanup::new(
         &format!("{prelude} pg_ctl -D data -m immediate stop; rm -rf \"$1\""),
         &[&folder, &binaries],
