@@ -3,12 +3,15 @@
 //! A member matches a column or a struct's field in any case, an exact match winning. Unknown
 //! members are skipped and missing ones are NULL. A value that doesn't fit fails the record.
 
-use jiter::{Jiter, JiterError, Peek};
+mod bytes;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use weir_types::{Datum, Dialect, Field, Result, SqlError, Type, Zone, text};
 
-use super::{Cell, blame, invalid, scalar};
+use super::{Cell, Rules, blame, invalid, scalar};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+pub(super) use bytes::{check_depth, utf8};
+
 /// How many member positions are remembered.
 const REMEMBERED: usize = 256;
 
@@ -26,24 +29,44 @@ struct Member {
 }
 
 impl ObjectReader {
-    pub fn read(&mut self, bytes: &[u8], cells: &mut [Cell], dialect: Dialect) -> Result<()> {
+    pub fn read(&mut self, bytes: &[u8], cells: &mut [Cell], rules: Rules) -> Result<()> {
+        let bytes = utf8(bytes)?;
+        while !self.read_members(&bytes, cells, rules)? {}
+        Ok(())
+    }
+
+    /// Gives false if it has learnt of a member to pass over, and must begin again.
+    #[inline]
+    fn read_members(&mut self, bytes: &[u8], cells: &mut [Cell], rules: Rules) -> Result<bool> {
         let mut json = open(bytes);
         if json.peek().map_err(malformed)? != Peek::Object {
-            json.next_skip().and_then(|()| json.finish()).map_err(malformed)?;
-            return Err(invalid("the record is JSON, but not an object"));
+            return Err(not_an_object(bytes));
         }
         let (mut name, mut position) = (json.known_object().map_err(malformed)?, 0);
+        let mut flat = true;
         while let Some(member) = name {
-            match self.column(position, member, cells, dialect) {
+            let column = self.column(position, member, cells, rules);
+            let peek = json.peek().map_err(malformed)?;
+            if matches!(peek, Peek::Array | Peek::Object) && std::mem::take(&mut flat) {
+                check_depth(bytes)?;
+            }
+            match column {
                 Some((column, exact)) if exact || !cells[column].exact => {
-                    cells[column].exact = exact;
-                    read_cell(&mut json, &mut cells[column], dialect)?;
+                    let (cell, start) = (&mut cells[column], json.current_index());
+                    cell.exact = exact;
+                    if let Err(error) = fill(&mut json, peek, cell, rules) {
+                        if exact || overruled(open(&bytes[start..]), &cell.field).is_none() {
+                            return Err(error);
+                        }
+                        cell.exact = true;
+                        return Ok(false);
+                    }
                 }
-                _ => json.next_skip().map_err(malformed)?,
+                _ => json.known_skip(peek).map_err(malformed)?,
             }
             (name, position) = (json.next_key().map_err(malformed)?, position + 1);
         }
-        json.finish().map_err(malformed)
+        json.finish().map(|()| true).map_err(malformed)
     }
 
     #[inline]
@@ -52,7 +75,7 @@ impl ObjectReader {
         position: usize,
         name: &str,
         cells: &[Cell],
-        dialect: Dialect,
+        rules: Rules,
     ) -> Option<(usize, bool)> {
         let position = position.min(REMEMBERED);
         if position == self.members.len() {
@@ -60,7 +83,7 @@ impl ObjectReader {
         }
         let member = &mut self.members[position];
         if member.name.as_deref() != Some(name) {
-            member.column = find(name, cells.iter().map(|cell| &cell.field), dialect);
+            member.column = find(name, cells.iter().map(|cell| &cell.field), rules);
             name.clone_into(member.name.get_or_insert_default());
         }
         member.column
@@ -68,15 +91,15 @@ impl ObjectReader {
 }
 
 /// The field that a member fills, and whether their names match exactly.
-fn find<'a>(
+pub(super) fn find<'a>(
     member: &str,
     mut fields: impl Iterator<Item = &'a Field> + Clone,
-    dialect: Dialect,
+    rules: Rules,
 ) -> Option<(usize, bool)> {
     if let Some(at) = fields.clone().position(|field| field.name == member) {
         return Some((at, true));
     }
-    let at = fields.position(|field| match dialect {
+    let at = fields.position(|field| match rules.dialect {
         Dialect::Postgres => {
             let folded = field.name.chars().flat_map(char::to_lowercase);
             member.chars().flat_map(char::to_lowercase).eq(folded)
@@ -89,19 +112,47 @@ fn find<'a>(
     at.map(|at| (at, false))
 }
 
-fn open(bytes: &[u8]) -> Jiter<'_> {
-    Jiter::new(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)).with_allow_inf_nan()
+/// For a member that doesn't fit the field which it matches in another case. If a later member has
+/// the field's exact name, it was never the field's, and this gives the place after its value.
+#[cold]
+fn overruled<'a>(mut json: Jiter<'a>, field: &Field) -> Option<Jiter<'a>> {
+    json.next_skip().ok()?;
+    let after = json.clone();
+    while json.next_key().ok()?? != field.name {
+        json.next_skip().ok()?;
+    }
+    Some(after)
 }
 
-pub fn read_bare(bytes: &[u8], cell: &mut Cell, dialect: Dialect) -> Result<()> {
+#[cold]
+pub(super) fn not_an_object(bytes: &[u8]) -> SqlError {
     let mut json = open(bytes);
-    read_cell(&mut json, cell, dialect)?;
+    let skipped = json.next_skip().and_then(|()| json.finish());
+    skipped.map_or_else(malformed, |()| invalid("the record is JSON, but not an object"))
+}
+
+/// A whole record must first pass [`utf8`] and, before any of its nested values is read,
+/// [`check_depth`].
+pub(super) fn open(bytes: &[u8]) -> Jiter<'_> {
+    Jiter::new(bytes).with_allow_inf_nan()
+}
+
+pub fn read_bare(bytes: &[u8], cell: &mut Cell, rules: Rules) -> Result<()> {
+    let bytes = utf8(bytes)?;
+    check_depth(&bytes)?;
+    let mut json = open(&bytes);
+    read_cell(&mut json, cell, rules)?;
     json.finish().map_err(malformed)
 }
 
 #[inline]
-fn read_cell(json: &mut Jiter, cell: &mut Cell, dialect: Dialect) -> Result<()> {
+pub(super) fn read_cell(json: &mut Jiter, cell: &mut Cell, rules: Rules) -> Result<()> {
     let peek = json.peek().map_err(malformed)?;
+    fill(json, peek, cell, rules)
+}
+
+#[inline]
+fn fill(json: &mut Jiter, peek: Peek, cell: &mut Cell, rules: Rules) -> Result<()> {
     let value = if peek == Peek::String && matches!(cell.field.ty, Type::Text) {
         let written = json.known_str().map_err(malformed)?;
         if cell.refill(written) {
@@ -109,59 +160,60 @@ fn read_cell(json: &mut Jiter, cell: &mut Cell, dialect: Dialect) -> Result<()> 
         }
         text::parse(written, &Type::Text, Zone::default())
     } else {
-        read_value(json, peek, &cell.field.ty, dialect)
+        read_value(json, peek, &cell.field.ty, rules)
     };
     cell.set(value.map_err(|error| blame(&cell.field, error))?);
     Ok(())
 }
 
 /// Reads JSON that was found within JSON.
-fn read_text(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
+pub(super) fn read_text(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    check_depth(written.as_bytes())?;
     let mut json = open(written.as_bytes());
-    let value = read_next(&mut json, ty, dialect)?;
+    let value = read_next(&mut json, ty, rules)?;
     json.finish().map_err(malformed)?;
     Ok(value)
 }
 
-fn read_next(json: &mut Jiter, ty: &Type, dialect: Dialect) -> Result<Datum> {
+pub(super) fn read_next(json: &mut Jiter, ty: &Type, rules: Rules) -> Result<Datum> {
     let peek = json.peek().map_err(malformed)?;
-    read_value(json, peek, ty, dialect)
+    read_value(json, peek, ty, rules)
 }
 
-fn read_value(json: &mut Jiter, peek: Peek, ty: &Type, dialect: Dialect) -> Result<Datum> {
+pub(super) fn read_value(json: &mut Jiter, peek: Peek, ty: &Type, rules: Rules) -> Result<Datum> {
     let verbatim = matches!(ty, Type::Json | Type::Jsonb);
     match (peek, ty) {
         (Peek::Null, _) => json.known_null().map(|()| Datum::Null).map_err(malformed),
         (Peek::String, _) if !verbatim => {
-            scalar::from_string(json.known_str().map_err(malformed)?, ty, dialect)
+            scalar::from_string(json.known_str().map_err(malformed)?, ty, rules)
         }
         (Peek::True | Peek::False, Type::Bool) => {
             json.known_bool(peek).map(Datum::Bool).map_err(malformed)
         }
-        (Peek::Array, Type::Array(element)) => read_array(json, element, dialect),
-        (Peek::Object, Type::Struct(fields)) => read_struct(json, fields, dialect),
-        (Peek::Object, Type::Map(key, value)) => read_map(json, key, value, dialect),
+        (Peek::Array, Type::Array(element)) => read_array(json, element, rules),
+        (Peek::Object, Type::Struct(fields)) => read_struct(json, fields, rules),
+        (Peek::Object, Type::Map(key, value)) => read_map(json, key, value, rules),
         _ => {
             let start = json.current_index();
             json.known_skip(peek).map_err(malformed)?;
             let written = str::from_utf8(json.slice_to_current(start));
             let written = written.map_err(|_| invalid("is not valid UTF-8"))?;
             match ty {
-                Type::Text if dialect == Dialect::Ksqldb => java_text(written, peek),
+                Type::Text if rules.dialect == Dialect::Ksqldb => java_text(written, peek, rules),
                 Type::Json | Type::Jsonb | Type::Text | Type::Varchar(_) | Type::Bpchar(_) => {
                     text::parse(written, ty, Zone::default())
                 }
-                _ if peek.is_num() => scalar::from_number(written, ty, dialect),
+                _ if peek.is_num() => scalar::from_number(written, ty, rules),
                 _ => Err(SqlError::invalid_text(ty, written)),
             }
         }
     }
 }
 
-fn read_array(json: &mut Jiter, element: &Type, dialect: Dialect) -> Result<Datum> {
+fn read_array(json: &mut Jiter, element: &Type, rules: Rules) -> Result<Datum> {
     let (mut next, mut elements, mut size) = (json.known_array().map_err(malformed)?, vec![], 0);
     while let Some(peek) = next {
-        let value = read_value(json, peek, element, dialect)?;
+        let value = read_value(json, peek, element, rules)?;
         count(&value, &mut size)?;
         elements.push(value);
         next = json.array_step().map_err(malformed)?;
@@ -171,14 +223,22 @@ fn read_array(json: &mut Jiter, element: &Type, dialect: Dialect) -> Result<Datu
 
 /// Kept out of line, as is [`read_map`], so that flat records don't pay for its stack frame.
 #[inline(never)]
-fn read_struct(json: &mut Jiter, fields: &[Field], dialect: Dialect) -> Result<Datum> {
+fn read_struct(json: &mut Jiter, fields: &[Field], rules: Rules) -> Result<Datum> {
     let (mut values, mut exacts) = (vec![Datum::Null; fields.len()], vec![false; fields.len()]);
     let mut name = json.known_object().map_err(malformed)?;
     while let Some(member) = name {
-        match find(member, fields.iter(), dialect) {
+        match find(member, fields.iter(), rules) {
             Some((at, exact)) if exact || !exacts[at] => {
+                let before = (!exact).then(|| json.clone());
                 exacts[at] = exact;
-                values[at] = read_next(json, &fields[at].ty, dialect)?;
+                match read_next(json, &fields[at].ty, rules) {
+                    Ok(value) => values[at] = value,
+                    Err(error) => {
+                        let after = before.and_then(|before| overruled(before, &fields[at]));
+                        *json = after.ok_or(error)?;
+                        exacts[at] = true;
+                    }
+                }
             }
             _ => json.next_skip().map_err(malformed)?,
         }
@@ -188,15 +248,15 @@ fn read_struct(json: &mut Jiter, fields: &[Field], dialect: Dialect) -> Result<D
 }
 
 #[inline(never)]
-fn read_map(json: &mut Jiter, keys: &Type, values: &Type, dialect: Dialect) -> Result<Datum> {
+fn read_map(json: &mut Jiter, keys: &Type, values: &Type, rules: Rules) -> Result<Datum> {
     let (mut name, mut entries, mut size) = (json.known_object().map_err(malformed)?, vec![], 0);
     while let Some(member) = name {
         let key = if keys.is_nested() {
-            read_text(member, keys, dialect)?
+            read_text(member, keys, rules)?
         } else {
-            scalar::from_plain(member, keys, dialect)?
+            scalar::from_plain(member, keys, rules)?
         };
-        let value = read_next(json, values, dialect)?;
+        let value = read_next(json, values, rules)?;
         count(&key, &mut size)?;
         count(&value, &mut size)?;
         entries.push((key, value));
@@ -214,10 +274,10 @@ fn count(value: &Datum, size: &mut usize) -> Result<()> {
 /// What ksqlDB makes of valid JSON, other than a string, in a text column: an object without its
 /// spaces, and an array as Java prints a list.
 #[inline(never)]
-fn java_text(written: &str, peek: Peek) -> Result<Datum> {
+fn java_text(written: &str, peek: Peek, rules: Rules) -> Result<Datum> {
     let shown = match peek {
         Peek::Array => {
-            let list = read_text(written, &Type::array(Type::Text), Dialect::Ksqldb)?;
+            let list = read_text(written, &Type::array(Type::Text), rules)?;
             let elements = list.as_array().unwrap_or_default().iter();
             let texts: Vec<_> = elements.map(|text| text.as_text().unwrap_or("null")).collect();
             format!("[{}]", texts.join(", "))
@@ -236,6 +296,20 @@ fn java_text(written: &str, peek: Peek) -> Result<Datum> {
     Ok(Datum::Text(shown))
 }
 
-fn malformed(error: JiterError) -> SqlError {
-    invalid(format!("invalid JSON: {error}"))
+#[cold]
+pub(super) fn malformed(error: JiterError) -> SqlError {
+    let cause = match &error.error_type {
+        JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+            return bytes::too_deep();
+        }
+        JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint) => "; it must be UTF-8",
+        JiterErrorType::JsonError(JsonErrorType::TrailingCharacters) => {
+            "; a record holds one value"
+        }
+        _ => "",
+    };
+    invalid(format!("invalid JSON: {error}{cause}"))
 }
+
+#[cfg(test)]
+mod tests;

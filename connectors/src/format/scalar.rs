@@ -1,100 +1,112 @@
 //! A string or number in a record, as a value of its column's type.
 //!
-//! In both dialects a number is milliseconds to a timestamp or time, and days to a date, and bytes
-//! are base64. In PostgreSQL's, a string is read as SQL would read it, and a number must fit. In
+//! In both dialects a number counts the rules' unit in a timestamp, milliseconds in a time and days
+//! in a date, and bytes are base64. In PostgreSQL's, a value must fit its column as it is. In
 //! ksqlDB's, its own types follow Java: integers are cut down to size, times are numbers alone, and
 //! decimals are never rounded.
 
+mod moment;
+pub(super) mod number;
+
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use weir_types::record::TimeUnit;
 use weir_types::time::{self, MICROS_PER_DAY};
 use weir_types::{Datum, Dialect, Numeric, Result, SqlError, SqlState, Type, Zone, text};
 
-use super::invalid;
+use super::{Rules, invalid, json};
 
 /// Reads a JSON string.
 #[inline]
-pub fn from_string(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
-    match dialect {
+pub fn from_string(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    match rules.dialect {
         _ if let Type::Rounded(moment, _) = ty => {
-            text::fit(from_string(written, moment, dialect)?, ty)
+            text::fit(from_string(written, moment, rules)?, ty)
         }
-        Dialect::Postgres => strict_string(written, ty),
-        Dialect::Ksqldb => java_string(written, ty),
+        Dialect::Postgres => strict_string(written, ty, rules),
+        Dialect::Ksqldb => java_string(written, ty, rules),
     }
 }
 
 /// Reads a JSON number.
 #[inline]
-pub fn from_number(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
-    match dialect {
+pub fn from_number(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    match rules.dialect {
         _ if let Type::Rounded(moment, _) = ty => {
-            text::fit(from_number(written, moment, dialect)?, ty)
+            text::fit(from_number(written, moment, rules)?, ty)
         }
-        Dialect::Postgres => strict_number(written, ty),
-        Dialect::Ksqldb => java_number(written, ty),
+        Dialect::Postgres => strict_number(written, ty, rules),
+        Dialect::Ksqldb => java_number(written, ty, rules),
     }
 }
 
 /// Reads text that may be either: a delimited field, or a map's key.
-pub fn from_plain(written: &str, ty: &Type, dialect: Dialect) -> Result<Datum> {
-    let is_number = || {
-        let unsigned = written.strip_prefix('-').unwrap_or(written);
-        unsigned.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
-    };
-    match (dialect, ty) {
-        (_, Type::Rounded(moment, _)) => text::fit(from_plain(written, moment, dialect)?, ty),
+pub fn from_plain(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    match (rules.dialect, ty) {
+        (_, Type::Rounded(moment, _)) => text::fit(from_plain(written, moment, rules)?, ty),
         (Dialect::Ksqldb, Type::Bool) => Ok(Datum::Bool(written.eq_ignore_ascii_case("true"))),
-        (Dialect::Postgres, Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz)
-            if is_number() =>
+        // Weir writes these as counts, which may look like a date or time without its punctuation.
+        (Dialect::Postgres, Type::Time | Type::Timestamp | Type::Timestamptz)
+            if moment::is_count(written.trim_ascii()) =>
         {
-            strict_number(written, ty)
+            moment::from_count(written.trim_ascii(), ty, rules.unit)
         }
-        _ => from_string(written, ty, dialect),
+        _ => from_string(written, ty, rules),
     }
 }
 
-fn strict_string(written: &str, ty: &Type) -> Result<Datum> {
+fn strict_string(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
     match ty {
+        Type::Int2 | Type::Int4 | Type::Int8 if written.trim_ascii().ends_with(".000") => {
+            Err(invalid(format!("\"{written}\" could have a fraction or a thousands separator")))
+        }
+        Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric(_) => {
+            strict_number(written.trim_ascii(), ty, rules)
+        }
+        Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
+            moment::from_text(written.trim_ascii(), ty, rules.unit)
+        }
         Type::Bytea => BASE64_STANDARD.decode(written).map(Datum::Bytes).map_err(|_| not_base64()),
+        Type::Array(_) | Type::Struct(_) | Type::Map(..) => nested_string(written, ty, rules),
         _ => text::parse(written, ty, Zone::default()),
     }
 }
 
-fn strict_number(written: &str, ty: &Type) -> Result<Datum> {
-    let too_large = || out_of_range(written, ty);
-    // `3.0` and `1e3` are whole, and `1.9` is not.
-    let whole = || match written.parse::<i64>() {
-        Ok(whole) => Ok(whole),
-        Err(_) => match written.parse::<Numeric>()?.trim_scale() {
-            number if number.scale() == 0 => number.to_i64().ok_or_else(too_large),
-            _ => Err(invalid(format!("{written} is not a whole number"))),
-        },
-    };
-    let micros = || match written.parse::<i64>() {
-        Ok(millis) => millis.checked_mul(1000).ok_or_else(too_large),
-        Err(_) => {
-            written.parse::<Numeric>()?.checked_mul(1000.into())?.to_i64().ok_or_else(too_large)
+/// An array's SQL literal, or JSON that was encoded twice. Its parts must fit as any others do.
+#[inline(never)]
+fn nested_string(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    match (written.trim_ascii_start().bytes().next(), ty) {
+        (Some(b'{'), Type::Array(element)) if !element.is_nested() => {
+            let parts = text::parse(written, &Type::array(Type::Text), Zone::default())?;
+            let read = |part: &Datum| {
+                part.as_text().map_or(Ok(Datum::Null), |part| from_string(part, element, rules))
+            };
+            let elements = parts.as_array().unwrap_or_default().iter().map(read);
+            elements.collect::<Result<Vec<_>>>().map(Datum::Array)
         }
-    };
-    match ty {
-        Type::Int2 => whole()?.try_into().map(Datum::Int2).map_err(|_| too_large()),
-        Type::Int4 => whole()?.try_into().map(Datum::Int4).map_err(|_| too_large()),
-        Type::Int8 => whole().map(Datum::Int8),
-        Type::Date => time::check_date(whole()?).map(Datum::Int4),
-        Type::Timestamp | Type::Timestamptz => time::check_timestamp(micros()?).map(Datum::Int8),
-        Type::Time => Some(micros()?)
-            .filter(|at| (0..=MICROS_PER_DAY).contains(at))
-            .map(Datum::Int8)
-            .ok_or_else(too_large),
-        Type::Bool | Type::Float4 | Type::Float8 | Type::Numeric(_) | Type::Oid => {
-            text::parse(written, ty, Zone::default())
-        }
+        (Some(b'[' | b'{'), _) => json::read_text(written, ty, rules),
         _ => Err(SqlError::invalid_text(ty, written)),
     }
 }
 
-fn java_string(written: &str, ty: &Type) -> Result<Datum> {
+fn strict_number(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
+    let whole = || number::whole(written, ty);
+    let too_large = |_| out_of_range(written, ty);
+    match ty {
+        Type::Int2 => whole()?.try_into().map(Datum::Int2).map_err(too_large),
+        Type::Int4 => whole()?.try_into().map(Datum::Int4).map_err(too_large),
+        Type::Int8 => whole().map(Datum::Int8),
+        Type::Float4 | Type::Float8 => number::float(written, ty),
+        Type::Numeric(limits) => number::decimal(written, *limits, ty).map(Datum::Numeric),
+        Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
+            moment::from_count(written, ty, rules.unit)
+        }
+        Type::Bool | Type::Oid => text::parse(written, ty, Zone::default()),
+        _ => Err(SqlError::invalid_text(ty, written)),
+    }
+}
+
+fn java_string(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
     let refused = || SqlError::invalid_text(ty, written);
     match ty {
         Type::Int4 => written.parse().map(Datum::Int4).map_err(|_| refused()),
@@ -104,8 +116,11 @@ fn java_string(written: &str, ty: &Type) -> Result<Datum> {
             let number: Numeric = written.parse()?;
             match number.fit(*precision, *scale)? {
                 fitted if fitted == number => Ok(Datum::Numeric(fitted)),
-                _ => Err(invalid(format!("{written} does not fit type {ty} without rounding"))),
+                _ => Err(number::inexact(written, ty)),
             }
+        }
+        Type::Timestamp | Type::Timestamptz if rules.unit != TimeUnit::Millis => {
+            moment::from_count(written, ty, rules.unit)
         }
         Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
             java_time(written.parse().map_err(|_| refused())?, ty)
@@ -116,11 +131,11 @@ fn java_string(written: &str, ty: &Type) -> Result<Datum> {
             STANDARD_PAD_INDIFFERENT.decode(joined).map(Datum::Bytes).map_err(|_| not_base64())
         }
         Type::Bool | Type::Array(_) | Type::Map(..) | Type::Struct(_) => Err(refused()),
-        _ => strict_string(written, ty),
+        _ => strict_string(written, ty, rules),
     }
 }
 
-fn java_number(written: &str, ty: &Type) -> Result<Datum> {
+fn java_number(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
     // Java drops the fraction, and keeps the low bits of what is too large.
     let whole = || match written.parse::<i64>() {
         Ok(whole) => Ok(whole),
@@ -129,9 +144,12 @@ fn java_number(written: &str, ty: &Type) -> Result<Datum> {
     match ty {
         Type::Int4 => whole().map(|whole| Datum::Int4(whole as i32)),
         Type::Int8 => whole().map(Datum::Int8),
+        Type::Timestamp | Type::Timestamptz if rules.unit != TimeUnit::Millis => {
+            moment::from_count(written, ty, rules.unit)
+        }
         Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => java_time(whole()?, ty),
-        Type::Bool | Type::Float8 | Type::Numeric(_) => java_string(written, ty),
-        _ => strict_number(written, ty),
+        Type::Bool | Type::Float8 | Type::Numeric(_) => java_string(written, ty, rules),
+        _ => strict_number(written, ty, rules),
     }
 }
 

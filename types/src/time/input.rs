@@ -11,7 +11,7 @@ use super::{Clock, MICROS_PER_DAY, Zone, check_date, check_timestamp, day_number
 use crate::{Result, SqlError, SqlState};
 
 /// No date is this long, so longer text is refused before it is copied.
-const MAX_INPUT_BYTES: usize = 256;
+pub(super) const MAX_INPUT_BYTES: usize = 256;
 
 pub fn parse_date(text: &str) -> Result<i32> {
     let date = match plain_date(text.as_bytes()) {
@@ -43,29 +43,25 @@ pub fn parse_timestamp(text: &str) -> Result<i64> {
 
 /// `zone` applies if the text names none.
 pub fn parse_timestamptz(text: &str, zone: Zone) -> Result<i64> {
-    let moment = Moment::parse(text, "timestamp with time zone")?;
-    let instant = match moment.place.unwrap_or(Place::Zone(zone)) {
-        Place::Offset(offset) => check_timestamp(moment.local() - offset),
-        Place::Zone(zone) => zone.to_instant(moment.local()),
-    };
+    let instant = Moment::parse(text, "timestamp with time zone")?.instant(zone);
     instant.map_err(|_| out_of_range("timestamp", text))
 }
 
-fn out_of_range(what: &str, text: &str) -> SqlError {
+pub(super) fn out_of_range(what: &str, text: &str) -> SqlError {
     SqlError::new(SqlState::DATETIME_FIELD_OVERFLOW, format!("{what} out of range: \"{text}\""))
 }
 
 /// Whose clock a time is on.
 #[derive(Clone, Copy)]
-enum Place {
+pub(super) enum Place {
     Offset(i64),
     Zone(Zone),
 }
 
-struct Moment {
-    date: NaiveDate,
-    time: i64,
-    place: Option<Place>,
+pub(super) struct Moment {
+    pub date: NaiveDate,
+    pub time: i64,
+    pub place: Option<Place>,
 }
 
 impl Moment {
@@ -78,7 +74,7 @@ impl Moment {
     }
 
     /// Reads a valid `YYYY-MM-DDThh:mm:ss[.f][Z|±hh[:mm]]` without allocating.
-    fn plain(text: &str) -> Option<Self> {
+    pub fn plain(text: &str) -> Option<Self> {
         let (head, tail) = text.split_at_checked(19)?;
         let (date, time) = head.as_bytes().split_at(10);
         let &[b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2] = time else { return None };
@@ -95,12 +91,21 @@ impl Moment {
         Some(Self { date: plain_date(date)?, time, place })
     }
 
+    /// `zone` applies if the text named none.
+    #[inline]
+    pub fn instant(&self, zone: Zone) -> Result<i64> {
+        match self.place.unwrap_or(Place::Zone(zone)) {
+            Place::Offset(offset) => check_timestamp(self.local() - offset),
+            Place::Zone(zone) => zone.to_instant(self.local()),
+        }
+    }
+
     fn local(&self) -> i64 {
         day_number(self.date) * MICROS_PER_DAY + self.time
     }
 }
 
-fn plain_date(bytes: &[u8]) -> Option<NaiveDate> {
+pub(super) fn plain_date(bytes: &[u8]) -> Option<NaiveDate> {
     let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2] = bytes else { return None };
     let year = pair(c1, c2)? * 100 + pair(y1, y2)?;
     NaiveDate::from_ymd_opt(year as i32, pair(m1, m2)? as u32, pair(d1, d2)? as u32)
@@ -112,7 +117,7 @@ fn pair(tens: u8, ones: u8) -> Option<i64> {
         .then(|| i64::from((tens - b'0') * 10 + (ones - b'0')))
 }
 
-enum Refusal {
+pub(super) enum Refusal {
     Flaw(Flaw),
     Worded(SqlError),
 }
@@ -124,7 +129,7 @@ impl From<Flaw> for Refusal {
 }
 
 impl Refusal {
-    fn explain(self, ty: &str, text: &str) -> SqlError {
+    pub fn explain(self, ty: &str, text: &str) -> SqlError {
         match self {
             Self::Flaw(Flaw::Syntax) => {
                 let message = format!("invalid input syntax for type {ty}: \"{text}\"");
@@ -142,18 +147,18 @@ impl Refusal {
 }
 
 #[derive(Default)]
-struct Fields {
-    year: Option<i64>,
+pub(super) struct Fields {
+    pub year: Option<i64>,
     /// The year has one or two digits, and stands for one from 1970 to 2069.
-    short_year: bool,
-    month: Option<i64>,
-    named_month: bool,
+    pub short_year: bool,
+    pub month: Option<i64>,
+    pub named_month: bool,
     day: Option<i64>,
     day_of_year: Option<i64>,
     before_christ: Option<bool>,
-    clock: Option<Clock>,
+    pub clock: Option<Clock>,
     meridiem: Option<i64>,
-    place: Option<Place>,
+    pub place: Option<Place>,
     /// A bare number is a time, whether or not a date came before it.
     time_only: bool,
 }
@@ -164,6 +169,10 @@ fn fill<T>(field: &mut Option<T>, value: T) -> Result<(), Flaw> {
 }
 
 impl Fields {
+    pub fn new(time_only: bool) -> Self {
+        Self { time_only, ..Self::default() }
+    }
+
     fn read(text: &str, time_only: bool) -> Result<Self, Refusal> {
         let text = text.trim_ascii();
         if text.len() > MAX_INPUT_BYTES {
@@ -171,22 +180,26 @@ impl Fields {
         }
         let lower = text.to_ascii_lowercase();
         let mut rest = if lower == "epoch" { "1970-01-01 z" } else { lower.as_str() };
-        let mut fields = Self { time_only, ..Self::default() };
+        let mut fields = Self::new(time_only);
         let mut time_is_due = false;
         while let Some((shape, token)) = next_token(&mut rest)? {
-            match shape {
-                Shape::Clock => fill(&mut fields.clock, Clock::parse(token)?)?,
-                Shape::Number => fields.number(token)?,
-                Shape::Joined => fields.joined(token)?,
-                Shape::Offset => fields.offset(token)?,
-                Shape::Word => fields.word(token)?,
-            }
+            fields.take(shape, token)?;
             time_is_due |= token == "t";
         }
         if time_is_due && fields.clock.is_none() { Err(Flaw::Syntax.into()) } else { Ok(fields) }
     }
 
-    fn has_day(&self) -> bool {
+    pub fn take(&mut self, shape: Shape, token: &str) -> Result<(), Refusal> {
+        match shape {
+            Shape::Clock => Ok(fill(&mut self.clock, Clock::parse(token)?)?),
+            Shape::Number => Ok(self.number(token)?),
+            Shape::Joined => self.joined(token),
+            Shape::Offset => self.offset(token),
+            Shape::Word => self.word(token),
+        }
+    }
+
+    pub fn has_day(&self) -> bool {
         self.day_of_year.is_some() || (self.month.is_some() && self.day.is_some())
     }
 
@@ -271,7 +284,7 @@ impl Fields {
         if self.has_day() && self.year.is_some() { Ok(()) } else { Err(Flaw::Syntax) }
     }
 
-    fn offset(&mut self, token: &str) -> Result<(), Refusal> {
+    pub fn offset(&mut self, token: &str) -> Result<(), Refusal> {
         let offset = Zone::parse_offset(token).ok_or(Flaw::Syntax)?.map_err(Refusal::Worded)?;
         Ok(fill(&mut self.place, Place::Offset(offset))?)
     }
@@ -308,7 +321,7 @@ impl Fields {
         Ok(())
     }
 
-    fn date(&self) -> Result<NaiveDate, Flaw> {
+    pub fn date(&self) -> Result<NaiveDate, Flaw> {
         let year = match self.year.ok_or(Flaw::Syntax)? {
             year @ 1.. if self.before_christ == Some(true) => 1 - year,
             year if self.short_year && self.before_christ != Some(true) => {
@@ -329,7 +342,7 @@ impl Fields {
         date.ok_or(Flaw::Overflow)
     }
 
-    fn time(&self) -> Result<i64, Flaw> {
+    pub fn time(&self) -> Result<i64, Flaw> {
         let mut clock = self.clock.unwrap_or_default();
         match self.meridiem {
             Some(_) if clock.hour > 12 => return Err(Flaw::Overflow),

@@ -7,6 +7,7 @@
 
 mod calendar;
 mod clock;
+pub mod foreign;
 mod input;
 mod interval;
 mod interval_input;
