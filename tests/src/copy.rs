@@ -6,7 +6,11 @@ use postgres::{Client, NoTls};
 
 use crate::harness::{Reference, Sql, Weir, code};
 
-fn copy_in(client: &mut Client, sql: &str, data: impl AsRef<[u8]>) -> Result<u64, postgres::Error> {
+pub fn copy_in(
+    client: &mut Client,
+    sql: &str,
+    data: impl AsRef<[u8]>,
+) -> Result<u64, postgres::Error> {
     let mut writer = client.copy_in(sql)?;
     writer.write_all(data.as_ref()).unwrap();
     writer.finish()
@@ -122,7 +126,7 @@ fn a_bad_line_is_named_and_nothing_is_loaded() {
 }
 
 #[test]
-fn copy_into_a_stream_produces_to_its_topic() {
+pub fn copy_into_a_stream_produces_to_its_topic() {
     let weir = Weir::embedded();
     let mut client = weir.connect();
     client.run("CREATE STREAM s (n INT) WITH (kafka_topic = 's', value_format = 'json')");

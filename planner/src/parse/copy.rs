@@ -42,12 +42,48 @@ pub struct CopyOptions {
     pub delimiter: u8,
     pub null: String,
     pub header: Header,
+    /// The standard label of the data's encoding, unless that is UTF-8.
+    pub encoding: Option<&'static str>,
     pub force_quote: Forced,
     pub force_not_null: Forced,
     pub force_null: Forced,
 }
 
 const FORCING: [&str; 3] = ["force_quote", "force_not_null", "force_null"];
+
+/// The encodings that `COPY FROM` converts, by PostgreSQL's name and by their label.
+const ENCODINGS: [(&str, &str); 12] = [
+    ("LATIN1", "iso-8859-1"),
+    ("LATIN2", "iso-8859-2"),
+    ("LATIN9", "iso-8859-15"),
+    ("WIN1250", "windows-1250"),
+    ("WIN1251", "windows-1251"),
+    ("WIN1252", "windows-1252"),
+    ("WIN1253", "windows-1253"),
+    ("WIN1254", "windows-1254"),
+    ("WIN1257", "windows-1257"),
+    ("UTF16", "utf-16"),
+    ("UTF16LE", "utf-16le"),
+    ("UTF16BE", "utf-16be"),
+];
+
+/// As in PostgreSQL, a name's case and punctuation don't count.
+fn encoding_label(name: &str, converts: bool) -> Result<Option<&'static str>> {
+    let bare = |name: &str| name.replace(['-', '_', ' '], "").to_ascii_uppercase();
+    let given = bare(name);
+    if matches!(given.as_str(), "UTF8" | "UNICODE") {
+        return Ok(None);
+    }
+    let hint = match ENCODINGS.iter().find(|known| known.0 == given || bare(known.1) == given) {
+        Some(known) if converts => return Ok(Some(known.1)),
+        _ if converts => {
+            let names = ENCODINGS.iter().map(|known| known.0).join(", ");
+            format!("Convert the file to UTF-8, or use one of: {names}.")
+        }
+        _ => "COPY TO and the binary format are always in UTF-8.".to_owned(),
+    };
+    Err(SqlError::unsupported(format!("encoding \"{name}\"")).with_hint(hint))
+}
 
 impl Words<'_> {
     pub(super) fn copy(&mut self) -> Result<Statement> {
@@ -187,11 +223,7 @@ impl CopyOptions {
                 "match" => Err(misplaced("cannot use \"match\" with HEADER in COPY TO".to_owned())),
                 _ => Err(SqlError::syntax("header requires a Boolean value or \"match\"")),
             })?;
-        options.take("encoding", |encoding| match encoding.to_ascii_lowercase().as_str() {
-            "utf8" | "utf-8" => Ok(()),
-            _ => Err(SqlError::unsupported(format!("encoding \"{encoding}\""))
-                .with_hint("Convert the file to UTF-8.")),
-        })?;
+        let encoding = options.take("encoding", |name| encoding_label(name, inward && !binary))?;
         let (null, header) = (options.text("null")?, header.unwrap_or(Header::Absent));
         let mut byte = |name: &str| {
             options.take(name, |value| match value.as_bytes() {
@@ -238,6 +270,7 @@ impl CopyOptions {
             delimiter,
             null,
             header,
+            encoding: encoding.flatten(),
             force_quote,
             force_not_null,
             force_null,

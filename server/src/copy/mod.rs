@@ -1,6 +1,9 @@
 //! `COPY`'s formats: text, CSV and binary.
 
+mod advice;
 pub mod binary;
+mod encoding;
+mod fields;
 mod read;
 mod write;
 
