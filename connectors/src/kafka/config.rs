@@ -12,8 +12,8 @@ use rdkafka::error::KafkaError;
 use weir_storage::log::Record;
 use weir_storage::{Error, Result};
 
-use super::failure;
 use super::sender::Sender;
+use super::witness::Witness;
 
 /// The most that Kafka adds to a record.
 const RECORD_OVERHEAD: usize = 36;
@@ -28,8 +28,22 @@ const FIXED_FOR_CONSUMERS: [(&str, &str); 6] = [
 ];
 const FIXED_FOR_PRODUCERS: [(&str, &str); 3] =
     [("enable.idempotence", "true"), ("acks", "all"), ("delivery.report.only.error", "false")];
-const ALSO_FIXED: [&str; 4] =
-    ["bootstrap.servers", "metadata.broker.list", "request.required.acks", "transactional.id"];
+/// librdkafka would fetch a larger answer again and again, and report nothing.
+const ANY_ANSWER: (&str, &str) = ("receive.message.max.bytes", "2147483647");
+const ALSO_FIXED: [&str; 5] = [
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "request.required.acks",
+    "transactional.id",
+    ANY_ANSWER.0,
+];
+const FILES: [&str; 5] = [
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.crl.location",
+    "ssl.key.location",
+    "ssl.keystore.location",
+];
 
 #[derive(Clone)]
 pub struct Config {
@@ -45,6 +59,12 @@ impl Config {
             fixed.chain(ALSO_FIXED).find(|key| properties.iter().any(|p| p.0 == *key))
         {
             return Err(Error::Rejected(format!("-X {key} can't be set: Weir sets it itself")));
+        }
+        // OpenSSL would say only "system lib". The value isn't shown: it may be the key itself.
+        for (key, path) in properties.iter().filter(|p| FILES.contains(&&*p.0) && p.1 != "probe") {
+            std::fs::File::open(path).map_err(|error| {
+                Error::Rejected(format!("-X {key}: cannot open the file: {error}"))
+            })?;
         }
         let queue_kib = (queue_bytes >> 10).max(2048).to_string();
         Ok(Self { brokers: brokers.to_owned(), properties: properties.to_vec(), queue_kib })
@@ -73,8 +93,13 @@ impl Config {
         self.client(&[]).create().map_err(refusal)
     }
 
-    pub fn inspector(&self) -> Result<BaseConsumer> {
-        self.client(&FIXED_FOR_CONSUMERS).create().map_err(refusal)
+    pub fn inspector(&self) -> Result<BaseConsumer<Witness>> {
+        let mut config = self.client(&FIXED_FOR_CONSUMERS);
+        if config.get("debug").is_none() {
+            // A connection that the broker closes is logged at this level.
+            config.set_log_level(RDKafkaLogLevel::Info);
+        }
+        config.create_with_context(Witness::default()).map_err(refusal)
     }
 
     pub fn consumer(&self) -> Result<BaseConsumer> {
@@ -85,6 +110,7 @@ impl Config {
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "100"),
             ("queued.max.messages.kbytes", &self.queue_kib),
+            ANY_ANSWER,
         ];
         self.client(&[&tuning[..], &FIXED_FOR_CONSUMERS].concat()).create().map_err(refusal)
     }
@@ -135,20 +161,21 @@ impl Config {
     pub fn at_brokers(&self, problem: impl Display) -> String {
         format!("Kafka at {}: {problem}", self.brokers)
     }
-
-    pub fn explain(&self, error: &KafkaError) -> Error {
-        let message = self.at_brokers(error);
-        match error.rdkafka_error_code() {
-            Some(code) => failure(code, message),
-            None => Error::Unavailable(message),
-        }
-    }
 }
 
 fn refusal(error: KafkaError) -> Error {
     match error {
         // The error's own text ends with the value, which may be a secret.
         KafkaError::ClientConfig(_, why, key, _) => Error::Rejected(format!("-X {key}: {why}")),
+        KafkaError::ClientCreation(why) if why.contains("SASL mechanism") => Error::Rejected(
+            "set -X sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512".to_owned(),
+        ),
+        KafkaError::ClientCreation(why)
+            if why.contains("key values mismatch") || why.contains("Private key check") =>
+        {
+            Error::Rejected("-X ssl.key.location is not the key of ssl.certificate.location".into())
+        }
+        KafkaError::ClientCreation(why) => Error::Rejected(format!("-X: {why}")),
         other => Error::Rejected(other.to_string()),
     }
 }

@@ -1,26 +1,29 @@
-//! Asks the brokers for metadata and offsets, with a consumer that never consumes.
+//! Asks the brokers for metadata and offsets, with a consumer that never consumes. What becomes of
+//! its connections also explains the other clients' outages.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::Offset as KafkaOffset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 use weir_storage::log::Offset;
 use weir_storage::{Error, Result};
 
 use super::config::Config;
-use super::{SHORT_TIMEOUT, failure, identity, partition_list};
+use super::rights::Action;
+use super::witness::Witness;
+use super::{SHORT_TIMEOUT, TIMEOUT, c_name, code_of, failure, partition_list, requests, whole};
 
 /// How long a topic's number of partitions counts as recent.
 const RECENT: Duration = Duration::from_secs(3);
 
 pub struct Inspector {
     config: Config,
-    client: BaseConsumer,
+    client: BaseConsumer<Witness>,
     counts: Mutex<HashMap<String, (u32, Instant)>>,
 }
 
@@ -29,10 +32,58 @@ impl Inspector {
         Ok(Self { client: config.inspector()?, config, counts: Mutex::default() })
     }
 
+    /// Hands the witness the client's log and errors. Nothing else empties their queue.
+    fn catch_up(&self) -> &Witness {
+        let witness: &Witness = self.client.client().context();
+        loop {
+            let before = witness.events();
+            if self.client.poll(Duration::ZERO).is_none() && witness.events() == before {
+                return witness;
+            }
+        }
+    }
+
+    /// The cause, if this is how a client reports that it couldn't get through.
+    pub fn outage(&self, code: Code) -> Option<Error> {
+        let is_outage = matches!(
+            code,
+            Code::BrokerTransportFailure
+                | Code::AllBrokersDown
+                | Code::Resolve
+                | Code::SSL
+                | Code::Authentication
+                | Code::OperationTimedOut
+                | Code::MessageTimedOut
+                | Code::TimedOutQueue
+        );
+        is_outage.then(|| Error::Unavailable(self.config.at_brokers(self.catch_up().account())))
+    }
+
+    /// The failure of a whole request.
+    pub fn explain(&self, error: &KafkaError) -> Error {
+        let message = self.config.at_brokers(error);
+        match code_of(error) {
+            Some(code) => self.outage(code).unwrap_or_else(|| failure(code, message)),
+            None => Error::Unavailable(message),
+        }
+    }
+
+    pub fn explain_for(&self, action: Action, topic: &str, code: Code) -> Error {
+        self.outage(code).unwrap_or_else(|| action.failure(topic, code))
+    }
+
     pub fn metadata(&self, topic: Option<&str>, timeout: Duration) -> Result<Metadata> {
-        // Nothing else empties this client's queue of connection errors.
-        while self.client.poll(Duration::ZERO).is_some() {}
-        self.client.fetch_metadata(topic, timeout).map_err(|error| self.config.explain(&error))
+        let witness = self.catch_up();
+        let timeout =
+            if witness.has_been_answered() { timeout } else { timeout.min(SHORT_TIMEOUT) };
+        let metadata = self.client.fetch_metadata(topic, timeout).map_err(|error| match error {
+            KafkaError::MetadataFetch(Code::UnsupportedFeature) => Error::Unavailable(
+                self.config.at_brokers("it has no topics to list. Is this a controller's port?"),
+            ),
+            other => self.explain(&other),
+        })?;
+        witness.note_answer();
+        Ok(metadata)
     }
 
     /// A topic's partitions and the replicas of each, if there is such a topic.
@@ -48,7 +99,7 @@ impl Inspector {
                 Ok(Some((count, replicas as u16)))
             }
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
-            Some(code) => Err(failure(code, format!("topic \"{topic}\": {code}"))),
+            Some(code) => Err(Action::LookUp.failure(topic, code)),
         }
     }
 
@@ -66,7 +117,8 @@ impl Inspector {
     }
 
     pub fn topic_id(&self, topic: &str) -> Result<u128> {
-        identity::topic_id(self.client.client(), topic)
+        requests::topic_id(self.client.client(), &c_name(topic)?)
+            .map_err(|code| self.explain_for(Action::LookUp, topic, code))
     }
 
     /// One offset for each partition, in one request to each leader.
@@ -76,19 +128,36 @@ impl Inspector {
         which: KafkaOffset,
         timeout: Duration,
     ) -> Result<Vec<Offset>> {
+        let offset = |entry: &TopicPartitionListElem| match entry.offset() {
+            KafkaOffset::Offset(offset) => Ok(offset),
+            _ => Err(Error::Unavailable(format!("topic \"{}\" has no leader yet", entry.topic()))),
+        };
+        self.list_offsets(partitions, which, timeout)?.elements().iter().map(offset).collect()
+    }
+
+    /// For each partition, the offset of its first record from a time on, if it has one.
+    pub fn offsets_at<'a>(
+        &self,
+        partitions: impl Iterator<Item = (&'a str, u32)>,
+        millis: i64,
+    ) -> Result<Vec<Option<Offset>>> {
+        // The request takes the time in place of an offset, and gives negative ones other meanings.
+        let found = self.list_offsets(partitions, KafkaOffset::Offset(millis.max(0)), TIMEOUT)?;
+        let offset = |entry: &TopicPartitionListElem| match entry.offset() {
+            KafkaOffset::Offset(offset) => Some(offset),
+            _ => None,
+        };
+        Ok(found.elements().iter().map(offset).collect())
+    }
+
+    fn list_offsets<'a>(
+        &self,
+        partitions: impl Iterator<Item = (&'a str, u32)>,
+        which: KafkaOffset,
+        timeout: Duration,
+    ) -> Result<TopicPartitionList> {
         let asked = partition_list(partitions.map(|(topic, partition)| (topic, partition, which)))?;
         let found = self.client.offsets_for_times(asked, timeout);
-        let found = found.map_err(|error| self.config.explain(&error))?;
-        let offset = |entry: &TopicPartitionListElem| {
-            entry.error().map_err(|error| self.config.explain(&error))?;
-            match entry.offset() {
-                KafkaOffset::Offset(offset) => Ok(offset),
-                _ => Err(Error::Unavailable(format!(
-                    "topic \"{}\" has no leader yet",
-                    entry.topic()
-                ))),
-            }
-        };
-        found.elements().iter().map(offset).collect()
+        found.and_then(whole).map_err(|error| self.explain(&error))
     }
 }

@@ -1,13 +1,15 @@
 //! Apache Kafka as a [`Log`], through librdkafka.
 
 mod config;
-mod identity;
 mod inspector;
 mod layout;
 mod producer;
 mod reader;
+mod requests;
+mod rights;
 mod sender;
 mod transactor;
+mod witness;
 
 use std::ffi::CString;
 use std::ops::Range;
@@ -19,7 +21,8 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 use weir_storage::log::{Offset, Reader, Record, Retention, TopicSpec, Transactor};
 use weir_storage::{Error, Log, Result};
@@ -28,6 +31,7 @@ use self::config::Config;
 use self::inspector::Inspector;
 use self::producer::Producer;
 use self::reader::KafkaReader;
+use self::rights::{Action, denied};
 use self::transactor::KafkaTransactor;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,7 +67,8 @@ impl KafkaLog {
     pub fn new(brokers: &str, properties: &[(String, String)], queue_bytes: usize) -> Result<Self> {
         let config = Config::new(brokers, properties, queue_bytes)?;
         let (admin, inspector) = (config.admin()?, Arc::new(Inspector::new(config.clone())?));
-        Ok(Self { admin, inspector, producer: Producer::new(config.clone())?, config })
+        let producer = Producer::new(config.clone(), inspector.clone())?;
+        Ok(Self { config, admin, inspector, producer })
     }
 
     fn create(&self, topic: &str, spec: &TopicSpec) -> Result<()> {
@@ -91,7 +96,7 @@ impl KafkaLog {
         let attempt = |new: &NewTopic| {
             block_on(self.admin.create_topics([new], &admin_options()))
                 .map(|mut results| results.pop())
-                .map_err(|error| self.config.explain(&error))
+                .map_err(|error| self.inspector.explain(&error))
         };
         new.config.push(ANY_TIMESTAMP);
         let outcome = match attempt(&new)? {
@@ -104,7 +109,7 @@ impl KafkaLog {
         };
         match outcome {
             Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                Err(failure(code, format!("cannot create topic \"{topic}\": {code}")))
+                Err(Action::Create.failure(topic, code))
             }
             _ => soon(|| self.bounds(topic).map(drop)),
         }
@@ -113,14 +118,16 @@ impl KafkaLog {
     fn settings(&self, topic: &str) -> Result<ConfigResource> {
         let asked = [ResourceSpecifier::Topic(topic)];
         let described = block_on(self.admin.describe_configs(&asked, &admin_options()));
-        let found = described.map_err(|error| self.config.explain(&error))?.pop();
-        found
-            .unwrap_or(Err(Code::UnknownTopic))
-            .map_err(|code| failure(code, format!("cannot describe \"{topic}\": {code}")))
+        let found = described.map_err(|error| self.inspector.explain(&error))?.pop();
+        found.unwrap_or(Err(Code::UnknownTopic)).map_err(|code| Action::LookUp.failure(topic, code))
     }
 
     fn check_keeps_forever(&self, topic: &str) -> Result<()> {
         let settings = self.settings(topic)?;
+        if settings.entries.is_empty() {
+            let why = denied("DescribeConfigs on it");
+            tracing::warn!("cannot check that topic \"{topic}\" keeps its records: {why}");
+        }
         for (name, wanted) in KEEP_FOREVER {
             if let Some(found) = setting(&settings, name).filter(|found| *found != wanted) {
                 return Err(Error::Mismatch(format!(
@@ -173,10 +180,10 @@ impl Log for KafkaLog {
 
     fn delete_topic(&self, topic: &str) -> Result<()> {
         let results = block_on(self.admin.delete_topics(&[topic], &admin_options()));
-        if let Some(Err((_, code))) = results.map_err(|error| self.config.explain(&error))?.pop()
+        if let Some(Err((_, code))) = results.map_err(|error| self.inspector.explain(&error))?.pop()
             && code != Code::UnknownTopicOrPartition
         {
-            return Err(failure(code, format!("cannot delete topic \"{topic}\": {code}")));
+            return Err(Action::Delete.failure(topic, code));
         }
         self.producer.reset()?;
         soon(|| match self.partitions(topic)? {
@@ -199,6 +206,35 @@ impl Log for KafkaLog {
         self.inspector.offsets(partitions, KafkaOffset::End, SHORT_TIMEOUT)
     }
 
+    fn offsets_at(&self, topic: &str, millis: i64) -> Result<Vec<Offset>> {
+        // The ends come first, so that a record which arrives meanwhile isn't passed over.
+        let count = self.partitions(topic)?.ok_or_else(|| missing(topic))?;
+        let partitions = (0..count).map(|partition| (topic, partition));
+        let ends = self.inspector.offsets(partitions.clone(), KafkaOffset::End, TIMEOUT)?;
+        let firsts = self.inspector.offsets_at(partitions, millis)?;
+        Ok(firsts.into_iter().zip(ends).map(|(first, end)| first.unwrap_or(end)).collect())
+    }
+
+    fn show_positions(&self, group: &str, topic: &str, positions: &[Offset]) -> Result<()> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let numbered: Vec<_> = (0..).zip(positions.iter().copied()).collect();
+        let offsets = offset_list(topic, &numbered)?;
+        requests::commit_offsets(self.admin.inner(), &c_name(group)?, &offsets).map_err(|code| {
+            let message = |why: &str| format!("cannot commit to consumer group \"{group}\": {why}");
+            match code {
+                Code::GroupAuthorizationFailed => Error::Rejected(message(&denied("Read on it"))),
+                Code::TopicAuthorizationFailed => Action::Read.failure(topic, code),
+                Code::UnknownMemberId => Error::Rejected(message("a consumer has joined it")),
+                _ => {
+                    let plain = || failure(code, message(&code.to_string()));
+                    self.inspector.outage(code).unwrap_or_else(plain)
+                }
+            }
+        })
+    }
+
     fn record_limit(&self) -> usize {
         self.config.record_limit()
     }
@@ -218,8 +254,10 @@ impl Log for KafkaLog {
     fn trim(&self, topic: &str, before: &[(u32, Offset)]) -> Result<()> {
         let asked = offset_list(topic, before)?;
         let done = block_on(self.admin.delete_records(&asked, &admin_options()));
-        let done = done.and_then(|done| done.elements().iter().try_for_each(|entry| entry.error()));
-        done.map_err(|error| self.config.explain(&error))
+        done.and_then(whole).map(drop).map_err(|error| match code_of(&error) {
+            Some(code) => self.inspector.explain_for(Action::Trim, topic, code),
+            None => self.inspector.explain(&error),
+        })
     }
 }
 
@@ -243,8 +281,8 @@ fn setting<'a>(settings: &'a ConfigResource, name: &str) -> Option<&'a str> {
     settings.get(name)?.value.as_deref()
 }
 
-fn c_name(topic: &str) -> Result<CString> {
-    CString::new(topic).map_err(|error| Error::Rejected(error.to_string()))
+fn c_name(name: &str) -> Result<CString> {
+    CString::new(name).map_err(|error| Error::Rejected(error.to_string()))
 }
 
 fn offset_list(topic: &str, offsets: &[(u32, Offset)]) -> Result<TopicPartitionList> {
@@ -262,6 +300,26 @@ fn partition_list<'a>(
         added.map_err(|error: KafkaError| Error::Rejected(error.to_string()))?;
     }
     Ok(list)
+}
+
+/// An answer, unless it has an error for some partition.
+fn whole(answer: TopicPartitionList) -> KafkaResult<TopicPartitionList> {
+    answer.elements().iter().try_for_each(|entry| entry.error())?;
+    Ok(answer)
+}
+
+fn check(code: RDKafkaRespErr) -> Result<(), Code> {
+    match Code::from(code) {
+        Code::NoError => Ok(()),
+        code => Err(code),
+    }
+}
+
+fn code_of(error: &KafkaError) -> Option<Code> {
+    match error {
+        KafkaError::AdminOp(code) => Some(*code),
+        other => other.rdkafka_error_code(),
+    }
 }
 
 fn missing(topic: &str) -> Error {

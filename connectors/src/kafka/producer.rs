@@ -6,11 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 use weir_storage::log::{Offset, Record};
 use weir_storage::{Error, Result};
 
 use super::config::Config;
+use super::inspector::Inspector;
+use super::rights::Action;
 use super::sender::{Delivery, Sender};
 use super::{RETRY, c_name};
 
@@ -47,12 +49,13 @@ impl Client {
 
 pub struct Producer {
     config: Config,
+    inspector: Arc<Inspector>,
     client: Mutex<Arc<Client>>,
 }
 
 impl Producer {
-    pub fn new(config: Config) -> Result<Self> {
-        Ok(Self { client: Mutex::new(Client::start(&config)?), config })
+    pub fn new(config: Config, inspector: Arc<Inspector>) -> Result<Self> {
+        Ok(Self { client: Mutex::new(Client::start(&config)?), config, inspector })
     }
 
     /// Forgets all that is known of topics, whose names may now mean others.
@@ -73,9 +76,16 @@ impl Producer {
     pub fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
         // Checked first, so that one large record doesn't leave those before it produced.
         self.config.check_sizes(records)?;
-        let (client, topic, (waiter, outcomes)) = (self.client()?, c_name(topic)?, mpsc::channel());
+        let (client, name, (waiter, outcomes)) = (self.client()?, c_name(topic)?, mpsc::channel());
         let first = client.next_ticket.fetch_add(records.len(), Ordering::Relaxed);
-        let explain = |code| self.config.explain(&KafkaError::MessageProduction(code));
+        let explain = |code| {
+            let cause = match client.sender.client().fatal_error() {
+                // A user who may write to no topic at all is refused a producer id.
+                Some((Code::ClusterAuthorizationFailed, _)) => Code::TopicAuthorizationFailed,
+                _ => code,
+            };
+            self.inspector.explain_for(Action::Write, topic, cause)
+        };
         let (mut places, mut waiting) = (vec![None; records.len()], records.len());
         let mut note = |(ticket, delivery): (usize, Delivery)| -> Result<()> {
             places[ticket - first] = delivery.map_err(explain)?;
@@ -85,7 +95,7 @@ impl Producer {
         for (ticket, record) in (first..).zip(records) {
             loop {
                 client.waiters.lock().insert(ticket, waiter.clone());
-                let Err(code) = client.sender.send(&topic, record, ticket) else { break };
+                let Err(code) = client.sender.send(&name, record, ticket) else { break };
                 client.waiters.lock().remove(&ticket);
                 if code != Code::QueueFull {
                     return Err(explain(code));

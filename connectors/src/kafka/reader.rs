@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use rdkafka::bindings::{
     rd_kafka_consume_batch_queue, rd_kafka_header_get_all, rd_kafka_message_destroy,
-    rd_kafka_message_headers, rd_kafka_message_t, rd_kafka_message_timestamp,
-    rd_kafka_queue_destroy, rd_kafka_queue_get_consumer, rd_kafka_queue_t,
+    rd_kafka_message_errstr, rd_kafka_message_headers, rd_kafka_message_t,
+    rd_kafka_message_timestamp, rd_kafka_queue_destroy, rd_kafka_queue_get_consumer,
+    rd_kafka_queue_t,
 };
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -19,6 +20,7 @@ use weir_storage::log::{Fetched, Message, Offset, Reader, pack_header};
 use weir_storage::{Error, Result};
 
 use super::config::Config;
+use super::rights::Action;
 use super::{failure, layout, offset_list};
 
 const BATCH_RECORDS: usize = 8192;
@@ -38,7 +40,8 @@ pub struct KafkaReader {
 impl KafkaReader {
     pub fn open(config: &Config, topic: &str, from: &[(u32, Offset)]) -> Result<Self> {
         let consumer = config.consumer()?;
-        consumer.assign(&offset_list(topic, from)?).map_err(|error| config.explain(&error))?;
+        let assigned = consumer.assign(&offset_list(topic, from)?);
+        assigned.map_err(|error| Error::Unavailable(config.at_brokers(error)))?;
         // SAFETY: the handle is valid while `consumer` lives.
         let queue = unsafe { rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let missing = || Error::Rejected("the Kafka consumer has no queue".to_owned());
@@ -50,11 +53,18 @@ impl KafkaReader {
         let raw = event.raw();
         let partition = raw.partition as u32;
         let code = Code::from(raw.err);
-        if matches!(code, Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::UnknownPartition) {
-            return Err(Error::Overtaken { topic: self.topic.clone(), partition });
-        }
-        if !matches!(code, Code::NoError | Code::PartitionEOF) {
-            return Err(failure(code, format!("cannot read topic \"{}\": {code}", self.topic)));
+        match code {
+            Code::NoError | Code::PartitionEOF => {}
+            // librdkafka looks for its group's coordinator, which a reader has no use for.
+            Code::GroupAuthorizationFailed => return Ok(()),
+            Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::UnknownPartition => {
+                return Err(Error::Overtaken { topic: self.topic.clone(), partition });
+            }
+            Code::TopicAuthorizationFailed => return Err(Action::Read.failure(&self.topic, code)),
+            _ => {
+                let message = format!("cannot read topic \"{}\": {}", self.topic, event.reason());
+                return Err(failure(code, message));
+            }
         }
         let batch = match batches.iter().rposition(|batch| batch.partition == partition) {
             Some(index) => &mut batches[index],
@@ -121,6 +131,13 @@ impl Event {
     fn raw(&self) -> &rd_kafka_message_t {
         // SAFETY: the message is ours, and unchanged, until `drop`.
         unsafe { self.0.as_ref() }
+    }
+
+    /// Of an error.
+    fn reason(&self) -> String {
+        // SAFETY: an error has a text that ends with NUL, and lives as long as the message.
+        let text = unsafe { CStr::from_ptr(rd_kafka_message_errstr(self.0.as_ptr())) };
+        text.to_string_lossy().into_owned()
     }
 
     /// Of a record. Headers that librdkafka can't parse count as none.

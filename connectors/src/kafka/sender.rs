@@ -14,7 +14,7 @@ use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use weir_storage::log::{Offset, Record};
 
-use super::{TIMEOUT, layout};
+use super::{TIMEOUT, check, layout};
 
 /// The least severe of syslog's levels that is an error.
 const LOG_ERR: c_int = 3;
@@ -131,13 +131,6 @@ impl Drop for Sender {
         while self.poll(Duration::ZERO, |_, _| ()) {}
         // SAFETY: this releases the one reference that `new` took.
         unsafe { sys::rd_kafka_queue_destroy(self.events) }
-    }
-}
-
-fn check(code: sys::rd_kafka_resp_err_t) -> Result<(), Code> {
-    match Code::from(code) {
-        Code::NoError => Ok(()),
-        code => Err(code),
     }
 }
 

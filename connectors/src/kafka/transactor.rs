@@ -16,6 +16,7 @@ use weir_storage::{Error, Result};
 
 use super::config::Config;
 use super::inspector::Inspector;
+use super::rights::{Action, denied};
 use super::sender::{Sender, Setback};
 use super::{SHORT_TIMEOUT, c_name, is_refusal};
 
@@ -37,12 +38,19 @@ impl KafkaTransactor {
     pub fn open(config: Config, inspector: Arc<Inspector>, id: &str) -> Result<Self> {
         let sender = config.transactional(id)?;
         let transactor = Self { config, inspector, sender, proven: HashSet::new() };
-        transactor.sender.init_transactions().map_err(|why| transactor.unavailable(why))?;
+        transactor.sender.init_transactions().map_err(|why| match why.0 {
+            Code::TransactionalIdAuthorizationFailed => Error::Rejected(format!(
+                "cannot use transactional id \"{id}\": {}",
+                denied("Write on it")
+            )),
+            _ => transactor.unavailable(why),
+        })?;
         Ok(transactor)
     }
 
-    fn unavailable(&self, (_, why): Setback) -> Error {
-        Error::Unavailable(self.config.at_brokers(why))
+    fn unavailable(&self, (code, why): Setback) -> Error {
+        let plain = || Error::Unavailable(self.config.at_brokers(why));
+        self.inspector.outage(code).unwrap_or_else(plain)
     }
 }
 
@@ -170,7 +178,7 @@ impl Transaction<'_> {
         {}
         let (batch, code) = self.failure.unwrap_or(failure);
         if is_refusal(code) {
-            return refused(self.batches[batch].0, code);
+            return self.refusal(batch, code);
         }
         if let Some(error) = self.missing_topic() {
             return error;
@@ -178,11 +186,16 @@ impl Transaction<'_> {
         // A transaction that has failed gives the reason to any attempt to begin another.
         match (self.owner.sender.begin(), self.trying) {
             (Err((cause @ Code::TopicAuthorizationFailed, _)), Some(batch)) => {
-                refused(self.batches[batch].0, cause)
+                self.refusal(batch, cause)
             }
             (Err(cause), _) if cause.0 != Code::State => self.owner.unavailable(cause),
             _ => self.owner.unavailable((code, code.to_string())),
         }
+    }
+
+    fn refusal(&self, batch: usize, code: Code) -> Error {
+        let topic = self.batches[batch].0;
+        refused(topic, Action::Write.reason(topic, code))
     }
 
     /// The refusal of a topic that the brokers say is gone or forbidden, or lacks a partition.

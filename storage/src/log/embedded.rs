@@ -18,7 +18,9 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::{Condvar, Mutex, RwLock};
-use rocksdb::{DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    DB, DBCompressionType, DBRawIterator, Options, ReadOptions, WriteBatch, WriteOptions,
+};
 use serde::{Deserialize, Serialize};
 
 use super::partitioner::partition_of;
@@ -111,6 +113,14 @@ impl Extent {
 
 fn topic_key(topic: &str) -> Vec<u8> {
     [&[TOPICS], topic.as_bytes()].concat()
+}
+
+/// The record that a cursor is on, which the topic's bounds say is there.
+fn message_at<'a>(cursor: &'a DBRawIterator<'_>, offset: Offset) -> Result<Message<'a>> {
+    cursor.status()?;
+    let stored = cursor.value().ok_or_else(|| Error::corrupt("a record is missing"))?;
+    let (key, value, timestamp) = postcard::from_bytes(stored)?;
+    Ok(Message { offset, timestamp, key, value, headers: &[] })
 }
 
 fn missing(topic: &str) -> Error {
@@ -272,6 +282,29 @@ impl Log for EmbeddedLog {
         Ok(self.topic(topic)?.extent.lock().bounds.clone())
     }
 
+    fn offsets_at(&self, topic: &str, millis: i64) -> Result<Vec<Offset>> {
+        let topic = self.topic(topic)?;
+        let guard = topic.extent.lock();
+        if guard.deleted {
+            return Err(missing(&topic.name));
+        }
+        // Opened under the lock, so that it sees exactly these bounds.
+        let (extent, mut cursor) = (guard.clone(), self.db.raw_iterator());
+        drop(guard);
+
+        let first = |(partition, bounds): (u32, &Range<Offset>)| -> Result<Offset> {
+            cursor.seek(extent.key(partition, bounds.start));
+            for offset in bounds.clone() {
+                if message_at(&cursor, offset)?.timestamp >= millis.max(0) {
+                    return Ok(offset);
+                }
+                cursor.next();
+            }
+            Ok(bounds.end)
+        };
+        (0..).zip(&extent.bounds).map(first).collect()
+    }
+
     fn record_limit(&self) -> usize {
         RECORD_LIMIT
     }
@@ -365,10 +398,7 @@ impl Reader for EmbeddedReader {
             let mut fetched = Fetched::new(*partition);
             cursor.seek(extent.key(*partition, *position));
             while *position < bounds.end && fetched.size() < FETCH_BYTES {
-                cursor.status()?;
-                let stored = cursor.value().ok_or_else(|| Error::corrupt("a record is missing"))?;
-                let (key, value, timestamp) = postcard::from_bytes(stored)?;
-                fetched.push(Message { offset: *position, timestamp, key, value, headers: &[] });
+                fetched.push(message_at(&cursor, *position)?);
                 *position += 1;
                 cursor.next();
             }

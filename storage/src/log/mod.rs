@@ -47,6 +47,16 @@ pub trait Log: Send + Sync {
         Ok(self.bounds(topic)?.into_iter().map(|bounds| bounds.end).collect())
     }
 
+    /// For each partition, the offset of its first record whose timestamp is `millis` or later, or
+    /// else its end. A record with no timestamp is never that record.
+    fn offsets_at(&self, topic: &str, millis: i64) -> Result<Vec<Offset>>;
+
+    /// Commits each partition's position to a consumer group that nobody joins, only so that lag
+    /// monitors see it. A log that has no groups does nothing.
+    fn show_positions(&self, _group: &str, _topic: &str, _positions: &[Offset]) -> Result<()> {
+        Ok(())
+    }
+
     /// The greatest [size](Record::size) of a record that may be written.
     fn record_limit(&self) -> usize;
 

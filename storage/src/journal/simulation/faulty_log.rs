@@ -153,6 +153,10 @@ impl Log for Connection {
         panic!("the journal must not rely on transactions")
     }
 
+    fn offsets_at(&self, _: &str, _: i64) -> Result<Vec<Offset>> {
+        panic!("the journal must not rely on timestamps")
+    }
+
     fn record_limit(&self) -> usize {
         usize::MAX
     }

@@ -33,6 +33,20 @@ fn settings_and_timestamps_survive_a_restart() {
 }
 
 #[test]
+fn a_time_finds_each_partitions_first_record_from_then_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("t", &TopicSpec { partitions: 3, ..PLAIN }).unwrap();
+    let records = [(0, 10), (0, 30), (0, 20), (2, -1), (2, 15)]
+        .map(|(partition, at)| Record { partition: Some(partition), ..record(None, Some(at)) });
+    log.append("t", &records).unwrap();
+    let at = |millis| log.offsets_at("t", millis).unwrap();
+    assert_eq!([at(-5), at(15), at(20), at(31)], [[0, 0, 1], [1, 0, 1], [1, 0, 2], [3, 0, 2]]);
+    log.trim("t", &[(0, 2)]).unwrap();
+    assert_eq!(at(0), [2, 0, 1]);
+}
+
+#[test]
 fn a_deleted_topic_fails_its_readers_and_its_id_is_not_reused() {
     let folder = tempfile::tempdir().unwrap();
     let log = EmbeddedLog::open(folder.path()).unwrap();
