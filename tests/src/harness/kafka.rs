@@ -1,5 +1,7 @@
 //! A real Apache Kafka broker, and a client of it that shares no code with Weir.
 
+mod secured;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,7 +18,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, Timestamp, TopicPartitionList};
 use tempfile::TempDir;
 
 use super::{Cleanup, PATIENCE, eventually, free_port, project, succeed};
@@ -27,6 +29,8 @@ pub type Record = (Option<String>, Option<String>);
 pub struct Kafka {
     pub brokers: String,
     port: u16,
+    /// Where SASL and TLS start, if it has them.
+    secured_ports: Vec<u16>,
     folder: PathBuf,
     _cleanup: Cleanup,
 }
@@ -39,12 +43,17 @@ impl Kafka {
     }
 
     pub fn private() -> Self {
+        Self::launch(Vec::new())
+    }
+
+    fn launch(secured_ports: Vec<u16>) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap().keep());
         let cleanup = Cleanup::new(
             "\"$1\" down \"$2\"; rm -rf \"$2\"",
             &[&project().join("scripts/kafka"), &folder],
         );
-        let kafka = Self { brokers: format!("127.0.0.1:{port}"), port, folder, _cleanup: cleanup };
+        let brokers = format!("127.0.0.1:{port}");
+        let kafka = Self { brokers, port, secured_ports, folder, _cleanup: cleanup };
         kafka.up();
         kafka
     }
@@ -53,7 +62,8 @@ impl Kafka {
         succeed(
             Command::new(project().join("scripts/kafka"))
                 .args(["up", &self.port.to_string()])
-                .arg(&self.folder),
+                .arg(&self.folder)
+                .args(self.secured_ports.iter().map(u16::to_string)),
         );
     }
 
@@ -93,6 +103,12 @@ impl Kafka {
         self.await_partitions(topic, 0);
     }
 
+    /// Makes another topic of the same name.
+    pub fn recreate(&self, topic: &str, partitions: i32) {
+        self.delete(topic);
+        self.create(topic, partitions);
+    }
+
     pub fn grow(&self, topic: &str, partitions: usize) {
         block_on(
             self.admin()
@@ -128,22 +144,70 @@ impl Kafka {
 
     /// Deletes every record, as retention would.
     pub fn empty(&self, topic: &str) {
-        let mut ends = TopicPartitionList::new();
-        for (partition, (_, end)) in (0..).zip(self.bounds(topic).unwrap()) {
-            ends.add_partition_offset(topic, partition, Offset::Offset(end)).unwrap();
+        let ends: Vec<_> = self.bounds(topic).unwrap().iter().map(|bounds| bounds.1).collect();
+        self.delete_before(topic, &ends);
+    }
+
+    /// Deletes what lies before an offset in each partition.
+    pub fn delete_before(&self, topic: &str, offsets: &[i64]) {
+        let mut starts = TopicPartitionList::new();
+        for (partition, &offset) in (0..).zip(offsets) {
+            starts.add_partition_offset(topic, partition, Offset::Offset(offset)).unwrap();
         }
-        block_on(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
+        block_on(self.admin().delete_records(&starts, &AdminOptions::new())).unwrap();
+    }
+
+    /// The offset that a group has committed in each partition, if any.
+    pub fn committed(&self, group: &str, topic: &str) -> Vec<Option<i64>> {
+        let consumer: BaseConsumer = self.config().set("group.id", group).create().unwrap();
+        let mut asked = TopicPartitionList::new();
+        asked.add_partition_range(topic, 0, self.bounds(topic).unwrap().len() as i32 - 1);
+        // A new broker has no coordinator at first.
+        let found = eventually("the group's coordinator answers", || {
+            consumer.committed_offsets(asked.clone(), PATIENCE).ok()
+        });
+        found.elements().iter().map(|entry| entry.offset().to_raw().filter(|&at| at >= 0)).collect()
+    }
+
+    /// How the batches in the first segment of a topic's first partition are compressed.
+    pub fn codecs(&self, topic: &str) -> BTreeSet<&'static str> {
+        let path = self.folder.join(format!("data/{topic}-0/{}.log", "0".repeat(20)));
+        let segment = std::fs::read(path).unwrap();
+        let (mut rest, mut found) = (&segment[..], BTreeSet::new());
+        // A batch opens with its offset and length, and its attributes end at byte 22.
+        while let Some(head) = rest.get(..23) {
+            found.insert(["none", "gzip", "snappy", "lz4", "zstd"][usize::from(head[22] & 7)]);
+            let length = u32::from_be_bytes(head[8..12].try_into().unwrap());
+            rest = rest.get(12 + length as usize..).unwrap_or_default();
+        }
+        found
     }
 
     pub fn producer(&self, transactional_id: Option<&str>) -> BaseProducer {
+        self.producer_with(transactional_id.map(|id| ("transactional.id", id)).as_slice())
+    }
+
+    pub fn producer_with(&self, settings: &[(&str, &str)]) -> BaseProducer {
         let mut config = self.config();
         config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
-        transactional_id.map(|id| config.set("transactional.id", id));
+        for &(key, value) in settings {
+            config.set(key, value);
+        }
         config.create().unwrap()
     }
 
     pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = Record>) {
         Self::send(&self.producer(None), topic, records);
+    }
+
+    /// Each record with its partition, and its timestamp in milliseconds, which can't be 0.
+    pub fn produce_at(&self, topic: &str, records: impl IntoIterator<Item = (i32, i64, Record)>) {
+        let message = |(partition, millis, (key, value)): (i32, i64, Record)| {
+            let (key, value) = (key.map(String::into_bytes), value.map(String::into_bytes));
+            let at = Timestamp::CreateTime(millis);
+            OwnedMessage::new(value, key, topic.to_owned(), at, partition, 0, None)
+        };
+        Self::deliver(&self.producer(None), records.into_iter().map(message));
     }
 
     pub fn send(producer: &BaseProducer, topic: &str, records: impl IntoIterator<Item = Record>) {

@@ -1,6 +1,8 @@
 //! What only a real broker can show.
 
 mod durability;
+mod records;
+mod secured;
 mod sources;
 
 use std::ops::Range;
