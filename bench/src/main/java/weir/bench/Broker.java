@@ -1,21 +1,35 @@
 package weir.bench;
 
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
+import java.util.function.Predicate;
+import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.consumer.CloseOptions;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.Producer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.KafkaFuture;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
-import weir.bench.workload.Workload;
 
-/** The topics of the benchmark's own broker, which scripts/bench starts and throws away. */
-final class Broker implements AutoCloseable {
-  private static final int PARTITIONS = 4;
+/** The benchmark's topics. It deletes only those that it has named. */
+public final class Broker implements AutoCloseable {
+  public static final int PARTITIONS = 4;
+
+  /** Gives a topic's records, the same every time. */
+  public interface Generator {
+    void generate(Consumer<ProducerRecord<String, String>> out);
+  }
 
   private final String address;
   private final Admin admin;
@@ -25,39 +39,99 @@ final class Broker implements AutoCloseable {
     admin = Admin.create(Map.of("bootstrap.servers", address));
   }
 
-  /** Creates and fills a workload's input topics, and returns the right answer. */
-  Map<String, String> fill(Workload workload) throws ExecutionException, InterruptedException {
-    List<NewTopic> topics =
-        workload.topics().stream().map(name -> new NewTopic(name, PARTITIONS, (short) 1)).toList();
-    admin.createTopics(topics).all().get();
+  /** Creates a topic that keeps records however old their timestamps are. */
+  public void create(String topic) {
+    NewTopic wanted = new NewTopic(topic, PARTITIONS, (short) 1);
+    await(admin.createTopics(List.of(wanted.configs(Map.of("retention.ms", "-1")))).all());
+  }
 
+  /** Fills a topic, unless it already has that many records: so name it after its contents. */
+  public void fill(String topic, long records, Generator generator) {
+    if (!await(admin.listTopics().names()).contains(topic)) {
+      create(topic);
+    }
+    long present = size(topic);
+    if (present == records) {
+      return;
+    }
+    if (present > 0) {
+      delete(topic::equals);
+      create(topic);
+    }
+    System.out.printf("producing %,d records to %s%n", records, topic);
+    AtomicReference<Exception> failure = new AtomicReference<>();
+    Callback noteFailure = (metadata, error) -> failure.compareAndSet(null, error);
+    try (Producer<String, String> producer = producer(100)) {
+      generator.generate(record -> producer.send(record, noteFailure));
+    }
+    if (failure.get() != null) {
+      throw new Failure("could not produce the input: " + failure.get());
+    }
+  }
+
+  /** A producer that waits so many milliseconds for a batch to fill. */
+  public Producer<String, String> producer(int linger) {
     // One request at a time: a new partition may refuse the first, and later ones must not pass it.
     Map<String, Object> settings =
         Map.of(
             "bootstrap.servers", address,
             "compression.type", "lz4",
-            "batch.size", 256 * 1024,
-            "linger.ms", 100,
+            "batch.size", linger > 0 ? 256 * 1024 : 16 * 1024,
+            "linger.ms", linger,
             "max.in.flight.requests.per.connection", 1);
-    AtomicReference<Exception> failure = new AtomicReference<>();
-    Callback noteFailure = (metadata, error) -> failure.compareAndSet(null, error);
-    Map<String, String> answer;
-    try (Producer<String, String> producer =
-        new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
-      answer = workload.generate(record -> producer.send(record, noteFailure));
-    }
-    if (failure.get() != null) {
-      throw new Failure("could not produce the input: " + failure.get());
-    }
-    return answer;
+    return new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
   }
 
-  Set<String> topics() throws ExecutionException, InterruptedException {
-    return admin.listTopics().names().get();
+  /** A consumer of the committed records in these partitions, from their start. */
+  public KafkaConsumer<byte[], byte[]> consumer(List<TopicPartition> partitions) {
+    Map<String, Object> settings =
+        Map.of(
+            "bootstrap.servers", address,
+            "isolation.level", "read_committed",
+            "auto.offset.reset", "earliest",
+            "max.partition.fetch.bytes", 4 << 20,
+            "receive.buffer.bytes", -1,
+            "max.poll.records", 5000);
+    KafkaConsumer<byte[], byte[]> consumer =
+        new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+    consumer.assign(partitions);
+    return consumer;
   }
 
-  void deleteTopicsExcept(Set<String> kept) throws ExecutionException, InterruptedException {
-    admin.deleteTopics(topics().stream().filter(name -> !kept.contains(name)).toList()).all().get();
+  /** The partitions of any of the benchmark's topics. */
+  public static List<TopicPartition> partitions(String topic) {
+    return IntStream.range(0, PARTITIONS).mapToObj(n -> new TopicPartition(topic, n)).toList();
+  }
+
+  /** Reads what is committed in these partitions now. */
+  public void read(List<TopicPartition> partitions, Consumer<ConsumerRecord<byte[], byte[]>> out) {
+    KafkaConsumer<byte[], byte[]> consumer = consumer(partitions);
+    try {
+      Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
+      List<TopicPartition> unread = new ArrayList<>(partitions);
+      while (!unread.isEmpty()) {
+        consumer.poll(Duration.ofMillis(20)).forEach(out);
+        unread.removeIf(partition -> consumer.position(partition) >= ends.get(partition));
+      }
+    } finally {
+      // Without waiting for its last, empty fetch.
+      consumer.close(CloseOptions.timeout(Duration.ZERO));
+    }
+  }
+
+  private long size(String topic) {
+    try (KafkaConsumer<byte[], byte[]> consumer = consumer(partitions(topic))) {
+      return consumer.endOffsets(partitions(topic)).values().stream().mapToLong(n -> n).sum();
+    }
+  }
+
+  void delete(Predicate<String> topics) {
+    List<String> names = await(admin.listTopics().names()).stream().filter(topics).toList();
+    await(admin.deleteTopics(names).all());
+  }
+
+  private static <T> T await(KafkaFuture<T> future) {
+    return future.toCompletionStage().toCompletableFuture().join();
   }
 
   @Override

@@ -1,108 +1,85 @@
 package weir.bench;
 
-import java.io.File;
-import java.io.IOException;
 import java.nio.file.Files;
-import java.nio.file.Path;
-import java.util.Comparator;
+import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
-import java.util.UUID;
-import java.util.function.Function;
-import java.util.stream.Stream;
-import weir.bench.workload.Workload;
 
-/** Runs each workload on each engine in turn, and counts a run only if its answer is right. */
+/** Runs the selected measurements of each suite. One suite's failure does not stop the others. */
 public final class Main {
+  /** What scripts/bench takes to mean that there is something to run. */
+  private static final int PROCEED = 10;
+
+  private static final List<Suite> SUITES = List.of();
+
   private Main() {}
 
   /** See {@link Options#USAGE}. */
-  public static void main(String[] arguments) throws Exception {
+  public static void main(String[] arguments) {
+    int status = 1;
     try {
-      run(new Options(arguments));
-    } catch (Failure failure) {
-      System.err.println("bench: " + failure.getMessage());
-      System.exit(1);
+      status = run(new Options(arguments));
+    } catch (Exception error) {
+      complain(error);
     }
+    System.exit(status);
   }
 
-  private static void run(Options options) throws Exception {
+  private static int run(Options options) throws Exception {
+    List<String> all = SUITES.stream().flatMap(suite -> suite.names().stream()).toList();
+    Set<String> selected = select(all, options.names);
     if (options.help) {
       System.out.print(Options.USAGE);
-      return;
+      return 0;
     }
-    List<Workload> workloads =
-        select(Workload.all(options.records, options.users), Workload::name, options.workload);
-    Engine weir = new WeirEngine(options);
-    List<Engine> engines =
-        select(List.of(weir, new StreamsEngine(options)), Engine::name, options.engine);
-    if (engines.contains(weir) && !Files.isExecutable(options.weir)) {
+    if (options.list) {
+      selected.forEach(System.out::println);
+      return 0;
+    }
+    if (options.chosen("weir") && !Files.isExecutable(options.weir)) {
       throw new Failure("no binary at " + options.weir + ": run make build");
     }
+    Report report = new Report(options.engines.isEmpty() ? options.output : null, all);
     if (options.checkOnly) {
-      return;
+      return PROCEED;
     }
 
-    Report report = new Report();
+    int status = 0;
     try (Broker broker = new Broker(options.brokers)) {
-      for (Workload workload : workloads) {
-        measure(workload, engines, options, broker, report);
-      }
-    }
-    report.print();
-    if (engines.size() > 1) {
-      report.write(options.output);
-    }
-  }
-
-  private static void measure(
-      Workload workload, List<Engine> engines, Options options, Broker broker, Report report)
-      throws Exception {
-    System.out.printf("%s: producing %,d records%n", workload.name(), workload.records());
-    Map<String, String> expected = broker.fill(workload);
-    Set<String> inputs = broker.topics();
-    for (int round = 0; round < options.runs; round++) {
-      for (Engine engine : engines) {
-        String id = "bench" + UUID.randomUUID().toString().substring(0, 8);
-        Path folder = Files.createDirectory(options.scratch.resolve(id));
-        Engine.Run run = engine.run(workload, id, folder);
-        check(engine, run.answer(), expected);
-        report.add(workload, engine, run);
-        broker.deleteTopicsExcept(inputs);
-        delete(folder);
-      }
-    }
-    broker.deleteTopicsExcept(Set.of());
-  }
-
-  /** Engines that each equal the generator's answer also equal one another. */
-  private static void check(Engine engine, Map<String, String> got, Map<String, String> expected) {
-    expected.forEach(
-        (key, value) -> {
-          if (!value.equals(got.get(key))) {
-            throw new Failure(
-                "%s has %s for %s, not %s".formatted(engine.name(), got.get(key), key, value));
+      for (Suite suite : SUITES) {
+        Set<String> own = new LinkedHashSet<>(suite.names());
+        own.retainAll(selected);
+        try {
+          if (!own.isEmpty()) {
+            suite.run(own, new Bench(options, broker, report));
           }
-        });
-    if (got.size() != expected.size()) {
-      throw new Failure(
-          "%s has %d rows, not %d".formatted(engine.name(), got.size(), expected.size()));
+        } catch (Exception error) {
+          complain(error);
+          status = 1;
+        }
+      }
     }
+    return status;
   }
 
-  private static <T> List<T> select(List<T> all, Function<T, String> name, String wanted) {
-    List<T> chosen =
-        all.stream().filter(t -> wanted == null || wanted.equals(name.apply(t))).toList();
-    if (chosen.isEmpty()) {
-      throw new Failure(wanted + " is not one of " + all.stream().map(name).toList());
+  /** A whole name selects only itself, so that nexmark/q1 is not also nexmark/q10. */
+  private static Set<String> select(List<String> all, List<String> wanted) {
+    Set<String> selected = new LinkedHashSet<>(wanted.isEmpty() ? all : List.of());
+    for (String prefix : wanted) {
+      List<String> found = all.stream().filter(name -> name.startsWith(prefix)).toList();
+      if (found.isEmpty()) {
+        throw new Failure("no name begins with " + prefix + ": see --list");
+      }
+      selected.addAll(found.contains(prefix) ? List.of(prefix) : found);
     }
-    return chosen;
+    return selected;
   }
 
-  private static void delete(Path folder) throws IOException {
-    try (Stream<Path> paths = Files.walk(folder)) {
-      paths.sorted(Comparator.reverseOrder()).map(Path::toFile).forEach(File::delete);
+  private static void complain(Exception error) {
+    if (error instanceof Failure) {
+      System.err.println("bench: " + error.getMessage());
+    } else {
+      error.printStackTrace();
     }
   }
 }

@@ -3,77 +3,101 @@ package weir.bench;
 import com.fasterxml.jackson.annotation.JsonProperty;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.math.BigDecimal;
+import java.math.MathContext;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.LinkedHashMap;
+import java.util.Comparator;
 import java.util.List;
-import java.util.Map;
-import java.util.function.ToDoubleFunction;
-import weir.bench.workload.Workload;
+import java.util.Locale;
 
-/** The runs so far, and their medians as text and as bench.json. */
-final class Report {
-  private record Series(String workload, String engine) {}
-
-  private record Sample(double rate, double peakRssMib) {}
-
+/** The results. Each is printed, and replaces its entry in bench.json, as soon as it is known. */
+public final class Report {
   /** An entry of bench.json. The ratio is above 1 when Weir is better. */
-  private record Comparison(
+  record Entry(
       String name,
       String peer,
-      long weir,
-      @JsonProperty("peer_value") long peerValue,
+      double weir,
+      @JsonProperty("peer_value") double peerValue,
       String unit,
       double ratio) {}
 
-  private final Map<Series, List<Sample>> samples = new LinkedHashMap<>();
+  private static final ObjectMapper JSON = new ObjectMapper();
 
-  void add(Workload workload, Engine engine, Engine.Run run) {
-    double rate = workload.records() / run.seconds();
-    samples
-        .computeIfAbsent(new Series(workload.name(), engine.name()), series -> new ArrayList<>())
-        .add(new Sample(rate, run.peakRssMib()));
+  private final Path file;
+  private final List<String> order;
+  private final List<Entry> entries = new ArrayList<>();
+
+  /** With no file, it only prints. Entries are kept in the order of these names. */
+  Report(Path file, List<String> order) {
+    this.file = file;
+    this.order = order;
+    if (file != null && Files.exists(file)) {
+      entries.addAll(read(file));
+    }
+  }
+
+  static List<Entry> read(Path file) {
+    try {
+      return List.of(JSON.readValue(file.toFile(), Entry[].class));
+    } catch (IOException error) {
+      throw new Failure("cannot read the results in " + file + ": " + error.getMessage());
+    }
+  }
+
+  /** Adds two medians. That of an engine that did not run is NaN, and then nothing is written. */
+  public void add(
+      String name,
+      String peer,
+      double weirValue,
+      double peerValue,
+      String unit,
+      boolean higherIsBetter) {
+    if (Double.isNaN(weirValue) && Double.isNaN(peerValue)) {
+      return;
+    }
+    double ratio = higherIsBetter ? weirValue / peerValue : peerValue / weirValue;
     System.out.printf(
-        "  %s: %.2f s, %,.0f records/s, peak RSS %,d MiB, all %,d rows right%n",
-        engine.name(), run.seconds(), rate, run.peakRssMib(), run.answer().size());
-  }
-
-  void print() {
-    System.out.printf("%n%-12s %-14s %12s %14s%n", "medians", "", "records/s", "peak RSS, MiB");
-    for (Series series : samples.keySet()) {
-      System.out.printf(
-          "%-12s %-14s %,12.0f %,14.0f%n",
-          series.workload(),
-          series.engine(),
-          median(series, Sample::rate),
-          median(series, Sample::peakRssMib));
+        "%s: weir %s, %s %s %s; ratio %s%n",
+        name, text(weirValue), peer, text(peerValue), unit, text(ratio));
+    if (file == null || !Double.isFinite(ratio)) {
+      return;
     }
-    for (Comparison row : comparisons()) {
-      System.out.printf("%s: Weir runs at %.2f times %s%n", row.name(), row.ratio(), row.peer());
+    entries.removeIf(entry -> entry.name.equals(name) && entry.peer.equals(peer));
+    entries.add(new Entry(name, peer, round(weirValue), round(peerValue), unit, round(ratio)));
+    entries.sort(Comparator.comparing(entry -> order.indexOf(entry.name)));
+    try {
+      JSON.writerWithDefaultPrettyPrinter().writeValue(file.toFile(), entries);
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
     }
   }
 
-  void write(Path file) throws IOException {
-    new ObjectMapper().writerWithDefaultPrettyPrinter().writeValue(file.toFile(), comparisons());
-    System.out.println("wrote " + file);
+  /** Prints one run's figure, and returns it. */
+  public static double sample(String name, String engine, double value, String unit) {
+    System.out.printf("  %s, %s: %s %s%n", name, engine, text(value), unit);
+    return value;
   }
 
-  private List<Comparison> comparisons() {
-    List<Comparison> rows = new ArrayList<>();
-    for (Series peer : samples.keySet()) {
-      Series weir = new Series(peer.workload(), WeirEngine.NAME);
-      if (!peer.equals(weir) && samples.containsKey(weir)) {
-        long ours = Math.round(median(weir, Sample::rate));
-        long theirs = Math.round(median(peer, Sample::rate));
-        double ratio = Math.round(1000.0 * ours / theirs) / 1000.0;
-        rows.add(new Comparison(peer.workload(), peer.engine(), ours, theirs, "records/s", ratio));
-      }
+  /** The median, or NaN of nothing. */
+  public static double median(List<Double> samples) {
+    double[] sorted = samples.stream().mapToDouble(value -> value).sorted().toArray();
+    int count = sorted.length;
+    return count == 0 ? Double.NaN : (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+  }
+
+  /** Three significant digits: runs differ by more than that. */
+  static String text(double value) {
+    if (!Double.isFinite(value)) {
+      return "-";
     }
-    return rows;
+    BigDecimal rounded = new BigDecimal(value, new MathContext(3));
+    return String.format(Locale.ROOT, "%,." + Math.max(0, rounded.scale()) + "f", rounded);
   }
 
-  private double median(Series series, ToDoubleFunction<Sample> figure) {
-    double[] sorted = samples.get(series).stream().mapToDouble(figure).sorted().toArray();
-    return (sorted[(sorted.length - 1) / 2] + sorted[sorted.length / 2]) / 2;
+  private static double round(double value) {
+    return new BigDecimal(value, new MathContext(4)).doubleValue();
   }
 }
