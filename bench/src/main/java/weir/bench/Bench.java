@@ -28,7 +28,10 @@ public final class Bench {
     return new WeirServer(options, scratch, List.of(arguments));
   }
 
-  /** Runs Weir and its peer in turns, or the one that was chosen, and reports their medians. */
+  /**
+   * Runs Weir and its peer in turns, or the one that was chosen, and reports their medians. A peer
+   * whose name begins with "weir" is Weir under other conditions.
+   */
   public void compare(
       String name,
       String peer,
@@ -43,7 +46,7 @@ public final class Bench {
       if (options.chosen("weir")) {
         ours.add(Report.sample(name, "weir", weirRun.call(), unit));
       }
-      if (options.chosen(peer)) {
+      if (options.chosen(peer.startsWith("weir") ? "weir" : peer)) {
         theirs.add(Report.sample(name, peer, peerRun.call(), unit));
       }
     }

@@ -1,20 +1,43 @@
 package weir.bench;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
 import java.io.IOException;
+import java.io.InputStreamReader;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.sql.Connection;
+import java.sql.SQLException;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /** An engine's process. It does not outlive the benchmark, even an interrupted one. */
 public final class Child implements AutoCloseable {
+  /** Answers a request in the child. */
+  public interface Service {
+    /** Its text must be one line. */
+    Object answer(String request) throws Exception;
+  }
+
+  /** Opens a session on the child. */
+  public interface Connector {
+    /** Fails until the child is ready. */
+    Connection connect() throws SQLException;
+  }
+
+  private static final String ANSWER = "answer: ";
+  private static final Duration PATIENCE = Duration.ofHours(1);
+
   private final String name;
   private final Process process;
   private final Path log;
+  private int answers;
 
   /** Starts the command in the folder, with its output in NAME.log there. */
   public Child(String name, List<String> command, Path folder) throws IOException {
@@ -42,10 +65,54 @@ public final class Child implements AutoCloseable {
     }
   }
 
+  /** The child's side of {@link #ask}. It exits when its input ends or a request fails. */
+  public static void serve(Service service) {
+    try (BufferedReader requests = new BufferedReader(new InputStreamReader(System.in, UTF_8))) {
+      for (String line = requests.readLine(); line != null; line = requests.readLine()) {
+        System.out.println(ANSWER + service.answer(line));
+      }
+    } catch (Exception error) {
+      error.printStackTrace();
+      System.exit(1);
+    }
+    System.exit(0);
+  }
+
+  /** Sends a line to a child that is in {@link #serve}, and waits for its answer. */
+  public String ask(String request) throws IOException, InterruptedException {
+    process.getOutputStream().write((request + "\n").getBytes(UTF_8));
+    process.getOutputStream().flush();
+    Instant deadline = Instant.now().plus(PATIENCE);
+    while (!process.waitFor(200, TimeUnit.MILLISECONDS) && Instant.now().isBefore(deadline)) {
+      List<String> lines = Files.readAllLines(log);
+      lines.removeIf(line -> !line.startsWith(ANSWER));
+      if (lines.size() > answers) {
+        return lines.get(answers++).substring(ANSWER.length());
+      }
+    }
+    throw failure(name + " did not answer");
+  }
+
+  /** Connects to a child that is starting, as soon as it lets a client in. */
+  public Connection await(Connector connector) throws IOException, InterruptedException {
+    Instant deadline = Instant.now().plus(PATIENCE);
+    while (true) {
+      try {
+        return connector.connect();
+      } catch (SQLException error) {
+        if (process.waitFor(20, TimeUnit.MILLISECONDS) || Instant.now().isAfter(deadline)) {
+          throw failure(name + " did not start: " + error.getMessage());
+        }
+      }
+    }
+  }
+
+  /** Whether it is still running. */
   public boolean alive() {
     return process.isAlive();
   }
 
+  /** Its process id. */
   public long pid() {
     return process.pid();
   }
@@ -57,7 +124,7 @@ public final class Child implements AutoCloseable {
 
   /** Waits for it to end well, and returns what it printed. */
   public String finish() throws IOException, InterruptedException {
-    if (!succeeds(1, TimeUnit.HOURS)) {
+    if (!succeeds(PATIENCE.toSeconds(), TimeUnit.SECONDS)) {
       throw failure(name + " did not finish");
     }
     return Files.readString(log);

@@ -4,6 +4,7 @@ package weir.bench;
 public final class Failure extends RuntimeException {
   private static final long serialVersionUID = 1;
 
+  /** The message is all that the user sees. */
   public Failure(String message) {
     super(message);
   }

@@ -4,13 +4,28 @@ import java.nio.file.Files;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
+import weir.bench.live.Freshness;
+import weir.bench.live.Interference;
+import weir.bench.pull.Pull;
+import weir.bench.seed.Ceiling;
+import weir.bench.seed.Restore;
+import weir.bench.seed.Scaling;
+import weir.bench.seed.Seed;
 
 /** Runs the selected measurements of each suite. One suite's failure does not stop the others. */
 public final class Main {
   /** What scripts/bench takes to mean that there is something to run. */
   private static final int PROCEED = 10;
 
-  private static final List<Suite> SUITES = List.of();
+  private static final List<Suite> SUITES =
+      List.of(
+          new Seed(),
+          new Ceiling(),
+          new Freshness(),
+          new Restore(),
+          new Pull(),
+          new Scaling(),
+          new Interference());
 
   private Main() {}
 
@@ -34,6 +49,10 @@ public final class Main {
     }
     if (options.list) {
       selected.forEach(System.out::println);
+      return 0;
+    }
+    if (options.chart != null) {
+      Chart.make(Report.read(options.output), options.chart);
       return 0;
     }
     if (options.chosen("weir") && !Files.isExecutable(options.weir)) {

@@ -8,7 +8,6 @@ import java.sql.DriverManager;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
-import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 
@@ -30,7 +29,7 @@ public final class WeirServer implements AutoCloseable {
     override(command, options.weirArguments);
     override(command, arguments);
     process = new Child("weir", command, scratch.folder());
-    session = firstConnection();
+    session = process.await(this::connect);
   }
 
   /** The server refuses a flag that is given twice. */
@@ -44,20 +43,6 @@ public final class WeirServer implements AutoCloseable {
       command.removeIf(earlier -> earlier.startsWith(flag + "="));
     }
     command.addAll(arguments);
-  }
-
-  private Connection firstConnection() throws IOException, InterruptedException {
-    Instant deadline = Instant.now().plusSeconds(1200);
-    while (true) {
-      try {
-        return connect();
-      } catch (SQLException error) {
-        if (!process.alive() || Instant.now().isAfter(deadline)) {
-          throw process.failure("weir did not start: " + error.getMessage());
-        }
-        Thread.sleep(20);
-      }
-    }
   }
 
   /** Opens another session. */

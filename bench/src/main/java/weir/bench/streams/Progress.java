@@ -29,7 +29,7 @@ public final class Progress {
 
   private final Map<TopicPartition, Long> lastOffsets = new ConcurrentHashMap<>();
 
-  /** A pass-through step for a topic that will carry the given number of records. */
+  /** A pass-through step for topics that will together carry the given number of records. */
   public <K, V> FixedKeyProcessorSupplier<K, V, V> watch(long records) {
     AtomicLong topic = new AtomicLong(records);
     unread.add(topic);
