@@ -1,0 +1,2 @@
+-- The bids on some auctions.
+SELECT auction, price FROM bid WHERE mod(auction, 123) = 0
