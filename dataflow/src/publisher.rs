@@ -94,10 +94,11 @@ impl Publisher {
                 }
                 Err(error @ (Error::Corrupt(_) | Error::Disk(_))) => return Err(error),
                 Err(Error::Unavailable(why)) => tracing::warn!(why, "cannot publish; retrying"),
-                Err(error) => self.observer.published(
-                    latest.snapshot.epoch,
-                    self.pending.iter().map(|id| (*id, error.to_string())).collect(),
-                ),
+                Err(error) => {
+                    let (why, until) = (error.to_string(), Instant::now() + STUCK_FOR);
+                    self.stuck.extend(self.pending.iter().map(|&id| (id, (why.clone(), until))));
+                    continue;
+                }
             }
             match epochs.recv_timeout(if self.pending.is_empty() { Duration::MAX } else { RETRY }) {
                 Ok(next) => latest = next,

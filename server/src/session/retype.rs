@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use weir_dataflow::{Request, state_table, storage_error};
+use weir_dataflow::{Ledger, Request, storage_error};
 use weir_planner::bind::Retyping;
-use weir_planner::catalog::{Relation, StateTable};
+use weir_planner::catalog::Relation;
 use weir_planner::parse::syntax::ColumnDef;
 use weir_types::{Result, SqlError, SqlState};
 
@@ -57,8 +57,8 @@ impl Session {
     fn failing(&self, relations: &[Arc<Relation>]) -> Result<Vec<String>> {
         let (at, mut names) = (self.database.hub.latest()?, Vec::new());
         for relation in relations {
-            let errors = state_table(relation.id, StateTable::ERRORS);
-            if at.snapshot.size(errors).map_err(storage_error)?.rows > 0 {
+            let totals = Ledger::new(relation.id, at.snapshot.shards).totals(&at.snapshot);
+ if totals.map_err(storage_error)?.errors > 0 {
                 names.push(format!("{} \"{}\"", relation.noun(), relation.label()));
             }
         }

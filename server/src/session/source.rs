@@ -8,7 +8,7 @@ use weir_types::{Result, SqlError, SqlState};
 use super::Session;
 
 impl Session {
-    pub(super) async fn alter_source(&mut self, noun: &Noun, name: &Name, action: &SourceAction) -> Result<String> {
+    pub(super) async fn alter_source(&mut self, noun: Noun, name: &Name, action: &SourceAction) -> Result<String> {
         let tag = format!("ALTER {}", noun.keyword());
         self.transaction.check_writable(&tag)?;
         let (database, at, parameters) = (self.database.clone(), self.database.hub.latest()?, Parameters::none());
@@ -18,12 +18,12 @@ impl Session {
             binder.check_owner(&source).map(|()| source)?
         };
         drop(at);
-        let is_noun = *noun == Noun::Source || source.noun().eq_ignore_ascii_case(noun.keyword());
+        let is_noun = noun == Noun::Source || source.noun().eq_ignore_ascii_case(noun.keyword());
         if source.topic().is_none() || !is_noun {
             let message = format!("\"{name}\" is not a {} that is read from a topic", noun.keyword().to_lowercase());
             return Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message)));
         }
-        self.catch_up_if_running().await?;
+        self.catch_up().await?;
         match action {
             SourceAction::RetryErrors => {
                 let [before, after] = self.link.wait(database.retry_errors(&source)).await?;
@@ -31,7 +31,7 @@ impl Session {
                 self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
             }
             SourceAction::Resume { from, skip } => {
-                let from = from.as_ref().map(|from| Start::parse(from, self.settings.zone)).transpose()?;
+                let from = from.as_ref().map(|from| Start::parse(from, self.settings.zone())).transpose()?;
                 self.link.wait(database.resume_source(&source, from, *skip)).await?;
             }
             SourceAction::Set(options) => {
