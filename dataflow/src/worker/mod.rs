@@ -95,7 +95,8 @@ struct Worker<'a> {
     context: Rc<Context>,
     relations: BTreeMap<RelationId, Installed>,
     registry: Table<Vec<u8>>,
-    schemas: Arc<Schemas>,
+    host: Arc<Host>,
+    peers: Arc<Peers>,
     cache_budget: usize,
     cached_bytes: usize,
 }
