@@ -96,7 +96,11 @@ impl Dataflow {
             };
 
             let stream = match &relation.kind {
-                Kind::Query(Query { plan, sink, .. }) => {
+                Kind::Query(Query { plan, .. }) if relation.is_blackhole() => {
+ wiring.node(plan).probe_with(&probe);
+ None
+}
+Kind::Query(Query { plan, sink, .. }) => {
                     let (mut records, outbox) = (wiring.node(plan), outbox.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {

@@ -12,7 +12,7 @@ use super::from::rename;
 use super::write::positions;
 use super::{Binder, Definition, Query};
 use crate::aggregate::{Call, Function};
-use crate::catalog::{Index, Kind, Relation, RelationId};
+use crate::catalog::{self, Index, Kind, Purpose, Relation, RelationId};
 use crate::expr::{Comparison, Expr};
 use crate::parse::{CreateIndex, CreateView, Name, Noun, Subscribed, parse_query};
 use crate::plan::{Column, Plan, passed};
@@ -28,15 +28,26 @@ fn wrong_kind(name: &Name, message: String) -> SqlError {
 
 impl Binder<'_> {
     pub fn create_view(&mut self, create: &CreateView) -> Result<Definition> {
-        self.maintained = create.noun == Noun::MaterializedView;
+        self.maintained = create.noun != Noun::View;
         self.parameters = super::Parameters::none();
         self.references = (!self.maintained).then(Vec::new);
         let (schema, name) = self.new_name(&create.name)?;
         let mut plan = self.typed_query(&create.query, None)?.renamed(&mut self.ids);
         rename(&mut plan, &name, &create.columns.iter().collect::<Vec<_>>())?;
         check_names(&fields(&plan))?;
-        if self.maintained {
-            let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
+        if create.noun == Noun::Sink {
+            let kind = |plan: Node| {
+                // With no rows to store, it doesn't matter where they end up.
+                let plan = match plan.operator {
+                    stream::Operator::Exchange(_) => plan.inputs[0].clone(),
+                    _ => plan,
+                };
+                Kind::Query(catalog::Query { plan, purpose: Purpose::Sink, sink: None })
+            };
+            let sink = self.maintain(name, plan, None, &create.sql, kind)?;
+            return Ok(self.placed(schema, Relation { key: None, ..sink }).into());
+        }
+        if self.maintained { let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
             return Ok(self.placed(schema, Relation { history: create.history, ..view }).into());
         }
         let mut view = Relation::new(

@@ -183,7 +183,12 @@ impl Relation {
 
     /// Whether one of ksqlDB's queries computes it.
     pub fn is_ksql(&self) -> bool {
-        matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_))
+        matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_)) && !self.is_blackhole()
+    }
+
+    /// A sink that computes a view's query, and discards the result.
+    pub fn is_blackhole(&self) -> bool {
+        self.query().is_some_and(|query| query.purpose == Purpose::Sink && query.sink.is_none())
     }
 
     /// Its name or, for a query that was given none, its id, such as `CSAS_BIG_ORDERS_21`.
@@ -215,7 +220,7 @@ impl Relation {
         &self.columns[..self.columns.len()
             - match self.kind {
                 Kind::Derived(_) => 1,
-                Kind::Query(_) => 2,
+                Kind::Query(_) if !self.is_blackhole() => 2,
                 _ => 0,
             }]
     }

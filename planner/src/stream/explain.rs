@@ -15,7 +15,7 @@ impl Relation {
             let line = query
                 .sink
                 .as_ref()
-                .map_or("Push".to_owned(), |sink| format!("Sink to topic {}", sink.topic));
+                .map_or(if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(), |sink| format!("Sink to topic {}", sink.topic));
             return tree(line, [plan.explain(catalog)].into_iter());
         }
         let stored = match &self.key {

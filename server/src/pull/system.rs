@@ -156,7 +156,7 @@ async fn sources(
 
 fn is_listed(relation: &Relation) -> bool {
     matches!(relation.kind, Kind::MaterializedView(_) | Kind::Derived(_))
-        || relation.sink().is_some()
+        || relation.sink().is_some() || relation.is_blackhole()
 }
 
 fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result<Vec<Datum>> {

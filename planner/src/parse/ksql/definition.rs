@@ -28,7 +28,14 @@ impl Words<'_> {
             return Err(self.no_connectors());
         }
         if !or_replace && self.word("sink") {
-            return self.create_sink(start).map(|sink| Some(Statement::Ksql(sink)));
+            let mark = self.parser.index();
+            self.words(&["if", "not", "exists"]);
+            let has_query = self.name().is_ok() && self.is(0, &["with", "as"]);
+            self.seek(mark);
+            return match has_query {
+                true => self.view(Noun::Sink, start).map(|sink| Some(Statement::CreateView(sink))),
+                false => self.create_sink(start).map(|sink| Some(Statement::Ksql(sink))),
+            };
         }
         if !or_replace && self.word("type") {
             return self.create_type(start).map(|ty| Some(Statement::Ksql(ty)));

@@ -134,7 +134,7 @@ impl Reporter<'_> {
             }
             (Listed::Queries, Kind::Query(_)) => Some(self.query(relation)),
             (Listed::Sinks, Kind::Query(query)) if query.purpose == Purpose::Sink => {
-                self.sink(relation)
+                Some(self.sink(relation))
             }
             (Listed::Types, Kind::Type) => {
                 Some(pair(self.name(relation), self.type_name(&relation.columns[0].ty)))
@@ -194,18 +194,12 @@ impl Reporter<'_> {
         ]
     }
 
-    fn sink(&self, query: &Arc<Relation>) -> Option<Vec<Datum>> {
-        let sink = query.sink()?;
-        Some(vec![
+    fn sink(&self, query: &Arc<Relation>) -> Vec<Datum> { let sink = query.sink();
+ vec![
             self.name(query).into(),
             self.inputs(query),
-            sink.topic.as_str().into(),
-            sink.schema.key_format.to_string().into(),
-            value_format(query, &sink.schema).into(),
-            self.database.status(query, self.at).to_string().into(),
-            query.sql.as_str().into(),
-        ])
-    }
+            sink.map(|sink| sink.topic.as_str()).into(), sink.map(|sink| sink.schema.key_format.to_string()).into(), sink.map(|sink| value_format(query, &sink.schema)).into(),
+            self.database.status(query, self.at).to_string().into(), query.sql.as_str().into(), ] }
 
     fn topic(&self, name: &str, spec: &TopicSpec) -> Vec<Datum> {
         let users = self.at.catalog.iter().filter(|user| graph::topic_name(user) == Some(name));
