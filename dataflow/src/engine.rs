@@ -24,7 +24,7 @@ pub struct Config {
     pub workers: usize,
     /// For the operators' caches, over all workers.
     pub cache_bytes: usize,
-    /// The most input that one epoch takes.
+    /// An epoch takes no more input once it holds this much.
     pub epoch_bytes: usize,
 }
 

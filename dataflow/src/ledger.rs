@@ -127,13 +127,14 @@ pub struct Ledger {
     table: TableId,
     pub shard: Shard,
     pending: Vec<Changes>,
+ held_bytes: usize,
 }
 
 impl Ledger {
     pub fn new(relation: RelationId, shards: Shards) -> Self {
         let (table, shard) =
             (state_table(relation, StateTable::ERRORS), relation.0 as usize % shards.count());
-        Self { table, shard: shard as Shard, pending: Vec::new() }
+        Self { table, shard: shard as Shard, pending: Vec::new(), held_bytes: 0 }
     }
 
     pub fn totals(&self, at: &Snapshot) -> Result<Totals> {
@@ -154,8 +155,11 @@ impl Ledger {
     }
 
     pub(crate) fn push(&mut self, errors: Changes) {
-        self.pending.push(errors);
-    }
+        self.held_bytes += 2 * errors.rows.get_array_memory_size();
+ self.pending.push(errors);
+ }
+
+ pub(crate) fn held_bytes(&self) -> usize { self.held_bytes }
 
     /// Writes the epoch's errors.
     pub(crate) fn finish(&mut self, state: &mut State) -> Result<()> {
@@ -163,6 +167,7 @@ impl Ledger {
             return Ok(());
         }
         let pending = std::mem::take(&mut self.pending);
+ self.held_bytes = 0;
         let errors =
             || pending.iter().flat_map(|batch| (0..batch.len()).map(move |at| (batch, at)));
         let hashes: Vec<_> =

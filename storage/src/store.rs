@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, Env,
     IngestExternalFileOptions, Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
 
@@ -39,7 +39,11 @@ impl Store {
         // A clean stop flushes by itself; any other must not wait for it.
         let mut options =
             Options::default().get_options_from_string("avoid_flush_during_shutdown=true")?;
-        options.create_if_missing(true);
+        // Compaction yields to the workers and to queries. If it falls far behind, writes wait for it.
+ let mut threads = Env::new()?;
+ threads.lower_thread_pool_cpu_priority();
+ options.set_env(&threads);
+ options.create_if_missing(true);
         options.set_atomic_flush(true);
         options.set_block_based_table_factory(&table);
         options.set_compression_type(DBCompressionType::Lz4);

@@ -73,7 +73,8 @@ pub enum Order {
 pub struct Parcel {
     pub partition: u32,
     pub next: Offset,
-    pub count: usize,
+    pub at_end: bool,
+ pub count: usize,
     pub bytes: usize,
     pub cargo: Cargo,
 }
@@ -86,8 +87,8 @@ pub enum Cargo {
 
 impl Parcel {
     pub fn new(records: Fetched, stow: impl FnOnce(Fetched) -> Cargo) -> Self {
-        let (partition, next) = (records.partition, records.next);
-        Self { partition, next, count: records.len(), bytes: records.size(), cargo: stow(records) }
+        let Fetched { partition, next, at_end, .. } = records;
+        Self { partition, next, at_end, count: records.len(), bytes: records.size(), cargo: stow(records) }
     }
 }
 

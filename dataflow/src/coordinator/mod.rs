@@ -121,7 +121,7 @@ impl Coordinator {
         loop {
             let now = Instant::now();
             let ended = !self.defined.is_empty();
-            let full = ended || self.pace.bytes >= self.crew.site.host.config.epoch_bytes;
+            let full = ended || self.pace.held >= self.crew.site.host.config.epoch_bytes || self.arrivals >= sources::MOST_ARRIVALS;
             if let Some(letter) = self.deferred.pop_front_if(|_| !ended) {
                 let Some((request, reply)) = letter else { return self.stop(events) };
                 self.request(request, reply)?;

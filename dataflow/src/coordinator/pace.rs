@@ -3,34 +3,46 @@
 //! A key that changes many times in an epoch is written once, so large epochs are what make a
 //! backlog fast. Anything that someone is waiting for cuts them short.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// A feed that delivers a batch this large is taken to be behind, for `BEHIND_FOR`.
+/// A feed that delivers a batch this large is taken to be behind, for `BEHIND_FOR`; but not in a
+/// partition that it has read to the end within `LIVE_FOR`, however fast records come.
 const LARGE_BATCH: usize = 128 << 10;
+const LIVE_FOR: Duration = Duration::from_secs(2);
 const BEHIND_FOR: Duration = Duration::from_millis(250);
 /// How long an epoch waits for a feed that is behind to deliver again.
 const LINGER: Duration = Duration::from_millis(50);
 /// How long a backlog's records may wait to commit, and how long live ones may wait for it.
-pub const BACKLOG_DELAY: Duration = Duration::from_secs(2);
+pub const BACKLOG_DELAY: Duration = Duration::from_secs(5);
 const LIVE_DELAY: Duration = Duration::from_millis(100);
 
 /// Whether one feed is reading a backlog.
 #[derive(Default)]
-pub struct Lag(Option<Instant>);
+pub struct Lag {
+    behind_until: Option<Instant>,
+    /// By partition.
+    live_until: BTreeMap<u32, Instant>,
+}
 
 impl Lag {
-    pub fn is_behind(&mut self, batch_bytes: usize, now: Instant) -> bool {
-        if batch_bytes >= LARGE_BATCH {
-            self.0 = Some(now + BEHIND_FOR);
+    pub fn is_behind(&mut self, (partition, bytes, at_end): (u32, usize, bool), now: Instant) -> bool {
+        if bytes >= LARGE_BATCH {
+            self.behind_until = Some(now + BEHIND_FOR);
         }
-        self.0.is_some_and(|until| now < until)
+        let is_live = self.live_until.get(&partition).is_some_and(|&until| now < until) && bytes > 0;
+        if at_end {
+            self.live_until.insert(partition, now + LIVE_FOR);
+        }
+        !is_live && self.behind_until.is_some_and(|until| now < until)
     }
 }
 
 /// The open epoch's timing.
 #[derive(Default)]
 pub struct Pace {
-    pub bytes: usize,
+    /// The most that it holds in memory on any node.
+ pub held: usize,
     /// The latest that it may close; `None` while there is nothing in it.
     deadline: Option<Instant>,
     /// Until when more of a backlog is expected.
@@ -38,8 +50,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn add_records(&mut self, bytes: usize, behind: bool, now: Instant) {
-        self.bytes += bytes;
+    pub fn add_records(&mut self, behind: bool, now: Instant) {
+        
         self.due_by(now + if behind { BACKLOG_DELAY } else { LIVE_DELAY });
         if behind {
             self.lingering = Some(now + LINGER);
@@ -68,15 +80,24 @@ mod tests {
     fn light_input_closes_at_once_and_a_backlog_lingers_until_someone_waits() {
         let (now, mut pace, mut lag) = (Instant::now(), Pace::default(), Lag::default());
         assert_eq!(pace.closes_at(now), None);
-        pace.add_records(200, lag.is_behind(200, now), now);
+        pace.add_records(lag.is_behind((0, 200, false), now), now);
         assert_eq!(pace.closes_at(now), Some(now));
 
         let mut pace = Pace::default();
-        pace.add_records(LARGE_BATCH, lag.is_behind(LARGE_BATCH, now), now);
-        pace.add_records(200, lag.is_behind(200, now), now);
+        pace.add_records(lag.is_behind((0, LARGE_BATCH, false), now), now);
+        pace.add_records(lag.is_behind((0, 200, false), now), now);
         assert_eq!(pace.closes_at(now), Some(now + LINGER));
         assert!(!pace.is_overdue(now + LIVE_DELAY) && pace.is_overdue(now + BACKLOG_DELAY));
         pace.due_by(now);
         assert!(pace.is_overdue(now));
+    }
+
+    #[test]
+    fn a_partition_that_keeps_reaching_its_end_is_no_backlog() {
+        let (now, mut lag) = (Instant::now(), Lag::default());
+        assert!(lag.is_behind((0, LARGE_BATCH, true), now));
+        assert!(!lag.is_behind((0, LARGE_BATCH, false), now));
+        assert!(lag.is_behind((1, LARGE_BATCH, false), now));
+        assert!(lag.is_behind((0, LARGE_BATCH, false), now + LIVE_FOR));
     }
 }

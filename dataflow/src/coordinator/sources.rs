@@ -22,6 +22,7 @@ use crate::worker::{Pass, Records};
 
 /// An arrival is its epoch, and then this many bits that count the epoch's records.
 const ARRIVAL_BITS: u32 = 27;
+pub const MOST_ARRIVALS: i64 = 1 << (ARRIVAL_BITS - 1);
 
 /// A source, and the view that is catching up on it unless this is the shared feed.
 pub type FeedId = (RelationId, Option<RelationId>);
@@ -32,6 +33,8 @@ pub struct Delivery {
     /// The feed's, as one that has been ended may deliver once more.
     pub number: usize,
     pub node: usize,
+ /// What that node held, and in which of the formation's epochs.
+ pub held: (u64, usize),
     pub what: weir_connectors::Delivery<Parcel>,
 }
 
@@ -109,15 +112,17 @@ impl Coordinator {
         self.registry.progress.stalls = stalls.collect();
     }
 
-    pub(super) fn deliver(&mut self, Delivery { id, number, node, what }: Delivery) -> Result<()> {
+    pub(super) fn deliver(&mut self, Delivery { id, number, node, held, what }: Delivery) -> Result<()> {
         use weir_connectors::Delivery::{BadRecord, Failed, Records, Stalled};
         let Some(feed) = self.feeds.get_mut(&id).filter(|feed| feed.number == number) else {
             return if let Records(parcel) = what { self.discard(parcel) } else { Ok(()) };
         };
-        let now = Instant::now();
-        match what {
+        if held.0 == self.crew.site.workers()?.held.read().0 {
+ self.pace.held = self.pace.held.max(held.1);
+}
+ let now = Instant::now(); match what {
             Records(records) => {
-                let behind = feed.lag.is_behind(records.bytes, now);
+                let behind = feed.lag.is_behind((records.partition, records.bytes, records.at_end), now);
                 return self.take_in(id, records, behind, now);
             }
             Stalled(why) => {
@@ -151,7 +156,7 @@ impl Coordinator {
             None => self.advance(source, &records),
         };
         let Some(views) = views else { return self.discard(records) };
-        self.pace.add_records(records.bytes, behind, now);
+        self.pace.add_records(behind, now);
 
         for id in &views {
             let Some(listening) = self.listening.get_mut(id) else { continue };

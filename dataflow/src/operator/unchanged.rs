@@ -101,7 +101,11 @@ impl Operator for Unchanged {
         Ok(())
     }
 
-    fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
+    fn held_bytes(&self) -> usize {
+ self.written.len() * 256
+}
+
+ fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
         self.written = HashMap::new();
         Ok(())
     }

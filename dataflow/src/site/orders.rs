@@ -77,7 +77,8 @@ impl Site {
             }
             Order::Seal(registry) => {
                 let sealed = workers.ask(|| Command::Seal(registry.clone()), patience, late)?;
-                let mut epoch = self.uncommitted.lock();
+                workers.held.reset();
+ let mut epoch = self.uncommitted.lock();
                 (epoch.writes, epoch.registry) = (sealed.writes, registry);
                 return Ok(Some(Closed::default()));
             }
@@ -87,12 +88,12 @@ impl Site {
     }
 
     fn follow(self: &Arc<Self>, id: FeedId, number: usize, wanted: Subscription) -> Result<()> {
-        let (site, node) = (self.clone(), self.peers.me);
+        let (site, node, held) = (self.clone(), self.peers.me, self.workers()?.held.clone());
         let wanted =
             Subscription { share: (node as u32, self.peers.roster.nodes.len() as u32), ..wanted };
         let deliver = move |delivery: weir_connectors::Delivery| {
             let what = delivery.map(|records| Parcel::new(records, |records| site.stow(records)));
-            site.deliver(Delivery { id, number, node, what })
+            site.deliver(Delivery { id, number, node, held: held.read(), what })
         };
         let feed =
             Feed::start(self.host.log.clone(), self.host.config.schemas.clone(), wanted, deliver)?;

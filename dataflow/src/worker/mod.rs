@@ -2,6 +2,7 @@
 //! and seals what changed when the coordinator closes an epoch.
 
 mod backfill;
+mod held;
 mod installed;
 mod materialize;
 mod outbox;
@@ -26,6 +27,7 @@ use weir_storage::state::{Cached, Table};
 use weir_storage::{State, TableId};
 
 use self::backfill::Cursors;
+use self::held::Held;
 use self::installed::{Installed, Scan};
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
@@ -104,9 +106,7 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(
         timely: &'a mut timely::worker::Worker,
-        host: Arc<Host>,
-        peers: Arc<Peers>,
-    ) -> Result<Self> {
+        host: Arc<Host>, peers: Arc<Peers>, held: Arc<Held>) -> Result<Self> {
         let ((count, owners), mirror) = (peers.roster.workers(host.config.workers), &host.mirror);
         let owned: Vec<_> = mirror
             .shards
@@ -117,8 +117,7 @@ impl<'a> Worker<'a> {
         let registry = Table::new(REGISTRY, &state);
         let context = Rc::new(Context {
             state: RefCell::new(state),
-            owners,
-            failure: RefCell::new(Ok(())),
+            owners, held, failure: RefCell::new(Ok(())),
             record_limit: host.log.record_limit(),
         });
         let (cache_budget, relations) = (host.config.cache_bytes / count, BTreeMap::new());

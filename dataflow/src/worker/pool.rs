@@ -11,7 +11,7 @@ use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{AllocatorBuilder, Hooks};
 
-use super::{Closed, Command, Worker};
+use super::{Closed, Command, Held, Worker};
 use crate::Peers;
 use crate::host::Host;
 use crate::operator::Result;
@@ -24,6 +24,7 @@ pub struct Workers {
     commands: Vec<Sender<Command>>,
     replies: Receiver<Result<Closed>>,
     threads: Vec<Thread>,
+ pub held: Arc<Held>,
     peers: Arc<Peers>,
 }
 
@@ -48,12 +49,13 @@ impl Workers {
         let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
         let (queues, (reply, replies)) =
             (Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>()), unbounded());
-        let (own_host, own_peers) = (host.clone(), peers.clone());
+        let held = Arc::<Held>::default();
+ let (own_host, own_peers, own_held) = (host.clone(), peers.clone(), held.clone());
         let guards =
             timely::execute::execute_from(builders, network, Default::default(), move |timely| {
                 let Some(queue) = queues.lock()[timely.index() % count].take() else { return };
                 let run = || {
-                    serve(Worker::new(timely, own_host.clone(), own_peers.clone())?, &queue, &reply)
+                    serve(Worker::new(timely, own_host.clone(), own_peers.clone(), own_held.clone())?, &queue, &reply)
                 };
                 if let Err(error) = crate::contain("worker", run) {
                     let _ = reply.send(Err(error));
@@ -66,7 +68,7 @@ impl Workers {
         let threads = guards.guards().iter().map(|worker| worker.thread().clone()).collect();
         // Joining panics if they have, as they do when a connection ends.
         crate::spawn("reaper", move || drop(crate::contain("reaper", || Ok(guards.join()))))?;
-        Ok(Self { commands, replies, threads, peers: peers.clone() })
+        Ok(Self { commands, replies, threads, held, peers: peers.clone() })
     }
 
     /// Once the formation has been cut, lets the workers see that.

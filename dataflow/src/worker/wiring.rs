@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use timely::dataflow::channels::pact::Pipeline;
@@ -20,6 +21,7 @@ use weir_planner::stream::{self, Node};
 use weir_storage::State;
 use weir_storage::row::Rows;
 
+use super::held::Held;
 use super::materialize::Materialize;
 use super::outbox::Outbox;
 use crate::halt::Halt;
@@ -34,6 +36,7 @@ pub struct Context {
     pub state: RefCell<State>,
     /// Each shard's worker.
     pub owners: Vec<usize>,
+ pub held: Arc<Held>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
@@ -100,7 +103,7 @@ impl Dataflow {
  None
 }
 Kind::Query(Query { plan, sink, .. }) => {
-                    let (mut records, outbox) = (wiring.node(plan), outbox.clone());
+                    let (mut records, outbox, held) = (wiring.node(plan), outbox.clone(), context.held.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
                             Ok(encode) => {
@@ -110,7 +113,7 @@ Kind::Query(Query { plan, sink, .. }) => {
                         }
                     }
                     records
-                        .inspect(move |changes| outbox.borrow_mut().0.push(changes.clone()))
+                        .inspect(move |changes| held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| outbox.0.push(changes.clone())))
                         .probe_with(&probe);
                     None
                 }
@@ -125,17 +128,18 @@ Kind::Query(Query { plan, sink, .. }) => {
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
             if let Some(stream) = stream {
-                let rows = rows.clone();
+                let (rows, held) = (rows.clone(), context.held.clone());
                 stream
-                    .inspect(move |changes| rows.borrow_mut().apply(changes, shards))
+                    .inspect(move |changes| held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| rows.apply(changes, shards)))
                     .probe_with(&probe);
             }
-            let (ledger, keeper) =
+            let held = context.held.clone();
+ let (ledger, keeper) =
                 (errors.clone(), context.owners[usize::from(errors.borrow().shard)] as u64);
             scope
                 .concatenate(std::mem::take(&mut wiring.failures))
                 .exchange(move |_| keeper)
-                .inspect(move |errors| ledger.borrow_mut().push(errors.clone()))
+                .inspect(move |errors| held.count(&mut *ledger.borrow_mut(), Ledger::held_bytes, |ledger| ledger.push(errors.clone())))
                 .probe_with(&probe);
             let Wiring { inputs, operators, time, .. } = wiring;
             Self {
@@ -269,7 +273,10 @@ impl<'scope> Wiring<'_, 'scope> {
                 });
                 let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
                 let turn =
-                    halt.contain(|| work(operator, &mut queue, ending.map(|_| time.get()), &state));
+                    halt.contain(|| {
+                    let turn = |operator: &mut _| work(operator, &mut queue, ending.map(|_| time.get()), &state);
+                    context.held.count(operator, |operator| operator.held_bytes(), turn)
+                });
                 let (mut out, unfinished) = match turn {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),

@@ -1,6 +1,7 @@
 //! One node's part of each commit: its own shards' blocks, writes and upkeep.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::block::{Generation, Kind};
 use super::checkpoint::{Checkpoint, ShardLog};
@@ -10,6 +11,8 @@ use crate::{Result, Shard, Snapshot};
 
 /// Beyond this many eras in a commit record, the shards that need the oldest get a base.
 const MAX_ERAS: usize = 32;
+/// How much longer a shard's log may get while a backlog is being read.
+const BUSY_SLACK: u64 = 32 << 20;
 
 /// What the next checkpoint is to say of the shards that have changed.
 pub type Appended = Vec<(Shard, ShardLog)>;
@@ -26,6 +29,7 @@ pub struct Keeper {
     trimmed: Vec<Offset>,
     /// For each shard, its live bytes; `None` once it has changed.
     live: Vec<Option<u64>>,
+ last_large_epoch: Option<Instant>,
     /// Where the next upkeep is to trim the manifest.
     pub manifest_trim: Option<Offset>,
 }
@@ -49,7 +53,7 @@ impl Keeper {
             unnamed: NewBases::default(),
             trimmed: vec![0; count],
             live: vec![None; count],
-            manifest_trim: None,
+            last_large_epoch: None, manifest_trim: None,
         })
     }
 
@@ -95,7 +99,8 @@ impl Keeper {
         if writes.iter().map(|sealed| sealed.run.len()).sum::<usize>()
             >= mirror.config.limits.large_epoch
         {
-            let mut file = mirror.store.sorted_file("epoch.sst")?;
+            self.last_large_epoch = Some(Instant::now());
+ let mut file = mirror.store.sorted_file("epoch.sst")?;
             entries.try_for_each(|(shard, entry)| file.push(shard, entry))?;
             mirror.advance(&committed, places, |_, position| file.ingest(position))?;
         } else {
@@ -156,7 +161,8 @@ impl Keeper {
             None => self.snapshot.shard_size(shard)?.bytes as u64,
         };
         self.live[usize::from(shard)] = Some(live);
-        Ok(log.bytes() > 2 * live)
+        let is_busy = self.last_large_epoch.is_some_and(|at| at.elapsed() < self.mirror.config.limits.calm);
+        Ok(log.bytes() > if is_busy { 4 * live + BUSY_SLACK } else { 2 * live })
     }
 
     /// Takes note of upkeep that succeeded. The next commit names its bases.

@@ -70,6 +70,8 @@ pub struct Limits {
     /// The most that one of those threads sorts at a time.
     pub sort_bytes: usize,
     pub restore_threads: usize,
+ /// For this long after a large epoch, a base is likely to be out of date at once.
+ pub calm: Duration,
 }
 
 impl Default for Limits {
@@ -80,7 +82,7 @@ impl Default for Limits {
             large_epoch: 50_000,
             large_restore: 4 << 20,
             sort_bytes: 128 << 20,
-            restore_threads: 1,
+            restore_threads: 1, calm: Duration::from_secs(10),
         }
     }
 }
