@@ -25,6 +25,8 @@ lint:
 	mvn -B -q -f bench/pom.xml compile checkstyle:check
 	scripts/clients lint
 	scripts/bi lint
+	scripts/debezium lint
+	mvn -B -q -f bench/flink/pom.xml checkstyle:check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: lint
@@ -35,7 +37,7 @@ test-bi:
 	$(if $(WEIR_BIN),,cargo build --locked --workspace)
 	scripts/bi run
 
-# For example: make bench ARGS="--records 1000000 --runs 1 --engine weir"
+# For example: make bench ARGS="--quick seed/count"
 bench: $(if $(WEIR_BIN),,build)
 	scripts/setup bench
 	scripts/bench $(ARGS)
