@@ -1,9 +1,12 @@
-//! Weir's edge towards topics: Kafka as a [`Log`](weir_storage::Log), record formats, and the
-//! threads that follow a topic.
+//! Weir's edge towards topics: Kafka as a [`Log`](weir_storage::Log), record formats, the schema
+//! registry, and the threads that follow a topic.
 
 mod feed;
 pub mod format;
 mod kafka;
+mod registry;
+mod schema;
 
 pub use feed::Feed;
 pub use kafka::KafkaLog;
+pub use registry::{RegistryConfig, Schemas};

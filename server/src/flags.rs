@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use weir_connectors::RegistryConfig;
 
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
 
@@ -79,6 +80,39 @@ pub struct Serve {
     )]
     properties: Vec<String>,
 
+    /// A schema registry with Confluent's API; the URL may hold user:password@
+    #[arg(
+        long,
+        env = "WEIR_SCHEMA_REGISTRY",
+        hide_env_values = true,
+        hide_default_value = true,
+        value_name = "URL"
+    )]
+    schema_registry: Option<String>,
+
+    /// The registry's login, for basic authentication
+    #[arg(
+        long,
+        env = "WEIR_SCHEMA_REGISTRY_AUTH",
+        hide_env_values = true,
+        hide_default_value = true,
+        allow_hyphen_values = true,
+        value_name = "USER:PASSWORD"
+    )]
+    schema_registry_auth: Option<String>,
+
+    /// The authorities that the registry's certificate is checked against, in PEM [default: the system's]
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_CA", value_name = "FILE")]
+    schema_registry_ca: Option<PathBuf>,
+
+    /// A client certificate for the registry and then its chain, in PEM
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_CERT", value_name = "FILE")]
+    schema_registry_cert: Option<PathBuf>,
+
+    /// That certificate's PKCS #8 private key, in PEM
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_KEY", value_name = "FILE")]
+    schema_registry_key: Option<PathBuf>,
+
     /// Names the database, and prefixes its internal topics
     #[arg(long, env = "WEIR_CLUSTER", value_name = "NAME", default_value = "default", value_parser = cluster)]
     pub cluster: String,
@@ -123,6 +157,15 @@ impl Serve {
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
+    pub fn registry(&self) -> Option<RegistryConfig> {
+        Some(RegistryConfig {
+            url: self.schema_registry.clone()?,
+            auth: self.schema_registry_auth.clone(),
+            ca: self.schema_registry_ca.clone(),
+            identity: self.schema_registry_cert.clone().zip(self.schema_registry_key.clone()),
+        })
+    }
+
     fn read_password_file(&mut self) -> Result<(), String> {
         let Some(path) = &self.password_file else { return Ok(()) };
         let text = std::fs::read_to_string(path)
@@ -140,6 +183,18 @@ impl Serve {
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             return Err("--tls-cert and --tls-key go together".to_owned());
+        }
+        if self.schema_registry_cert.is_some() != self.schema_registry_key.is_some() {
+            return Err("--schema-registry-cert and --schema-registry-key go together".to_owned());
+        }
+        let is_secured = self.schema_registry_auth.is_some()
+            || self.schema_registry_ca.is_some()
+            || self.schema_registry_cert.is_some();
+        if is_secured && self.schema_registry.is_none() {
+            return Err(
+                "a registry's login and certificates have no effect without --schema-registry"
+                    .to_owned(),
+            );
         }
         if self.properties().len() < self.properties.len() {
             return Err("-X takes KEY=VALUE".to_owned());

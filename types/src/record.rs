@@ -1,12 +1,14 @@
 //! How a relation's rows lie in the records of a topic.
 
 mod check;
+mod schema;
 mod write;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use schema::{Language, PartSchema, Registered, SchemaText, Side};
 pub use write::{write_json, write_plain, write_spelled_json};
 
 use crate::{Dialect, Field, Result, SqlError};
@@ -21,6 +23,15 @@ pub enum Format {
     Delimited(char),
     /// No key.
     None,
+    /// JSON, after the id of its schema in a registry.
+    JsonSr,
+    /// After the id of its schema in a registry, unless the schema is given inline.
+    Avro,
+    /// Framed like Avro, and then with the indexes of its message in the schema.
+    Protobuf,
+    /// A change, with the row before and after it. A key is always an object.
+    DebeziumJson,
+    DebeziumAvro,
 }
 
 impl Format {
@@ -31,8 +42,38 @@ impl Format {
             "kafka" => Ok(Format::Kafka),
             "delimited" | "csv" => Ok(Format::Delimited(',')),
             "none" => Ok(Format::None),
-            _ => Err(SqlError::unsupported(format!("format \"{name}\""))
-                .with_hint("The formats are 'json', 'delimited', 'kafka' and, for keys, 'none'.")),
+            "json_sr" => Ok(Format::JsonSr),
+            "avro" => Ok(Format::Avro),
+            "protobuf" => Ok(Format::Protobuf),
+            "debezium_json" => Ok(Format::DebeziumJson),
+            "debezium_avro" => Ok(Format::DebeziumAvro),
+            _ => Err(SqlError::unsupported(format!("format \"{name}\"")).with_hint(
+                "The formats are 'json', 'json_sr', 'avro', 'protobuf', 'debezium_json', \
+                 'debezium_avro', 'delimited', 'kafka' and, for keys, 'none'.",
+            )),
+        }
+    }
+
+    /// What its schemas are written in, if it has any.
+    pub fn language(self) -> Option<Language> {
+        match self {
+            Format::Avro | Format::DebeziumAvro => Some(Language::Avro),
+            Format::Protobuf => Some(Language::Protobuf),
+            Format::JsonSr => Some(Language::JsonSchema),
+            _ => None,
+        }
+    }
+
+    pub fn is_debezium(self) -> bool {
+        matches!(self, Format::DebeziumJson | Format::DebeziumAvro)
+    }
+
+    /// The same encoding without Debezium's envelope.
+    pub fn plain(self) -> Format {
+        match self {
+            Format::DebeziumJson => Format::Json,
+            Format::DebeziumAvro => Format::Avro,
+            other => other,
         }
     }
 }
@@ -44,7 +85,45 @@ impl fmt::Display for Format {
             Format::Kafka => "KAFKA",
             Format::Delimited(_) => "DELIMITED",
             Format::None => "NONE",
+            Format::JsonSr => "JSON_SR",
+            Format::Avro => "AVRO",
+            Format::Protobuf => "PROTOBUF",
+            Format::DebeziumJson => "DEBEZIUM_JSON",
+            Format::DebeziumAvro => "DEBEZIUM_AVRO",
         })
+    }
+}
+
+/// What a plain number counts, in a timestamp column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TimeUnit {
+    Seconds,
+    #[default]
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl TimeUnit {
+    pub fn named(name: &str) -> Result<TimeUnit> {
+        match name.to_ascii_lowercase().as_str() {
+            "seconds" => Ok(TimeUnit::Seconds),
+            "milliseconds" => Ok(TimeUnit::Millis),
+            "microseconds" => Ok(TimeUnit::Micros),
+            "nanoseconds" => Ok(TimeUnit::Nanos),
+            _ => Err(SqlError::invalid_parameter(format!("\"{name}\" is not a timestamp_unit"))
+                .with_hint("Use 'seconds', 'milliseconds', 'microseconds' or 'nanoseconds'.")),
+        }
+    }
+
+    /// How many digits of a second it counts.
+    pub fn digits(self) -> u8 {
+        match self {
+            TimeUnit::Seconds => 0,
+            TimeUnit::Millis => 3,
+            TimeUnit::Micros => 6,
+            TimeUnit::Nanos => 9,
+        }
     }
 }
 
@@ -98,11 +177,16 @@ pub struct RecordSchema {
     pub keyed: bool,
     pub key_format: Format,
     pub value_format: Format,
+    #[serde(default)]
+    pub key_schema: PartSchema,
+    #[serde(default)]
+    pub value_schema: PartSchema,
     /// Whether a lone value column is the member of an object, or else bare.
     pub wrap_single_value: bool,
     pub windowed: Option<Windowed>,
     /// Without one, the event time is the record's own timestamp.
     pub time: Option<TimeColumn>,
+    pub timestamp_unit: Option<TimeUnit>,
     pub dialect: Dialect,
 }
 

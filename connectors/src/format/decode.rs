@@ -4,13 +4,19 @@
 //! readers agree on which records count. Only the columns in use are built into arrays, and the
 //! other origins cost nothing unless they are in use.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use weir_storage::log::{Fetched, Message, Offset};
-use weir_types::record::{Format, Origin, RecordSchema, Windowed};
-use weir_types::{Datum, Dialect, Result, SqlError, SqlState, column};
+use weir_types::record::{Format, Origin, RecordSchema, Side, Windowed};
+use weir_types::{Datum, Dialect, Result, SqlError, SqlState, Type, column};
 
 use super::clock::Clock;
-use super::{Cell, blame, delimited, invalid, json, kafka};
+use super::debezium::{Change, JsonReader};
+use super::{
+    Cell, MAX_RECORD_BYTES, Rules, blame, delimited, frame, invalid, json, kafka, resolve,
+};
+use crate::Schemas;
 
 /// How much of a bad record is kept to show.
 const PAYLOAD_BYTES: usize = 1024;
@@ -20,6 +26,9 @@ pub struct Decoded {
     pub rows: RecordBatch,
     /// For each row, whether its record has no value. Its value columns are then NULL.
     pub tombstones: Vec<bool>,
+    /// Each row and column of the schema whose value Debezium left out, as being what it was. It
+    /// is NULL in `rows`.
+    pub unchanged: Vec<(usize, usize)>,
     pub failures: Vec<Failure>,
 }
 
@@ -47,7 +56,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(schema: RecordSchema) -> Self {
+    /// It never blocks: a record whose schema `schemas` has not [fetched](Schemas::fetch) is bad.
+    pub fn new(schema: RecordSchema, schemas: Arc<Schemas>) -> Self {
         let (key, value) = (schema.positions(&Origin::Key), schema.positions(&Origin::Value));
         let rest = (0..schema.columns.len()).filter(|&at| is_extra(&schema.origins[at]));
         let (mut cells, mut slots) = (Vec::new(), vec![0; schema.columns.len()]);
@@ -55,10 +65,9 @@ impl Decoder {
             slots[at] = cells.len();
             cells.push(Cell::new(schema.spelled(at)));
         }
-        let key_format = if key.is_empty() { Format::None } else { schema.key_format };
         Self {
-            key: Part::new(key_format, key.len(), true),
-            value: Part::new(schema.value_format, value.len(), !schema.wrap_single_value),
+            key: Part::new(&schema, Side::Key, schemas.clone()),
+            value: Part::new(&schema, Side::Value, schemas),
             key_end: key.len(),
             value_end: key.len() + value.len(),
             required: schema.required.iter().map(|&at| slots[at]).collect(),
@@ -77,12 +86,18 @@ impl Decoder {
             |&at: &usize| (column::Builder::new(&self.schema.columns[at].ty), self.slots[at]);
         let mut builders: Vec<_> = wanted.iter().map(builder).collect();
         let (mut tombstones, mut failures) = (Vec::with_capacity(records.len()), Vec::new());
+        let (mut unchanged, omits) = (Vec::new(), self.schema.value_format.is_debezium());
 
         for message in records.iter() {
             match self.read(&message, records.partition) {
                 Ok(deleted) => {
                     for (builder, slot) in &mut builders {
                         builder.push(self.cells[*slot].get());
+                    }
+                    if omits && !deleted {
+                        let is_left = |at: &usize| self.cells[self.slots[*at]].unchanged;
+                        let left = (0..self.slots.len()).filter(is_left);
+                        unchanged.extend(left.map(|at| (tombstones.len(), at)));
                     }
                     tombstones.push(deleted);
                 }
@@ -94,7 +109,7 @@ impl Decoder {
             }
         }
         let columns = builders.iter_mut().map(|(builder, _)| builder.finish()).collect();
-        Decoded { rows: column::batch(columns, tombstones.len()), tombstones, failures }
+        Decoded { rows: column::batch(columns, tombstones.len()), tombstones, unchanged, failures }
     }
 
     fn want(&mut self, wanted: &[usize]) {
@@ -112,9 +127,10 @@ impl Decoder {
     /// Fills the cells, and tells whether the record has no value.
     #[inline]
     fn read(&mut self, message: &Message, partition: u32) -> Result<bool> {
-        let dialect = self.schema.dialect;
         let cells = &mut self.cells[..self.value_end];
-        cells.iter_mut().for_each(|cell| (cell.present, cell.exact) = (false, false));
+        for cell in cells.iter_mut() {
+            (cell.present, cell.exact, cell.unchanged) = (false, false, false);
+        }
         let (key_cells, value_cells) = cells.split_at_mut(self.key_end);
         let (key, window) = match (message.key, self.schema.windowed) {
             (Some(key), Some(windowed)) => {
@@ -123,8 +139,8 @@ impl Decoder {
             }
             (key, _) => (key, None),
         };
-        self.key.read(key, key_cells, dialect)?;
-        let deleted = !self.value.read(message.value, value_cells, dialect)?;
+        self.key.read(key, key_cells, &self.schema)?;
+        let deleted = !self.value.read(message.value, value_cells, &self.schema)?;
 
         for (slot, origin) in &self.extras {
             self.cells[*slot].set(extra(origin, message, partition, window, deleted));
@@ -144,7 +160,7 @@ impl Decoder {
 
     #[inline]
     fn check_nulls(&self, deleted: bool) -> Result<()> {
-        let missing = |slot: usize| !self.cells[slot].present;
+        let missing = |slot: usize| !self.cells[slot].present && !self.cells[slot].unchanged;
         let mut required = self.required.iter().copied();
         let slot = match required.find(|&slot| missing(slot) && (!deleted || slot < self.key_end)) {
             Some(slot) => slot,
@@ -161,38 +177,91 @@ impl Decoder {
 }
 
 /// Reads the key or the value of a record into its cells.
-enum Part {
+struct Part {
+    side: Side,
+    /// It is JSON after a frame.
+    is_framed: bool,
+    reader: Reader,
+}
+
+enum Reader {
     Ignored,
     Kafka,
     Delimited(char),
     BareJson,
     JsonObject(json::ObjectReader),
+    /// A lone key column, bare or in an object.
+    JsonEither(json::ObjectReader),
+    Debezium(Box<JsonReader>),
+    Binary(Box<resolve::Reader>),
 }
 
 impl Part {
-    fn new(format: Format, columns: usize, unwraps: bool) -> Self {
-        match (format, columns) {
-            (Format::Json, 1) if unwraps => Part::BareJson,
-            (Format::Json, _) => Part::JsonObject(json::ObjectReader::default()),
-            (Format::Kafka, 1) => Part::Kafka,
-            (Format::Delimited(delimiter), 1..) => Part::Delimited(delimiter),
-            _ => Part::Ignored,
-        }
+    fn new(schema: &RecordSchema, side: Side, schemas: Arc<Schemas>) -> Self {
+        let format = if schema.has(side) { schema.format(side) } else { Format::None };
+        let unwraps = side == Side::Key || !schema.wrap_single_value;
+        let takes_objects =
+            |ty: &Type| matches!(ty, Type::Struct(_) | Type::Map(..) | Type::Json | Type::Jsonb);
+        let reader = match (format, &schema.fields(side)[..]) {
+            (Format::JsonSr, [key]) if side == Side::Key && !takes_objects(&key.ty) => {
+                Reader::JsonEither(json::ObjectReader::default())
+            }
+            (Format::Json | Format::JsonSr, [_]) if unwraps => Reader::BareJson,
+            (Format::Json | Format::JsonSr, _) => Reader::JsonObject(json::ObjectReader::default()),
+            (Format::Kafka, [_]) => Reader::Kafka,
+            (Format::Delimited(delimiter), [_, ..]) => Reader::Delimited(delimiter),
+            (Format::DebeziumJson, _) => Reader::Debezium(Box::default()),
+            _ => format.language().map_or(Reader::Ignored, |language| {
+                Reader::Binary(Box::new(resolve::Reader::new(schema, side, language, schemas)))
+            }),
+        };
+        Self { side, is_framed: format == Format::JsonSr, reader }
     }
 
     /// Tells whether the part is there.
     #[inline]
-    fn read(&mut self, bytes: Option<&[u8]>, cells: &mut [Cell], dialect: Dialect) -> Result<bool> {
-        let Some(bytes) = bytes else { return Ok(false) };
-        match self {
-            Part::Ignored => {}
-            Part::Kafka => kafka::read(bytes, &mut cells[0], dialect)?,
-            Part::Delimited(delimiter) => delimited::read(bytes, *delimiter, cells, dialect)?,
-            Part::BareJson => json::read_bare(bytes, &mut cells[0], dialect)?,
-            Part::JsonObject(_) if dialect == Dialect::Ksqldb && bytes.trim_ascii() == b"null" => {
+    fn read(
+        &mut self,
+        bytes: Option<&[u8]>,
+        cells: &mut [Cell],
+        schema: &RecordSchema,
+    ) -> Result<bool> {
+        let Some(mut bytes) = bytes else { return Ok(false) };
+        let (side, rules, dialect) = (self.side, Rules::of(schema), schema.dialect);
+        let blame_side =
+            |error: SqlError| SqlError::new(error.code, format!("the record's {side}: {error}"));
+        if bytes.len() > MAX_RECORD_BYTES && !matches!(self.reader, Reader::Ignored) {
+            let (size, most) = (bytes.len(), MAX_RECORD_BYTES >> 20);
+            let message = format!("it has {size} bytes, and the limit is {most} MiB");
+            return Err(blame_side(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)));
+        }
+        if self.is_framed {
+            bytes = frame::open(bytes).map_err(blame_side)?.1;
+        }
+        match &mut self.reader {
+            Reader::Ignored => {}
+            Reader::Kafka => kafka::read(bytes, &mut cells[0], dialect)?,
+            Reader::Delimited(delimiter) => delimited::read(bytes, *delimiter, cells, rules)?,
+            Reader::JsonEither(reader) if bytes.trim_ascii_start().starts_with(b"{") => {
+                reader.read(bytes, cells, rules)?;
+            }
+            Reader::BareJson | Reader::JsonEither(_) => {
+                json::read_bare(bytes, &mut cells[0], rules)?
+            }
+            Reader::JsonObject(_)
+                if dialect == Dialect::Ksqldb && bytes.trim_ascii() == b"null" =>
+            {
                 return Ok(false);
             }
-            Part::JsonObject(reader) => reader.read(bytes, cells, dialect)?,
+            Reader::JsonObject(reader) => reader.read(bytes, cells, rules)?,
+            Reader::Debezium(reader) if side == Side::Key => {
+                reader.read_key(bytes, cells, dialect, schema.timestamp_unit)?;
+            }
+            Reader::Debezium(reader) => {
+                let change = reader.read_value(bytes, cells, dialect, schema.timestamp_unit)?;
+                return Ok(matches!(change, Change::Upsert));
+            }
+            Reader::Binary(reader) => return reader.read(bytes, cells).map_err(blame_side),
         }
         Ok(true)
     }

@@ -1,20 +1,51 @@
 //! Records to rows, and back, laid out as ksqlDB lays them out.
 //!
+//! Text is read straight into its columns. Avro and Protobuf are read by the schema that they were
+//! written with, and then converted.
+//!
 //! The formats are the same in both dialects. The dialect decides how names are spelled, and how
 //! strictly a value must fit its column.
 
 mod clock;
+mod compose;
+mod convert;
+mod debezium;
 mod decode;
 mod delimited;
 mod encode;
+pub(crate) mod frame;
 mod json;
 mod kafka;
+mod resolve;
+mod sample;
 mod scalar;
+pub(crate) mod shape;
+mod spelling;
 
-use weir_types::{Datum, Field, SqlError, SqlState, Type, Zone, text};
+use weir_types::record::{RecordSchema, TimeUnit};
+use weir_types::{Datum, Dialect, Field, SqlError, SqlState, Type, Zone, text};
 
 pub use decode::{Decoded, Decoder, Failure};
 pub use encode::Encoder;
+pub use shape::sampled_columns;
+
+/// How deep a record may nest, in any format.
+pub const MAX_DEPTH: usize = 64;
+/// A larger key or value is refused before any parser sees it.
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+/// How what a record says becomes a column's value.
+#[derive(Clone, Copy)]
+struct Rules {
+    dialect: Dialect,
+    unit: TimeUnit,
+}
+
+impl Rules {
+    fn of(schema: &RecordSchema) -> Self {
+        Self { dialect: schema.dialect, unit: schema.timestamp_unit.unwrap_or_default() }
+    }
+}
 
 /// One column of the record being read. It is reused, so that text needs no allocation.
 struct Cell {
@@ -24,12 +55,21 @@ struct Cell {
     present: bool,
     /// Whether a JSON member of exactly its name has filled it.
     exact: bool,
+    /// Whether Debezium has left its value out, as being what it was.
+    unchanged: bool,
     wanted: bool,
 }
 
 impl Cell {
     fn new(field: Field) -> Self {
-        Self { field, value: Datum::Null, present: false, exact: false, wanted: true }
+        Self {
+            field,
+            value: Datum::Null,
+            present: false,
+            exact: false,
+            unchanged: false,
+            wanted: true,
+        }
     }
 
     #[inline]

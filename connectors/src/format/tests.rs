@@ -1,14 +1,20 @@
 //! What the tests of reading and of writing share, and the round trips.
 
+mod converting;
 mod reading;
+mod schemas;
 mod writing;
+
+use std::sync::Arc;
 
 use weir_storage::log::{Fetched, Message, Record};
 use weir_types::Dialect::{Ksqldb, Postgres};
-use weir_types::record::{Format, Origin, RecordSchema, TimeColumn, Windowed};
+use weir_types::record::{Format, Origin, PartSchema, RecordSchema, TimeColumn, Windowed};
 use weir_types::{Datum, Dialect, Field, Type, Zone, column, text};
 
 use super::{Decoder, Encoder, show};
+use crate::Schemas;
+use crate::schema::Parsed;
 
 const CSV: Format = Format::Delimited(',');
 /// Every record's own timestamp.
@@ -23,11 +29,23 @@ fn stream(dialect: Dialect, columns: &[(&str, Type, Origin)]) -> RecordSchema {
         keyed: false,
         key_format: Format::Kafka,
         value_format: Format::Json,
+        key_schema: PartSchema::default(),
+        value_schema: PartSchema::default(),
         wrap_single_value: true,
         windowed: None,
         time: None,
+        timestamp_unit: None,
         dialect,
     }
+}
+
+/// It knows the schemas that `schema` writes with.
+fn decoder(schema: &RecordSchema) -> Decoder {
+    let schemas = Schemas::default();
+    for writer in schema.key_schema.writer.iter().chain(&schema.value_schema.writer) {
+        schemas.keep(writer.id, Parsed::new(&writer.schema));
+    }
+    Decoder::new(schema.clone(), Arc::new(schemas))
 }
 
 fn message<'a>(offset: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Message<'a> {
@@ -39,7 +57,7 @@ fn decode_message(schema: &RecordSchema, message: Message) -> Result<Vec<Datum>,
     let mut records = Fetched::new(3);
     records.push(message);
     let all: Vec<_> = (0..schema.columns.len()).collect();
-    let mut decoded = Decoder::new(schema.clone()).decode(&records, &all);
+    let mut decoded = decoder(schema).decode(&records, &all);
     decoded.failures.pop().map_or_else(|| Ok(column::row(&decoded.rows, 0)), |bad| Err(bad.error))
 }
 
@@ -53,7 +71,7 @@ fn decode(
 
 fn encode(schema: &RecordSchema, row: &[Datum]) -> Record {
     schema.check().unwrap();
-    Encoder::new(schema.clone()).encode(row, false).unwrap()
+    Encoder::new(schema.clone()).unwrap().encode(row, false).unwrap()
 }
 
 fn list<const N: usize>(values: [Datum; N]) -> Datum {
@@ -171,7 +189,7 @@ fn damaged_records_give_a_row_or_a_failure() {
                 bytes[rng.usize(..good.len())] = *rng.choice(b"\0\xFF\"\\{}[],-e.919").unwrap();
                 records.push(message(offset, Some(&bytes), Some(&bytes)));
             }
-            let decoded = Decoder::new(schema).decode(&records, &[0]);
+            let decoded = decoder(&schema).decode(&records, &[0]);
             assert_eq!(decoded.rows.num_rows() + decoded.failures.len(), 100);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::{self, ColumnOption};
+use weir_types::record::{RecordSchema, Side};
 use weir_types::{Field, Result, SqlError, SqlState, Type};
 
 use super::coerce::check_comparable;
@@ -28,6 +29,26 @@ pub struct Definition {
     pub replaces: Vec<Arc<Relation>>,
     /// Its plan reads streams from their present ends, rather than from their starts.
     pub from_end: bool,
+    /// If it is set, the relation has only its name so far.
+    pub unfinished: Option<Box<Unfinished>>,
+}
+
+/// A source whose columns must be inferred, and given to [`Binder::finish_source`].
+pub struct Unfinished {
+    pub topic: String,
+    /// It has no columns.
+    pub schema: RecordSchema,
+    /// Those whose columns are wanted.
+    pub sides: Vec<Side>,
+    pub create: CreateTable,
+}
+
+/// The columns that a source has after the declared ones.
+#[derive(Default)]
+pub(super) struct Inferred {
+    pub columns: Vec<Field>,
+    /// The names of the key's, which may be declared ones.
+    pub key: Vec<String>,
 }
 
 /// A topic to be found or made. Whatever is given must agree with one that exists.
@@ -51,6 +72,7 @@ impl From<Relation> for Definition {
             topic: None,
             replaces: Vec::new(),
             from_end: false,
+            unfinished: None,
         }
     }
 }
@@ -102,12 +124,22 @@ impl Binder<'_> {
     }
 
     pub fn create_table(&mut self, create: &CreateTable) -> Result<Definition> {
-        let on_topic = create.noun != Noun::Table || create.read_only || !create.options.is_empty();
+        let unfinished = if is_on_topic(create) { self.unfinished_source(create)? } else { None };
+        unfinished.map_or_else(|| self.create_with(create, Inferred::default()), Ok)
+    }
+
+    pub(super) fn create_with(
+        &mut self,
+        create: &CreateTable,
+        inferred: Inferred,
+    ) -> Result<Definition> {
+        let on_topic = is_on_topic(create);
         let field = |Column { definition, .. }: &Column| match serial_type(&definition.data_type) {
             Some(ty) if !on_topic => Ok(Field::new(fold(&definition.name), ty)),
             _ => self.declared(definition),
         };
-        let columns: Vec<_> = create.columns.iter().map(field).try_collect()?;
+        let mut columns: Vec<_> = create.columns.iter().map(field).try_collect()?;
+        columns.extend(inferred.columns);
         check_names(&columns)?;
         if columns.is_empty() {
             return Err(invalid_definition(format!(
@@ -131,7 +163,7 @@ impl Binder<'_> {
         }
         if on_topic {
             check_unconstrained(create)?;
-            return self.put_on_topic(relation, create);
+            return self.put_on_topic(relation, create, &inferred.key);
         }
         if create.or_replace {
             return Err(SqlError::unsupported("OR REPLACE for a table that is not on a topic")
@@ -205,6 +237,10 @@ impl Binder<'_> {
         }
         Ok((ids, missing))
     }
+}
+
+fn is_on_topic(create: &CreateTable) -> bool {
+    create.noun != Noun::Table || create.read_only || !create.options.is_empty()
 }
 
 fn check_drop(relation: &Relation, name: &Name, drop: &Drop) -> Result<()> {

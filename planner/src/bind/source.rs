@@ -1,5 +1,7 @@
 //! Puts a declared stream or table on its topic, and adds columns to one that exists.
 
+mod inference;
+
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -57,12 +59,19 @@ fn extends(old: &Relation, new: &Relation) -> bool {
 }
 
 impl Binder<'_> {
-    /// `relation` has the declared columns, in their order, and their constraints.
+    /// `relation` has the declared columns in their order, their constraints, and then the
+    /// inferred columns.
     pub(super) fn put_on_topic(
         &self,
         mut relation: Relation,
         create: &CreateTable,
+        inferred_key: &[String],
     ) -> Result<Definition> {
+        let place = |name: &String| relation.columns.iter().position(|column| column.name == *name);
+        let inferred_key: Vec<_> = inferred_key.iter().filter_map(place).collect();
+        if create.noun == Noun::Table && !inferred_key.is_empty() {
+            relation.key = Some(inferred_key.clone());
+        }
         let options =
             TopicOptions::take(&mut create.options.clone())?.or_default_formats(self.session)?;
         let (keyed, windowed) = (relation.key.is_some(), options.windowed);
@@ -73,10 +82,13 @@ impl Binder<'_> {
         }
         self.check_reserved(&relation.columns)?;
         let (primary, mut origins) = (relation.key.clone().unwrap_or_default(), Vec::new());
+        let is_key = |at: usize| primary.contains(&at) || inferred_key.contains(&at);
         for (at, column) in create.columns.iter().enumerate() {
-            let found = origin(column, keyed || create.noun == Noun::Table, primary.contains(&at));
+            let found = origin(column, keyed || create.noun == Noun::Table, is_key(at));
             origins.push(found.map_err(|error| blame(error, &column.definition))?);
         }
+        let inferred = origins.len()..relation.columns.len();
+        origins.extend(inferred.map(|at| if is_key(at) { Origin::Key } else { Origin::Value }));
         if create.noun == Noun::Table && !keyed {
             return Err(invalid_definition("a table on a topic needs a primary key")
                 .with_hint("It is read from each record's key."));
@@ -87,7 +99,7 @@ impl Binder<'_> {
         }
 
         let mut order: Vec<_> = (0..origins.len()).collect();
-        if self.is_ksql() {
+        if self.is_ksql() || inferred_key.iter().any(|&at| at >= create.columns.len()) {
             order.sort_by_key(|&at| origins[at] != Origin::Key);
         }
         if windowed.is_some() {

@@ -1,6 +1,8 @@
 //! The `WITH` options of whatever reads or writes a topic.
 
-use weir_types::record::{Format, Origin, RecordSchema, TimeColumn, Windowed};
+use weir_types::record::{
+    Format, Origin, PartSchema, RecordSchema, Side, TimeColumn, TimeUnit, Windowed,
+};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState};
 
 use super::Session;
@@ -8,29 +10,29 @@ use super::definition::{WantedTopic, invalid_definition};
 use crate::catalog::Topic;
 use crate::parse::{Options, column_name, duration};
 
-const KNOWN: [&str; 15] = [
+const KNOWN: &[&str] = [
     "kafka_topic",
     "value_format",
     "key_format",
     "format",
     "value_delimiter",
     "key_delimiter",
+    "value_schema",
+    "key_schema",
+    "value_schema_id",
+    "key_schema_id",
+    "value_schema_full_name",
+    "key_schema_full_name",
     "wrap_single_value",
     "partitions",
     "replicas",
     "retention_ms",
     "timestamp",
     "timestamp_format",
+    "timestamp_unit",
     "idle_timeout",
     "window_type",
     "window_size",
-];
-const OF_A_REGISTRY: [&str; 5] = [
-    "key_schema_id",
-    "value_schema_id",
-    "key_schema_full_name",
-    "value_schema_full_name",
-    "value_avro_schema_full_name",
 ];
 const MAX_PARTITIONS: u32 = 10_000;
 
@@ -44,6 +46,7 @@ pub struct TopicOptions {
     retention_ms: Option<i64>,
     timestamp: Option<String>,
     timestamp_format: Option<String>,
+    timestamp_unit: Option<TimeUnit>,
     /// In milliseconds.
     pub idle_timeout: Option<i64>,
     /// What a source says of its keys.
@@ -56,6 +59,7 @@ pub struct TopicOptions {
 struct Encoding {
     format: Option<Format>,
     delimiter: Option<char>,
+    schema: PartSchema,
 }
 
 /// What the records hold.
@@ -78,15 +82,6 @@ pub struct Output<'a> {
 impl TopicOptions {
     /// Takes all the options, and refuses any that isn't a topic's.
     pub fn take(options: &mut Options) -> Result<Self> {
-        for name in OF_A_REGISTRY {
-            options.take(name, |_| {
-                Err::<(), _>(
-                    SqlError::unsupported(format!("the schema-registry option {name}")).with_hint(
-                        "Declare the columns, and use the 'json' or 'delimited' format.",
-                    ),
-                )
-            })?;
-        }
         let both = options.take("format", Format::named)?;
         let mut encoding = |part: &str| -> Result<Encoding> {
             let format = options.take(&format!("{part}_format"), |name| match both {
@@ -96,9 +91,19 @@ impl TopicOptions {
                 None => Format::named(name),
             })?;
             let delimiter = options.take(&format!("{part}_delimiter"), delimiter)?;
-            Ok(Encoding { format: format.or(both), delimiter })
+            let schema = PartSchema {
+                inline: options.text(&format!("{part}_schema"))?,
+                id: number(options, &format!("{part}_schema_id"), 0, i32::MAX.unsigned_abs())?,
+                full_name: options.text(&format!("{part}_schema_full_name"))?,
+                writer: None,
+            };
+            Ok(Encoding { format: format.or(both), delimiter, schema })
         };
-        let (key, value) = (encoding("key")?, encoding("value")?);
+        let (key, mut value) = (encoding("key")?, encoding("value")?);
+        // ksqlDB's older name for it.
+        if value.schema.full_name.is_none() {
+            value.schema.full_name = options.text("value_avro_schema_full_name")?;
+        }
         let taken = Self {
             name: options.take("kafka_topic", topic_name)?,
             key,
@@ -109,6 +114,7 @@ impl TopicOptions {
             retention_ms: number(options, "retention_ms", -1, i64::MAX)?,
             timestamp: options.text("timestamp")?,
             timestamp_format: options.text("timestamp_format")?,
+            timestamp_unit: options.take("timestamp_unit", TimeUnit::named)?,
             idle_timeout: options.take("idle_timeout", |text| match duration(text)? {
                 0 => Err(SqlError::invalid_parameter("idle_timeout must be above zero")),
                 millis => Ok(millis),
@@ -116,18 +122,34 @@ impl TopicOptions {
             windowed: windowed(options)?,
             prefix: String::new(),
         };
-        std::mem::take(options).finish(&KNOWN).map(|()| taken)
+        std::mem::take(options).finish(KNOWN).map(|()| taken)
+    }
+
+    pub fn is_debezium(&self) -> bool {
+        self.value.format.is_some_and(Format::is_debezium)
     }
 
     /// Gives a source the session's formats where it names none.
     pub fn or_default_formats(mut self, session: &dyn Session) -> Result<Self> {
+        let implies_key = self.is_debezium();
         for (part, encoding) in [("key", &mut self.key), ("value", &mut self.value)] {
             let name = session.setting(&format!("ksql.persistence.default.format.{part}"))?;
-            if encoding.format.is_none() && !name.is_empty() {
+            if encoding.format.is_none() && !name.is_empty() && !(part == "key" && implies_key) {
                 encoding.format = Some(Format::named(&name)?);
             }
         }
         Ok(self)
+    }
+
+    /// A source's topic, and all that the options say of its records but for their columns.
+    pub fn without_columns(mut self, dialect: Dialect) -> Result<(Topic, WantedTopic)> {
+        let wraps = self.wrap_single_value.take().unwrap_or(true);
+        (self.timestamp, self.timestamp_format) = (None, None);
+        let layout =
+            Layout { columns: Vec::new(), origins: Vec::new(), keyed: false, windowed: None };
+        let (mut topic, wanted) = self.finish(layout, None, dialect)?;
+        topic.schema.wrap_single_value = wraps;
+        Ok((topic, wanted))
     }
 
     /// With no `output`, the topic is a source's.
@@ -151,9 +173,9 @@ impl TopicOptions {
                 )?,
                 like.map_or(Format::Json, |like| match like.schema.key_format {
                     Format::None if has_key => Format::Kafka,
-                    format => format,
+                    format => format.plain(),
                 }),
-                like.map_or(Format::Json, |like| like.schema.value_format),
+                like.map_or(Format::Json, |like| like.schema.value_format.plain()),
             ),
             (None, Some(name), Some(format)) => (name.clone(), Format::Kafka, format),
             (None, ..) => {
@@ -162,6 +184,8 @@ impl TopicOptions {
                     .with_hint("Add WITH (kafka_topic = 'name', value_format = 'json')."));
             }
         };
+        let value_format = self.value.or(value_format, "value")?;
+        let key_format = if value_format.is_debezium() { value_format } else { key_format };
         let schema = RecordSchema {
             time: self.time(&layout.columns, dialect)?,
             columns: layout.columns,
@@ -169,14 +193,29 @@ impl TopicOptions {
             required: Vec::new(),
             keyed: layout.keyed,
             key_format: self.key.or(key_format, "key")?,
-            value_format: self.value.or(value_format, "value")?,
+            value_format,
+            key_schema: self.key.schema,
+            value_schema: self.value.schema,
             wrap_single_value: self.wrap_single_value.unwrap_or(true),
             windowed: layout.windowed,
+            timestamp_unit: self.timestamp_unit,
             dialect,
         };
-        if self.wrap_single_value == Some(true) && schema.value_format != Format::Json {
-            return Err(SqlError::invalid_parameter("only the 'json' format can wrap a value")
-                .with_hint("Leave wrap_single_value out."));
+        let is_flat = matches!(value_format, Format::Kafka | Format::Delimited(_));
+        if self.wrap_single_value == Some(true) && is_flat {
+            let message = format!("the {value_format} format cannot wrap a value");
+            return Err(
+                SqlError::invalid_parameter(message).with_hint("Leave wrap_single_value out.")
+            );
+        }
+        if !schema.has(Side::Key)
+            && !schema.columns.is_empty()
+            && schema.key_schema != PartSchema::default()
+        {
+            return Err(SqlError::invalid_parameter(
+                "a key's schema is given, and there is no key column",
+            )
+            .with_hint("Declare one, or leave the option out."));
         }
         schema.check()?;
         let wanted = WantedTopic {
@@ -184,7 +223,8 @@ impl TopicOptions {
             partitions: self.partitions,
             replicas: self.replicas,
             retention_ms: self.retention_ms,
-            compacted: schema.keyed,
+            // The events that a query writes are a history, of which compaction would leave the last.
+            compacted: schema.keyed && !(value_format.is_debezium() && output.is_some()),
             like: like.map(|like| like.name.clone()),
             is_output: output.is_some(),
         };

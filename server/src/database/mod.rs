@@ -9,6 +9,7 @@ pub mod graph;
 mod hub;
 mod logins;
 mod queries;
+mod schemas;
 mod sequences;
 pub mod topics;
 
@@ -29,7 +30,7 @@ use std::time::Duration;
 use datafusion_execution::TaskContext;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use tokio::sync::oneshot;
-use weir_connectors::KafkaLog;
+use weir_connectors::{KafkaLog, Schemas};
 use weir_dataflow::{Engine, Request, storage_error};
 use weir_planner::catalog::Relation;
 use weir_storage::journal::{self, Claimant};
@@ -54,6 +55,7 @@ pub struct Database {
     pub address: SocketAddr,
     pub logins: Logins,
     pub sequences: Sequences,
+    pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -74,6 +76,8 @@ impl Database {
             let error = storage_error(error);
             SqlError::new(error.code, format!("cannot open {}: {error}", folder.display()))
         };
+        let schemas =
+            Arc::new(flags.registry().as_ref().map(Schemas::new).transpose()?.unwrap_or_default());
         let store = Arc::new(Store::open(&folder.join("state"), memory / 4).map_err(in_folder)?);
         let log: Arc<dyn Log> = match &flags.brokers {
             Some(brokers) => Arc::new(
@@ -102,8 +106,13 @@ impl Database {
             limits: journal::Limits::default(),
         };
         let (cache_bytes, epoch_bytes) = (memory / 4, (memory / 16).min(512 * MIB));
-        let config =
-            weir_dataflow::Config { journal, workers: flags.workers(), cache_bytes, epoch_bytes };
+        let config = weir_dataflow::Config {
+            journal,
+            workers: flags.workers(),
+            cache_bytes,
+            epoch_bytes,
+            schemas: schemas.clone(),
+        };
         Ok(Self {
             logins: Logins::open(flags)?,
             engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
@@ -112,6 +121,7 @@ impl Database {
             advisory: Arc::default(),
             backends: Arc::default(),
             sequences: Sequences::default(),
+            schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,

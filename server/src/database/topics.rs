@@ -10,7 +10,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::Database;
 
-const POLL: Duration = Duration::from_millis(200);
+pub(super) const POLL: Duration = Duration::from_millis(200);
 
 pub fn check_not_internal(topic: &str) -> Result<()> {
     match topic.starts_with("_weir-") {
@@ -42,10 +42,18 @@ impl Database {
         self.with_log(move |log| log.describe(&topic)).await
     }
 
-    pub(super) async fn ensure_topic(&self, wanted: &WantedTopic) -> Result<()> {
+    /// Fails if the topic exists, and is not as it is wanted.
+    pub(super) async fn has_topic(&self, wanted: &WantedTopic) -> Result<bool> {
         check_not_internal(&wanted.name)?;
-        if let Some(found) = self.describe_topic(&wanted.name).await? {
-            return check_agreement(wanted, &found);
+        match self.describe_topic(&wanted.name).await? {
+            Some(found) => check_agreement(wanted, &found).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    pub(super) async fn ensure_topic(&self, wanted: &WantedTopic) -> Result<()> {
+        if self.has_topic(wanted).await? {
+            return Ok(());
         }
         let model = match &wanted.like {
             Some(like) => self.describe_topic(like).await?,

@@ -12,6 +12,7 @@ use weir_dataflow::storage_error;
 use weir_planner::catalog::{Pseudo, Relation};
 use weir_storage::Error;
 use weir_storage::log::{Fetched, Offset};
+use weir_types::record::RecordSchema;
 use weir_types::{Result, SqlError};
 
 use super::{Batches, Reading, needs_order};
@@ -24,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct TopicCursor {
     database: Arc<Database>,
     topic: String,
+    schema: RecordSchema,
     decoder: Decoder,
     columns: Vec<usize>,
     /// Records with no value give rows too.
@@ -58,9 +60,10 @@ impl TopicCursor {
             return Err(needs_order());
         }
         Ok(Self {
-            database,
             topic: topic.name.clone(),
-            decoder: Decoder::new(topic.whole_schema()),
+            schema: topic.schema.clone(),
+            decoder: Decoder::new(topic.whole_schema(), database.schemas.clone()),
+            database,
             columns: columns.iter().map(|&at| topic.column(at)).collect(),
             keeps_tombstones: columns.contains(&Pseudo::Deleted.position()),
             positions,
@@ -135,8 +138,9 @@ impl TopicCursor {
                 Tap::new(self.database.clone(), self.topic.clone(), positions)
             }
         };
-        let batches = self.tap.insert(tap).poll().await?;
-        self.ahead.extend(batches);
+        for records in self.tap.insert(tap).poll().await? {
+            self.ahead.push_back(self.database.fetch_schemas(&self.schema, records).await?);
+        }
         Ok(())
     }
 }

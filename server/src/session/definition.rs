@@ -1,11 +1,13 @@
 //! `CREATE`, which commits by itself whatever transaction it is in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_planner::bind::{Binder, Definition, Parameters};
-use weir_planner::catalog::Relation;
+use weir_planner::catalog::{Catalog, Relation};
 use weir_planner::parse::Noun;
-use weir_types::{Result, SqlError, SqlState};
+use weir_types::record::Origin;
+use weir_types::{Dialect, Field, Result, SqlError, SqlState};
 
 use super::alteration::present;
 use super::{DUPLICATES, Session};
@@ -43,16 +45,22 @@ impl Session {
         self.transaction.check_writable(verb)?;
         let (database, at) = (self.database.clone(), self.database.hub.latest()?);
         let definition = bind(&mut self.binder(&at, &Parameters::none()))?;
-        let (definition, catalog) =
+        let (mut definition, mut catalog) =
             (self.binder(&at, &Parameters::none()).authorize(definition)?, at.catalog.clone());
         drop(at);
+        if definition.unfinished.is_some() {
+            (definition, catalog) = self.infer_columns(definition, &catalog).await?;
+        }
+        if definition.replaces.is_empty() {
+            catalog.admit(&definition.relation)?;
+        }
+        self.link.wait(database.settle_schemas(&mut definition)).await?;
         if !definition.replaces.is_empty() {
             self.catch_up().await?;
             self.link.wait(database.redefine(definition)).await?;
             self.transaction.ran_ddl = true;
             return Ok(());
         }
-        catalog.admit(&definition.relation)?;
         let groundwork = self.link.wait(database.prepare(&definition, &catalog)).await?;
         self.catch_up().await?;
         if let Some(index) = definition.relation.index().filter(|index| index.unique) {
@@ -72,6 +80,41 @@ impl Session {
         created.keep();
         self.transaction.ran_ddl = true;
         self.announce(&relation)
+    }
+
+    /// Binds an unfinished source again, with the columns that its topic has, and shows them.
+    async fn infer_columns(
+        &mut self,
+        mut definition: Definition,
+        catalog: &Catalog,
+    ) -> Result<(Definition, Arc<Catalog>)> {
+        let source =
+            definition.unfinished.take().ok_or_else(|| SqlError::internal("nothing to infer"))?;
+        if !source.create.or_replace {
+            catalog.admit(&definition.relation)?;
+        }
+        let inferring = self.database.infer(&source.topic, &source.schema, &source.sides);
+        let (key, value) = self.link.wait(inferring).await?;
+        let at = self.database.hub.latest()?;
+        let definition = {
+            let mut binder = self.binder(&at, &Parameters::none());
+            let definition = binder.finish_source(&source, key, value)?;
+            binder.authorize(definition)?
+        };
+        let (relation, dialect) = (&definition.relation, source.schema.dialect);
+        if relation.columns.len() > source.create.columns.len() {
+            let key = relation.topic().map(|topic| topic.schema.positions(&Origin::Key));
+            let mark = if relation.key.is_some() { " PRIMARY KEY" } else { " KEY" };
+            let show = |(at, Field { name, ty }): (usize, &Field)| {
+                let ty = if dialect == Dialect::Ksqldb { ty.ksql_name() } else { ty.to_string() };
+                let is_key = key.as_ref().is_some_and(|key| key.contains(&at));
+                format!("{} {ty}{}", dialect.spell(name), if is_key { mark } else { "" })
+            };
+            let columns: Vec<_> = relation.columns.iter().enumerate().map(show).collect();
+            let message = format!("inferred the columns ({})", columns.join(", "));
+            self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+        }
+        Ok((definition, at.catalog.clone()))
     }
 
     /// Tells the client what it doesn't know of the relation that it has made.

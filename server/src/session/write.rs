@@ -37,6 +37,8 @@ const ROW_OVERHEAD: usize = 128;
 #[derive(Default)]
 struct Staged {
     rows: Uncommitted,
+    /// For a relation on a topic, whose rows become `records`.
+    encoder: Option<Encoder>,
     records: Vec<weir_storage::log::Record>,
     count: usize,
     bytes: usize,
@@ -95,9 +97,10 @@ impl Session {
             // A record has its time after its columns.
             let width = relation.columns.len() + usize::from(relation.topic().is_some());
             let start = if kind == WriteKind::Update { width } else { 0 };
+            let encoder = self.encoder(&relation).await?;
             let mut batches = self.pull(&reading, plan)?;
             let mut staged =
-                Staged { yields: conflict.is_some(), held_before, ..Staged::default() };
+                Staged { encoder, yields: conflict.is_some(), held_before, ..Staged::default() };
             if let WriteKind::Lock { nowait } = kind {
                 (staged.locks, staged.is_first, staged.nowait) = (true, is_first, nowait);
             }
@@ -150,13 +153,15 @@ impl Session {
         let (relation, fields, exprs) = self
             .binder(&*self.transaction.peek(&self.database)?, &Parameters::none())
             .copy_target(name, columns)?;
+        let encoder = self.encoder(&relation).await?;
         self.link.send(copy::invitation(options, &fields)?);
         self.link.flush().await?;
 
         let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
         let mut reader =
             copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
-        let (mut staged, mut rows, mut done) = (Staged::default(), Vec::new(), false);
+        let (mut staged, mut rows, mut done) =
+            (Staged { encoder, ..Staged::default() }, Vec::new(), false);
         while !done {
             match self.link.receive_more().await?? {
                 Message::CopyData(data) => reader.read(&data.data, &mut rows)?,
@@ -187,6 +192,13 @@ impl Session {
         Ok(format!("COPY {}", staged.count))
     }
 
+    async fn encoder(&mut self, relation: &Relation) -> Result<Option<Encoder>> {
+        match relation.topic() {
+            Some(topic) => self.link.wait(self.database.encoder(topic)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     fn stage(
         &self,
         staged: &mut Staged,
@@ -197,11 +209,10 @@ impl Session {
         if weight > 0 {
             self.check_rows(relation, rows)?;
         }
-        if let Some(schema) = relation.topic().map(|topic| topic.whole_schema()) {
-            let (width, mut encoder) = (schema.columns.len(), Encoder::new(schema));
+        if let Some(encoder) = &mut staged.encoder {
             for row in 0..rows.num_rows() {
                 let mut row = column::row(rows, row);
-                row.resize(width, Datum::Null);
+                row.resize(encoder.width(), Datum::Null);
                 let record = encoder.encode(&row, false)?;
                 staged.bytes += record.size() + ROW_OVERHEAD;
                 staged.records.push(record);

@@ -1,6 +1,6 @@
 //! Refuses the schemas that no record can hold.
 
-use super::{Format, Origin, RecordSchema, TimeColumn, Windowed};
+use super::{Format, Language, Origin, RecordSchema, Side, TimeColumn, TimeUnit, Windowed};
 use crate::java::Pattern;
 use crate::{Field, Result, SqlError, SqlState, Type};
 
@@ -27,6 +27,12 @@ impl RecordSchema {
         }
         check_part("key_format", self.key_format, &key)?;
         check_part("value_format", self.value_format, &value)?;
+        Side::BOTH.into_iter().try_for_each(|side| self.check_schema_options(side))?;
+        let always_wraps = self.value_format == Format::Protobuf || self.value_format.is_debezium();
+        if !self.wrap_single_value && always_wraps {
+            let message = format!("the {} format has no bare values", self.value_format);
+            return Err(invalid(message).with_hint("Leave wrap_single_value out."));
+        }
         if !self.wrap_single_value && value.len() != 1 {
             let message = format!(
                 "wrap_single_value = false needs one value column, and there are {}",
@@ -48,7 +54,46 @@ impl RecordSchema {
         for (field, origin) in self.columns.iter().zip(&self.origins) {
             check_origin(field, origin)?;
         }
-        self.time.as_ref().map_or(Ok(()), |time| check_time(time, &self.columns))
+        let Some(time) = &self.time else { return Ok(()) };
+        check_time(time, &self.columns)?;
+        let Field { name, ty } = &self.columns[time.column];
+        if *ty == Type::Int8 && self.timestamp_unit.unwrap_or_default() != TimeUnit::Millis {
+            let message = format!("timestamp column \"{name}\" is a bigint, so it is milliseconds");
+            return Err(SqlError::invalid_parameter(message)
+                .with_hint("Declare it as TIMESTAMP, to which timestamp_unit applies."));
+        }
+        Ok(())
+    }
+
+    /// Refuses the options that pick a schema which nothing would use.
+    pub fn check_schema_options(&self, side: Side) -> Result<()> {
+        let (part, format) = (self.part(side), self.format(side));
+        let (problem, hint) = match format.language() {
+            None | Some(Language::JsonSchema) if part.inline.is_some() => (
+                format!("the {format} format has no {side}_schema"),
+                "Only Avro and Protobuf take a schema inline.",
+            ),
+            None if part.id.is_some() || part.full_name.is_some() => (
+                format!("the {format} format has no {side}_schema_id or {side}_schema_full_name"),
+                "They are for the formats 'avro', 'protobuf', 'json_sr' and 'debezium_avro'.",
+            ),
+            _ if part.inline.is_some() && part.id.is_some() => (
+                format!("{side}_schema and {side}_schema_id exclude each other"),
+                "Records of an inline schema have no id.",
+            ),
+            Some(Language::Avro | Language::JsonSchema)
+                if part.full_name.is_some() && (part.inline.is_some() || part.id.is_some()) =>
+            {
+                (
+                    format!(
+                        "the given schema has a name already, so it takes no {side}_schema_full_name"
+                    ),
+                    "Leave the option out.",
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(SqlError::invalid_parameter(problem).with_hint(hint))
     }
 }
 
@@ -69,13 +114,13 @@ fn check_part(option: &str, format: Format, fields: &[&Field]) -> Result<()> {
         return Err(invalid(message).with_hint(use_json));
     }
     let holds = |ty: &Type| match format {
-        Format::Json => true,
         Format::Kafka => matches!(
             ty,
             Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Text | Varchar(_) | Bytea | Uuid
         ),
         Format::Delimited(_) => !ty.is_nested(),
         Format::None => false,
+        _ => true,
     };
     let Some(field) = fields.iter().find(|field| !holds(&field.ty)) else { return Ok(()) };
     let message =
@@ -141,6 +186,7 @@ fn check_time(time: &TimeColumn, columns: &[Field]) -> Result<()> {
 mod tests {
     use super::*;
     use crate::Dialect;
+    use crate::record::PartSchema;
 
     /// The error for a good schema after one change.
     fn error(change: impl FnOnce(&mut RecordSchema)) -> String {
@@ -151,9 +197,12 @@ mod tests {
             keyed: false,
             key_format: Format::Kafka,
             value_format: Format::Delimited(','),
+            key_schema: PartSchema::default(),
+            value_schema: PartSchema::default(),
             wrap_single_value: true,
             windowed: None,
             time: None,
+            timestamp_unit: None,
             dialect: Dialect::Postgres,
         };
         assert_eq!(schema.check(), Ok(()));
@@ -196,6 +245,10 @@ mod tests {
         assert_eq!(
             error(|schema| schema.key_format = Format::Delimited('"')),
             "'\"' cannot be a delimiter"
+        );
+        assert_eq!(
+            error(|schema| schema.key_schema.inline = Some("\"int\"".to_owned())),
+            "the KAFKA format has no key_schema"
         );
     }
 

@@ -109,7 +109,7 @@ fn a_bad_value_fails_its_record_even_in_a_column_that_is_not_wanted() {
     for (offset, value) in (0..).zip(values) {
         records.push(message(offset, None, Some(value.as_bytes())));
     }
-    let decoded = Decoder::new(schema).decode(&records, &[0]);
+    let decoded = decoder(&schema).decode(&records, &[0]);
     assert_eq!(column::datums(decoded.rows.column(0)), [1.into(), 3.into()]);
     assert_eq!(decoded.failures.iter().map(|bad| bad.offset).collect::<Vec<_>>(), [1]);
 }
@@ -155,7 +155,7 @@ fn a_record_with_no_value_is_a_row_of_its_key() {
     let mut records = Fetched::new(0);
     records.push(message(0, None, None));
     records.push(message(1, None, Some(b"{}")));
-    assert_eq!(Decoder::new(stream(Postgres, &[])).decode(&records, &[]).tombstones, [true, false]);
+    assert_eq!(decoder(&stream(Postgres, &[])).decode(&records, &[]).tombstones, [true, false]);
 }
 
 #[test]
@@ -195,11 +195,8 @@ fn the_time_column_gives_the_event_time_though_it_is_not_wanted() {
     let times = |dialect, ty: Type, pattern: Option<&str>, values: &[Option<&str>]| {
         let columns = [("t", ty, Origin::Value), ("rowtime", Type::Int8, Origin::Time)];
         let time = Some(TimeColumn { column: 0, pattern: pattern.map(str::to_owned) });
-        let mut decoder = Decoder::new(RecordSchema {
-            time,
-            wrap_single_value: false,
-            ..stream(dialect, &columns)
-        });
+        let mut decoder =
+            decoder(&RecordSchema { time, wrap_single_value: false, ..stream(dialect, &columns) });
         let read = |value: &Option<&str>| {
             let mut records = Fetched::new(0);
             records.push(message(0, None, value.map(str::as_bytes)));

@@ -65,7 +65,7 @@ fn a_value_is_null_if_it_is_deleted_or_an_unwrapped_null() {
     let columns = [("v", Type::Int4, Origin::Value), ("gone", Type::Bool, Origin::Deleted)];
     let value = |value_format, wrap_single_value, row: [Datum; 2], deleted| {
         let schema = RecordSchema { value_format, wrap_single_value, ..stream(Postgres, &columns) };
-        utf8(Encoder::new(schema).encode(&row, deleted).unwrap().value)
+        utf8(Encoder::new(schema).unwrap().encode(&row, deleted).unwrap().value)
     };
     assert_eq!(value(Format::Json, true, [Datum::Null, false.into()], false), r#"{"v":null}"#);
     assert_eq!(value(Format::Json, false, [5.into(), Datum::Null], false), "5");
@@ -114,7 +114,7 @@ fn a_window_follows_its_key() {
         assert_eq!(decode(&schema, Some(key), None), Ok(row.clone()));
         assert!(decode(&schema, Some(&key[2..]), None).is_err());
         let unbounded = ["k".into(), Datum::Null, Datum::Null];
-        assert!(Encoder::new(schema).encode(&unbounded, false).is_err());
+        assert!(Encoder::new(schema).unwrap().encode(&unbounded, false).is_err());
     }
 }
 
@@ -123,7 +123,8 @@ fn the_timestamp_is_the_time_columns_or_else_the_rows() {
     let columns = [("t", Type::Timestamp, Origin::Value), ("rowtime", Type::Int8, Origin::Time)];
     let stamp = |timed: bool, row: [Option<i64>; 2], deleted| {
         let time = timed.then_some(TimeColumn { column: 0, pattern: None });
-        let mut encoder = Encoder::new(RecordSchema { time, ..stream(Postgres, &columns) });
+        let mut encoder =
+            Encoder::new(RecordSchema { time, ..stream(Postgres, &columns) }).unwrap();
         encoder.encode(&row.map(Datum::from), deleted).ok().map(|record| record.timestamp)
     };
     assert_eq!(stamp(true, [Some(2500), Some(7)], false), Some(Some(2)));
@@ -136,10 +137,11 @@ fn the_timestamp_is_the_time_columns_or_else_the_rows() {
 
 #[test]
 fn a_debezium_change_has_both_images() {
-    let mut encoder = Encoder::new(stream(
-        Postgres,
-        &[("k", Type::Text, Origin::Key), ("v", Type::Int4, Origin::Value)],
-    ));
+    let mut encoder = Encoder::new(RecordSchema {
+        value_format: Format::DebeziumJson,
+        ..stream(Postgres, &[("k", Type::Text, Origin::Key), ("v", Type::Int4, Origin::Value)])
+    })
+    .unwrap();
     let [old, new] = [1, 2].map(|v| vec![Datum::from("a"), Datum::Int4(v)]);
     let (old, new) = (Some(old.as_slice()), Some(new.as_slice()));
     let cases = [

@@ -64,11 +64,6 @@ pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {
     [query.unwrap_or_default(), relation.explain(&catalog)].concat()
 }
 
-pub fn value_format(relation: &Relation, schema: &RecordSchema) -> String {
-    let is_debezium = relation.sink().is_some_and(|sink| sink.debezium);
-    format!("{}{}", if is_debezium { "DEBEZIUM_" } else { "" }, schema.value_format)
-}
-
 /// The topic that a relation is on or writes, and how its records are laid out.
 fn records(relation: &Relation) -> Option<(&str, &RecordSchema)> {
     let read = graph::home(relation).map(|topic| (topic.name.as_str(), &topic.schema));
@@ -137,7 +132,7 @@ impl<'a> Reporter<'a> {
         if let Some((topic, schema)) = records(relation) {
             facts.push(("Kafka topic", topic.to_owned()));
             facts.push(("Key format", schema.key_format.to_string()));
-            facts.push(("Value format", value_format(relation, schema)));
+            facts.push(("Value format", schema.value_format.to_string()));
             if let Some(time) = &schema.time {
                 facts.push((
                     "Timestamp field",

@@ -11,7 +11,7 @@ use weir_storage::Log;
 use weir_storage::log::TopicSpec;
 use weir_types::{Datum, Field, Result, SqlError, SqlState, Type};
 
-use super::describe::{Reporter, lookup, value_format};
+use super::describe::{Reporter, lookup};
 use crate::database::topics::{is_hidden, retention_ms};
 use crate::database::{Status, graph};
 use crate::session::Session;
@@ -201,7 +201,7 @@ impl Reporter<'_> {
             self.inputs(query),
             sink.topic.as_str().into(),
             sink.schema.key_format.to_string().into(),
-            value_format(query, &sink.schema).into(),
+            sink.schema.value_format.to_string().into(),
             self.database.status(query, self.at).to_string().into(),
             query.sql.as_str().into(),
         ])

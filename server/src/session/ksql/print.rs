@@ -1,13 +1,15 @@
 //! `PRINT`: a topic's records as they come, whatever their format.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
-use weir_connectors::format::show;
+use weir_connectors::Schemas;
 use weir_storage::log::{Fetched, Offset};
 use weir_types::{Datum, Field, Result, Type, column};
 
+use crate::database::Database;
 use crate::database::topics::{Tap, check_not_internal};
 use crate::pull;
 use crate::session::Session;
@@ -22,6 +24,7 @@ pub fn printed_fields() -> Vec<Field> {
 }
 
 struct Printer {
+    database: Arc<Database>,
     tap: Tap,
     fetched: VecDeque<Fetched>,
     positions: Vec<Offset>,
@@ -56,7 +59,8 @@ impl Session {
         let (starts, ends): (Vec<_>, Vec<_>) = bounds.iter().map(|it| (it.start, it.end)).unzip();
         let positions = if from_beginning { starts } else { ends.clone() };
         let printer = Printer {
-            tap: Tap::new(database, topic.to_owned(), &positions),
+            tap: Tap::new(database.clone(), topic.to_owned(), &positions),
+            database,
             fetched: VecDeque::new(),
             positions,
             ends,
@@ -88,19 +92,24 @@ impl Printer {
             if caught_up && !std::mem::replace(&mut self.announced_idle, true) {
                 return Ok(column::batch_of_rows::<[Datum; 0]>(&TYPES, &[]));
             }
-            self.fetched = self.tap.poll().await?.into();
+            let batches = self.tap.poll().await?;
+            let fetch = move |schemas: &Schemas| {
+                schemas.fetch_to_show(&batches);
+                Ok(batches)
+            };
+            self.fetched = self.database.with_schemas(fetch).await?.into();
         }
     }
 
     fn rows(&mut self, records: &Fetched) -> Vec<[Datum; 5]> {
         self.positions[records.partition as usize] = records.next;
-        let mut rows = Vec::new();
+        let (mut rows, schemas) = (Vec::new(), &self.database.schemas);
         for message in records.iter() {
             if self.seen.is_multiple_of(self.interval) {
                 rows.push([
                     (message.timestamp >= 0).then_some(message.timestamp).into(),
-                    message.key.map(show).into(),
-                    message.value.map(show).into(),
+                    message.key.map(|bytes| schemas.show(bytes)).into(),
+                    message.value.map(|bytes| schemas.show(bytes)).into(),
                     Datum::Int4(records.partition as i32),
                     message.offset.into(),
                 ]);

@@ -113,7 +113,8 @@ impl Binder<'_> {
         let output = Output { default_name, like: topic_of(&first) };
         let (topic, wanted) = options.finish(layout(&flow, &parts), Some(output), self.dialect)?;
 
-        let (sink, purpose) = (sink_to(&topic, false), Purpose::Makes(RelationId::NEW));
+        let debezium = *table && topic.schema.value_format.is_debezium();
+        let (sink, purpose) = (sink_to(&topic, debezium), Purpose::Makes(RelationId::NEW));
         let (made, writer) = if *table {
             let written = Topic { schema: sink.schema.clone(), ..topic.clone() };
             let made = Relation { name: new.clone(), ..self.derived_table(flow, parts, written)? };

@@ -1,6 +1,6 @@
 //! `CREATE SINK`, and the writing of any table's changes to a topic.
 
-use weir_types::record::{Format, Origin, RecordSchema};
+use weir_types::record::{Format, Origin, PartSchema, RecordSchema};
 use weir_types::{Result, SqlError};
 
 use super::output::{Part, layout, parts, sink_to};
@@ -9,22 +9,7 @@ use super::{Flow, invalid, wrong_kind};
 use crate::bind::topic::{Layout, Output, TopicOptions};
 use crate::bind::{Binder, Definition, WantedTopic};
 use crate::catalog::{Kind, Purpose, Relation, Sink, Topic};
-use crate::parse::{Ksql, Options};
-
-/// Takes `value_format` out of the options if it is Debezium's, which no source can have.
-fn take_debezium(options: &mut Options) -> Result<bool> {
-    let mut rest = options.clone();
-    if !rest.text("value_format")?.is_some_and(|name| name.eq_ignore_ascii_case("debezium_json")) {
-        return Ok(false);
-    }
-    rest.take("format", |_| {
-        Err::<(), _>(SqlError::invalid_parameter(
-            "format sets value_format too, so it excludes that",
-        ))
-    })?;
-    *options = rest;
-    Ok(true)
-}
+use crate::parse::Ksql;
 
 /// A table's own columns.
 fn table_parts(flow: &Flow) -> Result<Vec<Part>> {
@@ -42,8 +27,8 @@ impl Binder<'_> {
         let ((schema, name), relation, mut options) =
             (self.new_name(name)?, self.relation(from)?, options.clone());
         self.check_read(&relation)?;
-        let debezium = take_debezium(&mut options)?;
         let options = TopicOptions::take(&mut options)?;
+        let debezium = options.is_debezium();
         if is_stream(&relation) || matches!(relation.kind, Kind::View(_)) {
             let error = wrong_kind(format!("\"{from}\" is not a table or a materialized view"));
             return Err(from.blame(
@@ -72,8 +57,7 @@ impl Binder<'_> {
         };
         self.check_no_loop(&writer, &topic.name)?;
         let like = topic_of(&relation).map(|topic| topic.name.clone());
-        // Debezium's events are a history, of which compaction would leave only the last.
-        let wanted = WantedTopic { like, compacted: wanted.compacted && !debezium, ..wanted };
+        let wanted = WantedTopic { like, ..wanted };
         Ok(Definition {
             topic: Some(wanted),
             ..self.placed(schema, Relation { name, sql: sql.clone(), ..writer }).into()
@@ -89,9 +73,12 @@ impl Binder<'_> {
             keyed: layout.keyed,
             key_format: Format::Kafka,
             value_format: Format::Json,
+            key_schema: PartSchema::default(),
+            value_schema: PartSchema::default(),
             wrap_single_value: true,
             windowed: layout.windowed,
             time: None,
+            timestamp_unit: None,
             dialect: self.dialect,
         };
         if schema.check().is_err() {

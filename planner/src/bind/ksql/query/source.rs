@@ -38,6 +38,11 @@ pub(super) fn is_stream(relation: &Relation) -> bool {
     matches!(relation.kind, Kind::Stream(_))
 }
 
+/// Whether it is a table whose records may leave values out, so that only its rows are whole.
+fn is_patched(relation: &Relation) -> bool {
+    matches!(&relation.kind, Kind::TopicTable(topic) if topic.schema.value_format.is_debezium())
+}
+
 /// Whether a relation with no key is a list of events.
 pub(super) fn only_grows(relation: &Relation) -> bool {
     relation.plan().is_some_and(|plan| plan.append_only)
@@ -89,7 +94,10 @@ impl Binder<'_> {
             return Err(source.name.blame(error.with_hint("Leave TO_STREAM out.")));
         }
         let as_stream = source.as_stream || is_stream(&relation);
-        let mut flow = if relation.topic().is_some() && (as_stream || !reading.present) {
+        let mut flow = if relation.topic().is_some()
+            && !is_patched(&relation)
+            && (as_stream || !reading.present)
+        {
             self.record_flow(&relation, alias, as_stream, reading)
         } else {
             self.row_flow(&relation, &source.name, alias, as_stream)?
