@@ -109,13 +109,14 @@ def test_protobuf_with_imports_and_a_later_message(weir, registry, topic):
 
 def test_json_schema(weir, topic):
     properties = {"userName": {"type": "string"}, "age": {"type": "integer"}}
+    properties["seen"] = {"type": "string", "format": "date-time"}
     schema = {"title": "User", "type": "object", "properties": properties}
     key = topic.json({"title": "Id", "type": "integer"}, 5, "key")
     topic.produce(topic.json(schema, {"userName": "ada", "age": 36}), key)
     weir.run(f"CREATE TABLE t WITH (kafka_topic = '{topic}', format = 'json_sr')")
     assert weir.rows("SELECT rowkey, username, age FROM t") == ["5 ada 36"]
-    weir.run("INSERT INTO t (rowkey, username) VALUES (6, 'bo')")
-    assert topic.records(2)[1] == (6, {"userName": "bo"})
+    weir.run("INSERT INTO t (rowkey, username, seen) VALUES (6, 'bo', '2025-03-01 12:00Z')")
+    assert topic.records(2)[1] == (6, {"userName": "bo", "seen": "2025-03-01T12:00:00+00:00"})
 
 
 def test_debezium_avro(weir, topic):

@@ -179,22 +179,13 @@ impl Part {
             json::write_string(&field.name, &mut label);
             columns.push(Column { at, ty, label: label + ":" });
         }
-        Ok(Self {
-            format,
-            columns,
-            bare,
-            dialect: schema.dialect,
-            frame,
-            spelling,
-            respelled,
-            writer,
-        })
+        Ok(Self { format, columns, bare, dialect: schema.dialect, frame, respelled, writer })
     }
 
     fn spelled<'a>(&self, row: &'a [Datum]) -> Result<Cow<'a, [Datum]>> {
         let mut row = Cow::Borrowed(row);
-        for (at, ty) in &self.respelled {
-            self.spelling.apply(&mut row.to_mut()[*at], ty)?;
+        for (at, ty, spelling) in &self.respelled {
+            spelling.apply(&mut row.to_mut()[*at], ty)?;
         }
         Ok(row)
     }

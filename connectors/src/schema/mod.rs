@@ -11,10 +11,10 @@ use std::sync::Arc;
 use weir_types::record::{Language, SchemaText};
 use weir_types::{Datum, Result, Type};
 
-/// Reads and writes the binary encoding of one Avro schema or one Protobuf message, with no framing.
+/// Reads and writes the binary encoding of one Avro schema or one Protobuf message, unframed.
 pub trait Codec: Send + Sync {
-    /// The SQL type of its values: a struct for a record or a message, with its fields named exactly
-    /// as the schema has them.
+    /// The SQL type of its values: a struct for a record or a message, with its fields named
+    /// exactly as the schema has them.
     fn shape(&self) -> &Type;
 
     /// A value of `shape`. All of `bytes` must be used.

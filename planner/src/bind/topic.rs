@@ -223,7 +223,7 @@ impl TopicOptions {
             partitions: self.partitions,
             replicas: self.replicas,
             retention_ms: self.retention_ms,
-            // The events that a query writes are a history, of which compaction would leave the last.
+            // The changes that a query writes are a history, which compaction would cut short.
             compacted: schema.keyed && !(value_format.is_debezium() && output.is_some()),
             like: like.map(|like| like.name.clone()),
             is_output: output.is_some(),
