@@ -1,7 +1,7 @@
 //! How relations meet topics: the ones that they are read from, and the queries that write them.
 
 use serde::{Deserialize, Serialize};
-use weir_types::record::{Format, Origin, RecordSchema, Windowed};
+use weir_types::record::{Origin, RecordSchema, Windowed};
 use weir_types::{Datum, Field, Result, SqlError, Type, Zone, text};
 
 use super::RelationId;
@@ -107,7 +107,7 @@ impl Pseudo {
 impl Topic {
     /// Whether a record may leave columns as they were.
     pub fn has_partial_rows(&self) -> bool {
-        matches!(self.schema.value_format, Format::DebeziumJson | Format::DebeziumAvro)
+        self.schema.value_format.is_debezium()
     }
 
     /// The schema with the pseudo-columns that are in the record itself after the others.

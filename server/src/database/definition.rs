@@ -6,8 +6,10 @@ use std::time::Duration;
 use weir_dataflow::Request;
 use weir_planner::bind::Definition;
 use weir_planner::catalog::{Catalog, Relation};
+use weir_storage::Log;
 use weir_types::{Result, SqlError};
 
+use super::sources::offsets;
 use super::{Bounds, Database, Goal, graph};
 
 /// What the log had to say of a relation that is about to be made.
@@ -67,9 +69,13 @@ impl Database {
         }
         let mut topic_id = None;
         if let Some(topic) = relation.topic() {
-            let name = topic.name.clone();
-            let (id, own) =
-                self.with_log(move |log| Ok((log.topic_id(&name)?, log.bounds(&name)?))).await?;
+            let (name, start) = (topic.name.clone(), topic.reading.start);
+            let ask = move |log: &dyn Log| {
+                let starts = offsets(log, &name, start)?;
+                let own = log.bounds(&name)?.into_iter().zip(starts.into_iter().chain(std::iter::repeat(0)));
+                Ok((log.topic_id(&name)?, own.map(|(own, start)| start.clamp(own.start, own.end)..own.end).collect()))
+            };
+            let (id, own) = self.with_log(ask).await?;
             bounds.insert(topic.name.clone(), own);
             topic_id = Some(id);
         }

@@ -76,7 +76,7 @@ impl Database {
         if resumes { self.tick().await } else { Ok(()) }
     }
 
-    pub(super) async fn replace(&self, changes: Vec<(Arc<Relation>, Relation)>) -> Result<()> {
+    pub async fn replace(&self, changes: Vec<(Arc<Relation>, Relation)>) -> Result<()> {
         if !changes.is_empty() {
             self.submit(Request::Replace(changes), None).await?;
         }
