@@ -7,6 +7,6 @@ mod kafka;
 mod registry;
 mod schema;
 
-pub use feed::Feed;
+pub use feed::{Delivery, Feed, Subscription};
 pub use kafka::KafkaLog;
 pub use registry::{RegistryConfig, Schemas};

@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_millis(500);
 pub struct Config {
     pub journal: journal::Config,
     pub schemas: Arc<Schemas>,
- pub workers: usize,
+    pub workers: usize,
     /// For the operators' caches, over all workers.
     pub cache_bytes: usize,
     /// The most input that one epoch takes.
@@ -72,8 +72,8 @@ pub enum Request {
     /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
     Amend(Vec<(Arc<Relation>, Relation)>),
     /// Acts on a stream or a table on a topic.
- Mend(RelationId, Remedy),
- /// Changes nothing, but takes every partition that is caught up to be silent.
+    Mend(RelationId, Remedy),
+    /// Changes nothing, but takes every partition that is caught up to be silent.
     Flush,
     /// Changes to plain tables, which commit together.
     Write {
@@ -119,7 +119,9 @@ impl Engine {
         let workers = Workers::start(
             config.workers.min(snapshot.shards.count()),
             store,
-            snapshot.shards, config.schemas.clone(), config.cache_bytes,
+            snapshot.shards,
+            config.schemas.clone(),
+            config.cache_bytes,
             log.record_limit(),
         )
         .map_err(SqlError::internal)?;
@@ -140,15 +142,9 @@ impl Engine {
         });
         let publisher =
             Publisher::new(log.clone(), &config.journal, observer.clone(), published.clone());
-        let coordinator = Coordinator::new(
-            registry,
-            log,
-            workers,
-            inbox,
-            commits.clone(),
-            published, &config,
-        )
-        .map_err(SqlError::internal)?;
+        let coordinator =
+            Coordinator::new(registry, log, workers, inbox, commits.clone(), published, &config)
+                .map_err(SqlError::internal)?;
         let committer = Committer::new(journal, observer.clone(), notify, outputs.clone());
         observer.committed(recovered, Vec::new());
         // An orderly stop passes from each thread to the next as its sender goes, and only the last

@@ -55,8 +55,6 @@ impl Layout {
         }
     }
 
-
-
     fn new(table: TableId, types: Vec<Type>, unique_key: Option<&[usize]>) -> Self {
         let key_exprs = storage_key(&types, unique_key);
         let value = (0..types.len())

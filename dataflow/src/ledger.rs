@@ -39,9 +39,14 @@ pub const ERROR_TYPES: [Type; 5] = [Type::Int4, Type::Int8, Type::Text, Type::Te
 /// What happened to a record. A row that fails in a plan has none.
 #[derive(Serialize, Deserialize)]
 pub enum Note {
-    Skipped { record: Option<KeptRecord>, by: Vec<RelationId> },
+    Skipped {
+        record: Option<KeptRecord>,
+        by: Vec<RelationId>,
+    },
     /// It has been retried, and these no longer lack it.
-    Taken { by: Vec<RelationId> },
+    Taken {
+        by: Vec<RelationId>,
+    },
 }
 
 impl Note {
@@ -143,7 +148,8 @@ impl Ledger {
             entries.push(postcard::from_bytes(value)?);
             Ok(ControlFlow::Continue(()))
         })?;
-        entries.sort_by(|a, b| (a.place, &a.error, &a.payload).cmp(&(b.place, &b.error, &b.payload)));
+        entries
+            .sort_by(|a, b| (a.place, &a.error, &a.payload).cmp(&(b.place, &b.error, &b.payload)));
         Ok(entries)
     }
 
@@ -157,16 +163,19 @@ impl Ledger {
             return Ok(());
         }
         let pending = std::mem::take(&mut self.pending);
-        let errors = || pending.iter().flat_map(|batch| (0..batch.len()).map(move |at| (batch, at)));
-        let hashes: Vec<_> = errors().map(|(batch, row)| hash(batch, row)).collect::<Result<_>>()?;
+        let errors =
+            || pending.iter().flat_map(|batch| (0..batch.len()).map(move |at| (batch, at)));
+        let hashes: Vec<_> =
+            errors().map(|(batch, row)| hash(batch, row)).collect::<Result<_>>()?;
         let (mut totals, old_totals) = self.load_totals(state)?;
         let mut touched = self.load(&hashes, totals.entries, state)?;
 
         for ((batch, row), hash) in errors().zip(hashes) {
             (totals.errors, totals.order) = (totals.errors + batch.weights[row], totals.order + 1);
             let entry = &mut touched.entry(hash).or_default().entry;
-            let mended = entry.apply(column::row(&batch.rows, row), batch.weights[row], totals.order)?;
- totals.errors -= i64::from(mended);
+            let mended =
+                entry.apply(column::row(&batch.rows, row), batch.weights[row], totals.order)?;
+            totals.errors -= i64::from(mended);
         }
         let mut writes = Vec::new();
         for (hash, Touched { old, entry }) in touched {
@@ -184,7 +193,8 @@ impl Ledger {
         for Write { hash, old, new, .. } in writes {
             write(&key(hash), old.map(|old| old.0), new.as_deref());
         }
-        let totals = (totals.errors != 0 || totals.entries > 0).then(|| postcard::to_stdvec(&totals));
+        let totals =
+            (totals.errors != 0 || totals.entries > 0).then(|| postcard::to_stdvec(&totals));
         write(TOTALS, old_totals, totals.transpose()?.as_deref());
         Ok(())
     }
@@ -198,21 +208,36 @@ impl Ledger {
         Ok(found)
     }
 
-    fn load(&self, hashes: &[u128], stored: usize, state: &State) -> Result<HashMap<u128, Touched>> {
+    fn load(
+        &self,
+        hashes: &[u128],
+        stored: usize,
+        state: &State,
+    ) -> Result<HashMap<u128, Touched>> {
         let mut wanted = if stored > 0 { hashes.to_vec() } else { Vec::new() };
         wanted.sort_unstable();
         wanted.dedup();
-        let (keys, mut found) = (wanted.iter().copied().map(key).collect::<Vec<_>>(), HashMap::new());
-        state.get_many(self.table, keys.iter().map(|key| (self.shard, &key[..])), |at, bytes| {
-            let entry: Entry = postcard::from_bytes(bytes)?;
-            found.insert(wanted[at], Touched { old: Some((bytes.len(), entry.copies)), entry });
-            Ok(())
-        })?;
+        let (keys, mut found) =
+            (wanted.iter().copied().map(key).collect::<Vec<_>>(), HashMap::new());
+        state.get_many(
+            self.table,
+            keys.iter().map(|key| (self.shard, &key[..])),
+            |at, bytes| {
+                let entry: Entry = postcard::from_bytes(bytes)?;
+                found.insert(wanted[at], Touched { old: Some((bytes.len(), entry.copies)), entry });
+                Ok(())
+            },
+        )?;
         Ok(found)
     }
 
     /// Goes a tenth below the bounds, so that a trickle of errors doesn't scan in every epoch.
-    fn forget_oldest(&self, writes: &mut Vec<Write>, totals: &mut Totals, state: &State) -> Result<()> {
+    fn forget_oldest(
+        &self,
+        writes: &mut Vec<Write>,
+        totals: &mut Totals,
+        state: &State,
+    ) -> Result<()> {
         let changed: hashbrown::HashSet<_> = writes.iter().map(|write| key(write.hash)).collect();
         let _ = state.scan(self.shard, self.table, &KeyRange::prefix(&[ENTRY]), |key, value| {
             if let Some(hash) = key.last_chunk().filter(|_| !changed.contains(key)) {
@@ -246,7 +271,8 @@ struct Write {
 impl Totals {
     /// Each entry is given by its length and its copies.
     fn replace(&mut self, old: Option<(usize, i64)>, new: Option<(usize, i64)>) {
-        let [old, new] = [old, new].map(|it| it.map_or((0, 0, 0), |(bytes, copies)| (1, bytes, copies)));
+        let [old, new] =
+            [old, new].map(|it| it.map_or((0, 0, 0), |(bytes, copies)| (1, bytes, copies)));
         self.entries = self.entries + new.0 - old.0;
         self.bytes = self.bytes + new.1 - old.1;
         self.listed += new.2 - old.2;
@@ -255,7 +281,7 @@ impl Totals {
 
 impl Entry {
     /// Tells whether a record has just been taken by the last that lacked it.
- fn apply(&mut self, row: Vec<Datum>, weight: i64, order: u64) -> Result<bool> {
+    fn apply(&mut self, row: Vec<Datum>, weight: i64, order: u64) -> Result<bool> {
         match &row[4] {
             Datum::Bytes(note) => match postcard::from_bytes(note)? {
                 Note::Taken { by } => {
@@ -277,7 +303,7 @@ impl Entry {
         self.place = row[0].as_int().map(|partition| partition as u32).zip(row[1].as_int());
         self.error = row[2].as_text().unwrap_or_default().to_owned();
         self.payload = row[3].as_text().map(str::to_owned);
- Ok(false)
+        Ok(false)
     }
 }
 

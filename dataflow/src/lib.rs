@@ -23,10 +23,10 @@ mod retained;
 mod worker;
 
 pub use changes::Changes;
-pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
 pub use coordinator::{Remedy, Resumption, Retry};
-pub use ledger::Ledger;
+pub use engine::{Committed, Config, Engine, Observer, Request, storage_error};
 pub use layout::{Delta, Layout, RowDecoder, state_table};
+pub use ledger::Ledger;
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;
 

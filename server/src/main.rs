@@ -126,7 +126,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
         tracing::warn!("without --tls-cert, queries and rows cross the network unencrypted");
     }
     tokio::spawn(database.clone().show_positions(cluster));
-opened.get_or_init(|| database.clone());
+    opened.get_or_init(|| database.clone());
     tracing::info!(%listen, epoch = hub.latest()?.snapshot.epoch, "ready");
 
     tokio::select! {

@@ -28,7 +28,9 @@ fn total(client: &mut Client, view: &str) -> String {
 }
 
 fn stop_reason(client: &mut Client) -> String {
-    let status = || client.rows("SELECT status FROM weir.sources").pop().filter(|it| it.starts_with("stopped"));
+    let status = || {
+        client.rows("SELECT status FROM weir.sources").pop().filter(|it| it.starts_with("stopped"))
+    };
     eventually("the source stops", status)
 }
 
@@ -43,7 +45,8 @@ fn a_source_starts_at_the_earliest_the_latest_or_a_time() {
     let (mut weir, mut client) = stream("starts", "");
     let starts = [("earliest", "5 31"), ("2025-03-01 12:00:01.5Z", "3 28"), ("latest", "1 16")];
     for (index, (start, _)) in starts.iter().enumerate() {
-        let with = format!("WITH (kafka_topic = 'starts', value_format = 'json', start_at = '{start}')");
+        let with =
+            format!("WITH (kafka_topic = 'starts', value_format = 'json', start_at = '{start}')");
         client.run(&format!("CREATE STREAM s{index} (n INT) {with}; CREATE TABLE t{index} (k TEXT PRIMARY KEY, n INT) {with}"));
     }
     kafka.produce("starts", [keyed("16", "16")]);
@@ -51,8 +54,14 @@ fn a_source_starts_at_the_earliest_the_latest_or_a_time() {
     weir.restart();
     let mut client = weir.connect();
     for (index, (start, expected)) in starts.iter().enumerate() {
-        client.run(&format!("CREATE MATERIALIZED VIEW v{index} AS SELECT count(*), sum(n) FROM s{index}"));
-        for read in [format!("v{index}"), format!("(SELECT count(*), sum(n) FROM s{index}) s"), format!("(SELECT count(*), sum(n) FROM t{index}) t")] {
+        client.run(&format!(
+            "CREATE MATERIALIZED VIEW v{index} AS SELECT count(*), sum(n) FROM s{index}"
+        ));
+        for read in [
+            format!("v{index}"),
+            format!("(SELECT count(*), sum(n) FROM s{index}) s"),
+            format!("(SELECT count(*), sum(n) FROM t{index}) t"),
+        ] {
             assert_eq!(total(&mut client, &read), *expected, "{start}: {read}");
         }
     }
@@ -64,7 +73,9 @@ fn positions_show_in_a_consumer_group() {
     kafka.create("watched", 1);
     let (_weir, _client) = stream("watched", "");
     kafka.produce("watched", records(&["1", "2", "3"]));
-    eventually("the group has them", || (kafka.committed("weir-watched-s", "watched") == [Some(3)]).then_some(()));
+    eventually("the group has them", || {
+        (kafka.committed("weir-watched-s", "watched") == [Some(3)]).then_some(())
+    });
 }
 
 #[test]
@@ -139,7 +150,10 @@ fn a_retried_record_reaches_each_view_once() {
     kafka.empty("again");
     for _ in 0..2 {
         client.run("ALTER STREAM s RETRY ERRORS");
-        assert_eq!([total(&mut client, "total"), total(&mut client, "later")], ["3 11000000001"; 2]);
+        assert_eq!(
+            [total(&mut client, "total"), total(&mut client, "later")],
+            ["3 11000000001"; 2]
+        );
         assert_eq!(client.rows("SELECT * FROM weir.error_counts"), ["s 1 1"]);
     }
 }
@@ -149,7 +163,10 @@ fn a_retry_never_puts_an_older_record_over_a_newer() {
     let kafka = Kafka::shared();
     kafka.create("replaced", 2);
     let (big, gone) = ("5000000000", (Some("c".to_owned()), None));
-    kafka.produce("replaced", [keyed("a", big), keyed("b", big), keyed("b", "2"), keyed("c", big), gone]);
+    kafka.produce(
+        "replaced",
+        [keyed("a", big), keyed("b", big), keyed("b", "2"), keyed("c", big), gone],
+    );
     let weir = Weir::on(kafka, "replaced");
     let mut client = weir.connect();
     client.run("CREATE TABLE t (k TEXT PRIMARY KEY, n INT) WITH (kafka_topic = 'replaced', value_format = 'json')");
@@ -165,7 +182,8 @@ fn a_retry_never_puts_an_older_record_over_a_newer() {
 fn only_the_newest_errors_are_listed_and_all_are_counted() {
     let weir = Weir::embedded();
     let mut client = weir.connect();
-    client.run("CREATE STREAM raw (line TEXT) WITH (kafka_topic = 'flood', value_format = 'kafka')");
+    client
+        .run("CREATE STREAM raw (line TEXT) WITH (kafka_topic = 'flood', value_format = 'kafka')");
     client.run("CREATE STREAM s (n INT) WITH (kafka_topic = 'flood', value_format = 'json')");
     client.run("INSERT INTO raw SELECT 'bad' FROM generate_series(1, 12000)");
     client.run("INSERT INTO raw SELECT 'worse' FROM generate_series(1, 3000)");

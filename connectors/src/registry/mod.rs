@@ -92,6 +92,11 @@ impl Schemas {
         loaded.map_err(|error| Error::Unavailable(error.message.clone()))
     }
 
+    /// Has the next fetch ask again for what the registry lacked a moment ago.
+    pub fn forget_missing(&self) {
+        self.cache.write().misses.clear();
+    }
+
     fn load(&self, id: u32) -> Result<()> {
         let is_settled = |cache: &Cache| {
             cache.found.contains_key(&id)

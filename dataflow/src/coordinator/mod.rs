@@ -27,12 +27,12 @@ use weir_storage::{Epoch, Log};
 use self::pace::Pace;
 use self::sources::{Delivery, FeedId, Following};
 use self::time::Listening;
-use crate::{Config, Request};
 use crate::committer::{Commit, Event};
 use crate::halt::Halt;
 use crate::operator::Result;
 use crate::publisher::Published;
 use crate::worker::{Command, Workers};
+use crate::{Config, Request};
 
 /// How many batches of records may wait for the coordinator.
 const DELIVERIES: usize = 8;
@@ -48,8 +48,9 @@ pub struct Coordinator {
     deferred: VecDeque<Letter>,
     registry: Registry,
     log: Arc<dyn Log>,
- schemas: Arc<Schemas>,
- workers: Workers, commits: Sender<Commit>,
+    schemas: Arc<Schemas>,
+    workers: Workers,
+    commits: Sender<Commit>,
     epoch_bytes: usize,
     /// The views that read each relation.
     readers: BTreeMap<RelationId, Vec<RelationId>>,
@@ -59,8 +60,9 @@ pub struct Coordinator {
     feeds: BTreeMap<FeedId, Following>,
     listening: BTreeMap<RelationId, Listening>,
     /// The last epoch in which each source's errors were retried.
- retried: BTreeMap<RelationId, Epoch>,
- published: Published, deliveries: (Sender<Delivery>, Receiver<Delivery>),
+    retried: BTreeMap<RelationId, Epoch>,
+    published: Published,
+    deliveries: (Sender<Delivery>, Receiver<Delivery>),
     /// Spreads work that any worker can do, and numbers the feeds.
     turn: usize,
     /// The views that may have more of a table or view to read.
@@ -86,7 +88,8 @@ impl Coordinator {
         workers: Workers,
         inbox: Receiver<Letter>,
         commits: Sender<Commit>,
-        published: Published, config: &Config,
+        published: Published,
+        config: &Config,
     ) -> Result<Self> {
         let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
             Default::default();
@@ -97,7 +100,10 @@ impl Coordinator {
             registry,
             log,
             workers,
-            commits, schemas: config.schemas.clone(), epoch_bytes: config.epoch_bytes, retried: BTreeMap::new(),
+            commits,
+            schemas: config.schemas.clone(),
+            epoch_bytes: config.epoch_bytes,
+            retried: BTreeMap::new(),
             readers,
             halts,
             feeds,

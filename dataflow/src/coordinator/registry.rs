@@ -88,7 +88,7 @@ impl Registry {
         Arc::make_mut(&mut self.catalog).remove(id);
         self.progress.sources.remove(&id);
         self.progress.times.remove(&id);
- self.progress.stalls.remove(&id);
+        self.progress.stalls.remove(&id);
         self.changed.extend([(RELATION, id), (SOURCE, id), (EVENT_TIME, id)]);
         self.end_backfill(id);
     }

@@ -120,7 +120,13 @@ impl Coordinator {
             place.0 == id && (recreated || moved.iter().any(|moved| moved.0 == place.1))
         };
         for view in self.record_readers.get(&id).cloned().unwrap_or_default() {
-            if self.registry.progress.backfills.get(&view).is_some_and(|it| it.cursors.keys().any(is_lost)) {
+            if self
+                .registry
+                .progress
+                .backfills
+                .get(&view)
+                .is_some_and(|it| it.cursors.keys().any(is_lost))
+            {
                 self.registry.backfill(view).cursors.retain(|place, _| !is_lost(place));
             }
         }

@@ -38,7 +38,8 @@ impl Coordinator {
                 pairs.into_iter().map(|(_, new)| self.registry.replace(new)).collect()
             }
             Request::Mend(id, remedy) => self.mend(id, remedy).map(|()| relations)?,
- Request::Flush => { self.listening.values_mut().for_each(Listening::hush);
+            Request::Flush => {
+                self.listening.values_mut().for_each(Listening::hush);
                 self.touched.extend(self.listening.keys());
                 relations
             }
@@ -86,7 +87,7 @@ impl Coordinator {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
             }
             Request::Flush => Vec::new(),
- Request::Mend(id, _) => vec![*id],
+            Request::Mend(id, _) => vec![*id],
             Request::Drop { ids, .. } => ids.clone(),
             Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
@@ -115,7 +116,7 @@ impl Coordinator {
                 pairs.iter().try_for_each(|(old, new)| catalog.check_amendment(old, new))?
             }
             Request::Mend(id, remedy) => self.check_remedy(*id, remedy)?,
- Request::Create { .. } | Request::Flush => {}
+            Request::Create { .. } | Request::Flush => {}
         }
         Ok(Vec::new())
     }
@@ -149,9 +150,13 @@ impl Coordinator {
                     .filter(|source| !(from_end && matches!(source.kind, Kind::Stream(_))))
                 {
                     let shared = &self.registry.progress.sources[&stream.id];
-                    let starts = (0..).zip(bounds_of(stream)).map(|(at, bounds)| (at, shared.start(at, bounds.start)));
-                    let behind = starts.filter(|&(partition, start)| start < shared.position(partition));
-                    cursors.extend(behind.map(|(partition, start)| ((stream.id, partition), start)));
+                    let starts = (0..)
+                        .zip(bounds_of(stream))
+                        .map(|(at, bounds)| (at, shared.start(at, bounds.start)));
+                    let behind =
+                        starts.filter(|&(partition, start)| start < shared.position(partition));
+                    cursors
+                        .extend(behind.map(|(partition, start)| ((stream.id, partition), start)));
                 }
                 self.registry.backfill(relation.id).cursors = cursors;
             }
@@ -219,7 +224,7 @@ impl Coordinator {
         self.registry.remove(id);
         self.detach(id);
         self.end_feeds(|(source, _)| source == id);
- self.retried.remove(&id);
+        self.retried.remove(&id);
         self.halts.remove(&id).inspect(|halt| halt.set("it has been dropped"));
         self.readers.remove(&id);
         self.record_readers.remove(&id);

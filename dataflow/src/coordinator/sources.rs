@@ -30,7 +30,7 @@ pub struct Following {
     _feed: Feed,
     number: usize,
     lag: Lag,
- stall: Option<String>,
+    stall: Option<String>,
 }
 
 impl Coordinator {
@@ -70,11 +70,15 @@ impl Coordinator {
                 positions,
                 schema: topic.schema.clone(),
                 // A view that catches up skips what the source has been told to.
-                tolerated: (topic.reading.pauses && feed_id.1.is_none()).then(|| read.tolerated.clone()),
+                tolerated: (topic.reading.pauses && feed_id.1.is_none())
+                    .then(|| read.tolerated.clone()),
             };
             let deliver = move |delivery| deliveries.send((feed_id, number, delivery)).is_ok();
             let feed = Feed::start(self.log.clone(), self.schemas.clone(), wanted, deliver)?;
-            self.feeds.insert(feed_id, Following { _feed: feed, number, lag: Lag::default(), stall: None });
+            self.feeds.insert(
+                feed_id,
+                Following { _feed: feed, number, lag: Lag::default(), stall: None },
+            );
         }
         Ok(())
     }
@@ -118,18 +122,24 @@ impl Coordinator {
         Ok(())
     }
 
-    fn take_in(&mut self, (source, view): FeedId, mut records: Fetched, behind: bool, now: Instant) -> Result<()> {
+    fn take_in(
+        &mut self,
+        (source, view): FeedId,
+        mut records: Fetched,
+        behind: bool,
+        now: Instant,
+    ) -> Result<()> {
         let views = match view {
             Some(view) => self.catch_up(source, view, &mut records),
             None => self.advance(source, &records),
         };
         let Some(views) = views else { return Ok(()) };
         self.pace.add_records(records.size(), behind, now);
-        
+
         for id in &views {
             let Some(listening) = self.listening.get_mut(id) else { continue };
             // Even a step past a transaction's marker can let time go on.
-            
+
             self.touched.insert(*id);
             if !records.is_empty() {
                 let watermark =
@@ -152,7 +162,14 @@ impl Coordinator {
     }
 
     /// Hands records to a worker, for these plans and, if `shared`, for the source itself.
-    pub(super) fn dispatch(&mut self, source: RelationId, records: Fetched, views: Vec<RelationId>, shared: bool, pass: Pass) -> Result<()> {
+    pub(super) fn dispatch(
+        &mut self,
+        source: RelationId,
+        records: Fetched,
+        views: Vec<RelationId>,
+        shared: bool,
+        pass: Pass,
+    ) -> Result<()> {
         let timed = views.iter().any(|view| self.listening.contains_key(view));
         self.touched.extend(views.iter().chain([&source]));
         // A table's records must stay in order, and a partition's clock on one worker.
@@ -167,13 +184,7 @@ impl Coordinator {
         self.arrivals += records.len() as i64;
         self.workers.send(
             lane,
-            Command::Records(Records {
-                source,
-                fetched: records,
-                arrival,
-                views,
-                shared, pass,
-            }),
+            Command::Records(Records { source, fetched: records, arrival, views, shared, pass }),
         )
     }
 
@@ -186,7 +197,7 @@ impl Coordinator {
             return None;
         }
         let crate::Source { positions, tolerated, .. } = self.registry.source(source);
- tolerated.retain(|bad| bad.0 != partition || bad.1 >= records.next);
+        tolerated.retain(|bad| bad.0 != partition || bad.1 >= records.next);
         positions.resize(positions.len().max(partition as usize + 1), 0);
         positions[partition as usize] = records.next;
         let mut views = self.record_readers.get(&source).cloned().unwrap_or_default();
@@ -238,5 +249,6 @@ impl Coordinator {
                 let source = self.registry.source(source);
                 (source.stopped, source.lost) = (Some(why), lost);
             }
-        } }
+        }
+    }
 }

@@ -59,7 +59,13 @@ impl Unchanged {
         Ok((!found.is_empty()).then(|| column::row(&found.rows, 0)))
     }
 
-    fn fill(&mut self, one: Changes, positions: &[usize], state: &State, out: &mut Output) -> Result<()> {
+    fn fill(
+        &mut self,
+        one: Changes,
+        positions: &[usize],
+        state: &State,
+        out: &mut Output,
+    ) -> Result<()> {
         let types: Vec<_> = self.columns.iter().map(|column| column.ty.clone()).collect();
         let mut row = column::row(&one.rows, 0);
         match self.earlier(self.layout.keys(&one.rows).get(0), state)? {
@@ -68,8 +74,9 @@ impl Unchanged {
                 let required = positions.iter().find(|at| self.not_null.contains(at));
                 let name = &self.columns[*required.unwrap_or(&positions[0])].name;
                 let outcome = if required.is_some() { "the row is left out" } else { "it is NULL" };
-                let message =
-                    format!("column \"{name}\" is unchanged, but its key has no earlier row: {outcome}");
+                let message = format!(
+                    "column \"{name}\" is unchanged, but its key has no earlier row: {outcome}"
+                );
                 out.fail(&message, &row, &types, 1);
                 if required.is_some() {
                     return Ok(());

@@ -87,7 +87,7 @@ struct Worker<'a> {
     context: Rc<Context>,
     relations: BTreeMap<RelationId, Installed>,
     registry: Table<Vec<u8>>,
- schemas: Arc<Schemas>,
+    schemas: Arc<Schemas>,
     cache_budget: usize,
     cached_bytes: usize,
 }
@@ -95,7 +95,9 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(
         timely: &'a mut timely::worker::Worker,
-        state: State, schemas: Arc<Schemas>, cache_budget: usize,
+        state: State,
+        schemas: Arc<Schemas>,
+        cache_budget: usize,
         record_limit: usize,
     ) -> Self {
         let registry = Table::new(REGISTRY, &state);
@@ -108,7 +110,9 @@ impl<'a> Worker<'a> {
             timely,
             context,
             relations: BTreeMap::new(),
-            registry, schemas, cache_budget,
+            registry,
+            schemas,
+            cache_budget,
             cached_bytes: 0,
         }
     }
@@ -161,7 +165,9 @@ impl<'a> Worker<'a> {
             dataflow: Dataflow::build(self.timely, &relation, last, &context, &halt),
             cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
             retained: Retained::new(id, &context.state.borrow()),
-            decoder: relation.topic().map(|topic| Decoder::new(topic.whole_schema(), self.schemas.clone())),
+            decoder: relation
+                .topic()
+                .map(|topic| Decoder::new(topic.whole_schema(), self.schemas.clone())),
             relation,
             halt,
             scans,

@@ -31,7 +31,9 @@ impl Workers {
     pub fn start(
         count: usize,
         store: Arc<Store>,
-        shards: Shards, schemas: Arc<Schemas>, cache_budget: usize,
+        shards: Shards,
+        schemas: Arc<Schemas>,
+        cache_budget: usize,
         record_limit: usize,
     ) -> Result<Self> {
         let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();

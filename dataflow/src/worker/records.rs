@@ -42,14 +42,21 @@ pub enum Pass {
 }
 
 impl Worker<'_> {
-    pub(super) fn decode(&mut self, Records { source, fetched, arrival, views, shared, pass }: Records) -> Result<()> {
+    pub(super) fn decode(
+        &mut self,
+        Records { source, fetched, arrival, views, shared, pass }: Records,
+    ) -> Result<()> {
         let scans = views
             .iter()
             .flat_map(|view| &self.relations[view].scans)
             .filter(|scan| scan.records && scan.source == source);
         let mut read: BTreeSet<_> = scans.flat_map(|scan| scan.positions.iter().copied()).collect();
-        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else { return Ok(()) };
-        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else { return Ok(()) };
+        let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else {
+            return Ok(());
+        };
+        let (Some(topic), width) = (relation.topic(), relation.columns.len()) else {
+            return Ok(());
+        };
         let fills_table = shared && matches!(relation.kind, Kind::TopicTable(_));
         read.extend((0..width).filter(|_| fills_table));
         read.extend(read.contains(&CLOCK).then_some(TIME));
@@ -116,19 +123,30 @@ impl Worker<'_> {
 }
 
 /// What the ledger must learn of a batch.
-fn errors(records: &Fetched, failures: Vec<Failure>, pass: &Pass, readers: Vec<RelationId>) -> Result<Changes> {
-    let (mut failures, mut rows, mut weights) = (failures.into_iter().peekable(), Vec::new(), Vec::new());
+fn errors(
+    records: &Fetched,
+    failures: Vec<Failure>,
+    pass: &Pass,
+    readers: Vec<RelationId>,
+) -> Result<Changes> {
+    let (mut failures, mut rows, mut weights) =
+        (failures.into_iter().peekable(), Vec::new(), Vec::new());
     for message in records.iter() {
         let place = (records.partition, message.offset);
         match (failures.next_if(|bad| bad.offset == message.offset), pass) {
             (Some(bad), _) => {
                 let note = Note::Skipped { record: KeptRecord::of(message), by: readers.clone() };
                 rows.push(note.row(place, bad.error.into(), bad.payload.into())?);
-                let is_fresh = matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
+                let is_fresh =
+                    matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
                 weights.push(i64::from(is_fresh));
             }
             (None, Pass::Retrying { clears }) => {
-                rows.push(Note::Taken { by: clears.clone() }.row(place, Datum::Null, Datum::Null)?);
+                rows.push(Note::Taken { by: clears.clone() }.row(
+                    place,
+                    Datum::Null,
+                    Datum::Null,
+                )?);
                 weights.push(0);
             }
             (None, Pass::Reading { .. }) => {}

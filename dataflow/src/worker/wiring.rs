@@ -76,7 +76,8 @@ impl Dataflow {
     ) -> Self {
         let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
         let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
-        let (rows, errors) = (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
+        let (rows, errors) =
+            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
@@ -97,14 +98,16 @@ impl Dataflow {
 
             let stream = match &relation.kind {
                 Kind::Query(Query { plan, .. }) if relation.is_blackhole() => {
- wiring.node(plan).probe_with(&probe);
- None
-}
-Kind::Query(Query { plan, sink, .. }) => {
+                    wiring.node(plan).probe_with(&probe);
+                    None
+                }
+                Kind::Query(Query { plan, sink, .. }) => {
                     let (mut records, outbox) = (wiring.node(plan), outbox.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
-                            Ok(encode) => records = wiring.operator(Box::new(encode), vec![records]),
+                            Ok(encode) => {
+                                records = wiring.operator(Box::new(encode), vec![records])
+                            }
                             Err(error) => halt.set(error.to_string()),
                         }
                     }
@@ -125,9 +128,12 @@ Kind::Query(Query { plan, sink, .. }) => {
             };
             if let Some(stream) = stream {
                 let rows = rows.clone();
-                stream.inspect(move |changes| rows.borrow_mut().apply(changes, shards)).probe_with(&probe);
+                stream
+                    .inspect(move |changes| rows.borrow_mut().apply(changes, shards))
+                    .probe_with(&probe);
             }
-            let (ledger, keeper) = (errors.clone(), owner(errors.borrow().shard, scope.peers()) as u64);
+            let (ledger, keeper) =
+                (errors.clone(), owner(errors.borrow().shard, scope.peers()) as u64);
             scope
                 .concatenate(std::mem::take(&mut wiring.failures))
                 .exchange(move |_| keeper)

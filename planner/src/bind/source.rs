@@ -55,7 +55,8 @@ fn extends(old: &Relation, new: &Relation) -> bool {
     only_values
         && schema == before.schema
         && (&old.key, &before.name) == (&new.key, &after.name)
-        && before.reading.start == after.reading.start && (before.read_only, before.idle_timeout) == (after.read_only, after.idle_timeout)
+        && before.reading.start == after.reading.start
+        && (before.read_only, before.idle_timeout) == (after.read_only, after.idle_timeout)
 }
 
 impl Binder<'_> {

@@ -30,7 +30,10 @@ const KNOWN: &[&str] = &[
     "timestamp",
     "timestamp_format",
     "timestamp_unit",
-    "idle_timeout", "on_error", "start_at", "window_type",
+    "idle_timeout",
+    "on_error",
+    "start_at",
+    "window_type",
     "window_size",
 ];
 const MAX_PARTITIONS: u32 = 10_000;
@@ -46,8 +49,8 @@ pub struct TopicOptions {
     timestamp: Option<String>,
     timestamp_format: Option<String>,
     timestamp_unit: Option<TimeUnit>,
- pauses: Option<bool>,
- start: Option<Start>,
+    pauses: Option<bool>,
+    start: Option<Start>,
     /// In milliseconds.
     pub idle_timeout: Option<i64>,
     /// What a source says of its keys.
@@ -121,8 +124,8 @@ impl TopicOptions {
                 millis => Ok(millis),
             })?,
             pauses: options.take("on_error", Reading::pauses)?,
- start: options.take("start_at", |text| Start::parse(text, Zone::default()))?,
- windowed: windowed(options)?,
+            start: options.take("start_at", |text| Start::parse(text, Zone::default()))?,
+            windowed: windowed(options)?,
             prefix: String::new(),
         };
         std::mem::take(options).finish(KNOWN).map(|()| taken)
@@ -170,8 +173,10 @@ impl TopicOptions {
                     .with_hint("A query's keys are windowed if it has a WINDOW clause."));
             }
             (Some(_), ..) if self.pauses.is_some() || self.start.is_some() => {
-                return Err(SqlError::invalid_parameter("on_error and start_at are only for a source")
-                    .with_hint("Give them to the stream or table that is read."));
+                return Err(SqlError::invalid_parameter(
+                    "on_error and start_at are only for a source",
+                )
+                .with_hint("Give them to the stream or table that is read."));
             }
             (Some(output), name, _) => (
                 name.clone().map_or_else(
@@ -235,8 +240,12 @@ impl TopicOptions {
             like: like.map(|like| like.name.clone()),
             is_output: output.is_some(),
         };
-        let reading = Reading { pauses: self.pauses.unwrap_or(false), start: self.start.unwrap_or_default() };
- Ok((Topic { name, schema, read_only: false, idle_timeout: self.idle_timeout, reading }, wanted))
+        let reading =
+            Reading { pauses: self.pauses.unwrap_or(false), start: self.start.unwrap_or_default() };
+        Ok((
+            Topic { name, schema, read_only: false, idle_timeout: self.idle_timeout, reading },
+            wanted,
+        ))
     }
 
     fn time(&self, columns: &[Field], dialect: Dialect) -> Result<Option<TimeColumn>> {

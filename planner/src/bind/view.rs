@@ -47,7 +47,8 @@ impl Binder<'_> {
             let sink = self.maintain(name, plan, None, &create.sql, kind)?;
             return Ok(self.placed(schema, Relation { key: None, ..sink }).into());
         }
-        if self.maintained { let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
+        if self.maintained {
+            let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
             return Ok(self.placed(schema, Relation { history: create.history, ..view }).into());
         }
         let mut view = Relation::new(

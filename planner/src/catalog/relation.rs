@@ -183,7 +183,8 @@ impl Relation {
 
     /// Whether one of ksqlDB's queries computes it.
     pub fn is_ksql(&self) -> bool {
-        matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_)) && !self.is_blackhole()
+        matches!(self.kind, Kind::Derived(Derived { plan: Some(_), .. }) | Kind::Query(_))
+            && !self.is_blackhole()
     }
 
     /// A sink that computes a view's query, and discards the result.

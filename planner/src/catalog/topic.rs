@@ -53,8 +53,12 @@ impl Start {
             "latest" => Ok(Self::Latest),
             _ => match text::parse(written, &Type::Timestamptz, zone) {
                 Ok(Datum::Int8(micros)) => Ok(Self::At((micros.max(0) + 999) / 1000)),
-                _ => Err(SqlError::invalid_parameter(format!("\"{written}\" is no place to start"))
-                    .with_hint("Give 'earliest', 'latest' or a timestamp, such as '2025-03-01 12:00Z'.")),
+                _ => Err(SqlError::invalid_parameter(format!(
+                    "\"{written}\" is no place to start"
+                ))
+                .with_hint(
+                    "Give 'earliest', 'latest' or a timestamp, such as '2025-03-01 12:00Z'.",
+                )),
             },
         }
     }

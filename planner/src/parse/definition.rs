@@ -112,7 +112,11 @@ impl Words<'_> {
         let columns = self.column_names()?;
         let (mut options, materialized) = (self.with_options()?, noun == Noun::MaterializedView);
         let history = if materialized { options.take("history", positive_duration)? } else { None };
-        if noun == Noun::Sink && !options.text("connector")?.is_some_and(|name| name.eq_ignore_ascii_case("blackhole")) {
+        if noun == Noun::Sink
+            && !options
+                .text("connector")?
+                .is_some_and(|name| name.eq_ignore_ascii_case("blackhole"))
+        {
             return Err(self.unsupported("a sink of a query, other than WITH (connector = 'blackhole'),").with_hint(
                 "To write a topic, make a materialized view and then CREATE SINK name FROM view.",
             ));

@@ -22,8 +22,8 @@ mod truncate;
 mod words;
 
 pub use access::{Access, Objects, Password, RoleName, RoleOptions};
-pub(crate) use alteration::{cast_types, with_new_name};
 pub use alteration::{Alter, Alteration, Comment, Commented, CreateSchema, Renaming, TableAction};
+pub(crate) use alteration::{cast_types, with_new_name};
 pub use constraint::{Constraint, Rule};
 pub use copy::{CopyFormat, CopyOptions, Forced, Header};
 pub use ksql::{

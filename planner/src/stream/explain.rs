@@ -12,10 +12,11 @@ impl Relation {
     pub fn explain(&self, catalog: &Catalog) -> Vec<String> {
         let Some(plan) = self.plan() else { return Vec::new() };
         if let Some(query) = self.query() {
-            let line = query
-                .sink
-                .as_ref()
-                .map_or(if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(), |sink| format!("Sink to topic {}", sink.topic));
+            let line =
+                query.sink.as_ref().map_or(
+                    if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(),
+                    |sink| format!("Sink to topic {}", sink.topic),
+                );
             return tree(line, [plan.explain(catalog)].into_iter());
         }
         let stored = match &self.key {

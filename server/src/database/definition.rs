@@ -72,8 +72,14 @@ impl Database {
             let (name, start) = (topic.name.clone(), topic.reading.start);
             let ask = move |log: &dyn Log| {
                 let starts = offsets(log, &name, start)?;
-                let own = log.bounds(&name)?.into_iter().zip(starts.into_iter().chain(std::iter::repeat(0)));
-                Ok((log.topic_id(&name)?, own.map(|(own, start)| start.clamp(own.start, own.end)..own.end).collect()))
+                let own = log
+                    .bounds(&name)?
+                    .into_iter()
+                    .zip(starts.into_iter().chain(std::iter::repeat(0)));
+                Ok((
+                    log.topic_id(&name)?,
+                    own.map(|(own, start)| start.clamp(own.start, own.end)..own.end).collect(),
+                ))
             };
             let (id, own) = self.with_log(ask).await?;
             bounds.insert(topic.name.clone(), own);

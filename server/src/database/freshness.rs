@@ -58,7 +58,7 @@ impl Goal {
         self.relations.iter().find_map(|relation| now.progress.stalls.get(&relation.id))
     }
 
-/// About how many records are still to be read; `None` once there are none. What has been
+    /// About how many records are still to be read; `None` once there are none. What has been
     /// dropped meanwhile is not waited for, nor is a plan that is paused.
     pub fn remaining(&self, now: &Committed) -> Result<Option<i64>> {
         let mut remaining = None;

@@ -31,13 +31,15 @@ pub fn scan(
         SystemView::Postgres(oid) => return postgres::scan(reading, oid, positions),
         SystemView::Errors => {
             let mut shown = shown.into_iter().filter(|relation| relation.runs());
-            repeated(move || shown.next().map(|relation| errors(&relation, &types, &at)).transpose())
+            repeated(move || {
+                shown.next().map(|relation| errors(&relation, &types, &at)).transpose()
+            })
         }
         _ => stream::once(async move {
             let rows = match view {
                 SystemView::Sources => sources(&database, &at, &shown).await,
                 SystemView::ErrorCounts => error_counts(&shown, &at)?,
- SystemView::Views => shown
+                SystemView::Views => shown
                     .iter()
                     .filter(|view| is_listed(view))
                     .map(|view| describe(view, &database, &at))
@@ -64,7 +66,9 @@ pub fn scan(
 fn revealed(reading: &Reading, view: SystemView) -> Vec<Arc<Relation>> {
     let (now, role) = (reading.database.hub.catalog(), reading.role);
     let is_shown = |relation: &&Arc<Relation>| match now.get(relation.id) {
-        Some(relation) if matches!(view, SystemView::Errors | SystemView::ErrorCounts) => now.reveals_errors(role, relation),
+        Some(relation) if matches!(view, SystemView::Errors | SystemView::ErrorCounts) => {
+            now.reveals_errors(role, relation)
+        }
         Some(relation) => now.reveals(role, relation),
         None => now.is_superuser(role),
     };
@@ -101,7 +105,9 @@ fn error_counts(shown: &[Arc<Relation>], at: &Committed) -> Result<Vec<Vec<Datum
             (*errors, *listed) = (*errors + totals.errors, *listed + totals.listed);
         }
     }
-    let row = |(object, [errors, listed]): (String, [i64; 2])| vec![object.into(), errors.into(), listed.into()];
+    let row = |(object, [errors, listed]): (String, [i64; 2])| {
+        vec![object.into(), errors.into(), listed.into()]
+    };
     Ok(counts.into_iter().map(row).collect())
 }
 
@@ -156,7 +162,8 @@ async fn sources(
 
 fn is_listed(relation: &Relation) -> bool {
     matches!(relation.kind, Kind::MaterializedView(_) | Kind::Derived(_))
-        || relation.sink().is_some() || relation.is_blackhole()
+        || relation.sink().is_some()
+        || relation.is_blackhole()
 }
 
 fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result<Vec<Datum>> {

@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct TopicCursor {
     database: Arc<Database>,
     source: RelationId,
- topic: String,
+    topic: String,
     schema: RecordSchema,
     decoder: Decoder,
     columns: Vec<usize>,
@@ -62,7 +62,7 @@ impl TopicCursor {
         }
         Ok(Self {
             source: source.id,
- topic: topic.name.clone(),
+            topic: topic.name.clone(),
             schema: topic.schema.clone(),
             decoder: Decoder::new(topic.whole_schema(), database.schemas.clone()),
             database,
@@ -78,9 +78,17 @@ impl TopicCursor {
     pub async fn next(&mut self, ends: &[Offset]) -> Result<Option<RecordBatch>> {
         if self.positions.is_none() {
             let topic = self.topic.clone();
-            let (bounds, at) = (self.database.with_log(move |log| log.bounds(&topic)).await?, self.database.hub.latest()?);
+            let (bounds, at) = (
+                self.database.with_log(move |log| log.bounds(&topic)).await?,
+                self.database.hub.latest()?,
+            );
             let source = at.progress.sources.get(&self.source).cloned().unwrap_or_default();
-            self.positions = Some((0..).zip(bounds).map(|(partition, bounds)| source.start(partition, bounds.start)).collect());
+            self.positions = Some(
+                (0..)
+                    .zip(bounds)
+                    .map(|(partition, bounds)| source.start(partition, bounds.start))
+                    .collect(),
+            );
         }
         let mut deadline = Instant::now() + PATIENCE;
         loop {

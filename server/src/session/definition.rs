@@ -158,12 +158,20 @@ impl Session {
             self.link.wait(async { creating.await.map_err(SqlError::internal)? }).await?;
         if fill && let Err(error) = self.fill(&created.relation.label(), &goal).await {
             // A source that has paused must stay, or its bad record could never be passed.
-            let has_paused = |at: Arc<Committed>| at.progress.sources.get(&created.relation.id).is_some_and(|source| source.paused_at.is_some());
+            let has_paused = |at: Arc<Committed>| {
+                at.progress
+                    .sources
+                    .get(&created.relation.id)
+                    .is_some_and(|source| source.paused_at.is_some())
+            };
             if !self.database.hub.latest().is_ok_and(has_paused) {
                 created.remove(PROGRESS_INTERVAL).await;
                 return Err(error);
             }
-            self.notice(SqlState::WARNING, format!("{error}. {}", error.hint.as_deref().unwrap_or_default()));
+            self.notice(
+                SqlState::WARNING,
+                format!("{error}. {}", error.hint.as_deref().unwrap_or_default()),
+            );
         }
         Ok(created)
     }
@@ -180,13 +188,14 @@ impl Session {
                 return Ok(());
             }
             let now = database.hub.latest()?;
- let message = match goal.remaining(&now)? {
- _ if let Some(why) = goal.stall(&now) => format!("\"{name}\" is waiting: {why}"),
+            let message = match goal.remaining(&now)? {
+                _ if let Some(why) = goal.stall(&now) => format!("\"{name}\" is waiting: {why}"),
                 Some(records @ 1..) => {
                     format!("\"{name}\" is catching up: about {records} records to go")
                 }
-                _ => format!("\"{name}\" is catching up"), };
- drop(now);
+                _ => format!("\"{name}\" is catching up"),
+            };
+            drop(now);
             self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
             self.link.flush().await?;
         }

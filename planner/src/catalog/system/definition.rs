@@ -42,7 +42,7 @@ fn parse(schema: RelationId, text: &str) -> Option<Definition> {
     let oid: u32 = oid.parse().ok()?;
     let view = match (schema, name) {
         (RelationId::WEIR, "errors") => SystemView::Errors,
-(RelationId::WEIR, "error_counts") => SystemView::ErrorCounts,
+        (RelationId::WEIR, "error_counts") => SystemView::ErrorCounts,
         (RelationId::WEIR, "sources") => SystemView::Sources,
         (RelationId::WEIR, "views") => SystemView::Views,
         (RelationId::WEIR, "nodes") => SystemView::Nodes,

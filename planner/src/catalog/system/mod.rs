@@ -31,7 +31,7 @@ use super::{Relation, RelationId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SystemView {
     Errors,
- ErrorCounts,
+    ErrorCounts,
     Sources,
     Views,
     Nodes,

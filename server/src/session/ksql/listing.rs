@@ -194,12 +194,18 @@ impl Reporter<'_> {
         ]
     }
 
-    fn sink(&self, query: &Arc<Relation>) -> Vec<Datum> { let sink = query.sink();
- vec![
+    fn sink(&self, query: &Arc<Relation>) -> Vec<Datum> {
+        let sink = query.sink();
+        vec![
             self.name(query).into(),
             self.inputs(query),
-            sink.map(|sink| sink.topic.as_str()).into(), sink.map(|sink| sink.schema.key_format.to_string()).into(), sink.map(|sink| sink.schema.value_format.to_string()).into(),
-            self.database.status(query, self.at).to_string().into(), query.sql.as_str().into(), ] }
+            sink.map(|sink| sink.topic.as_str()).into(),
+            sink.map(|sink| sink.schema.key_format.to_string()).into(),
+            sink.map(|sink| sink.schema.value_format.to_string()).into(),
+            self.database.status(query, self.at).to_string().into(),
+            query.sql.as_str().into(),
+        ]
+    }
 
     fn topic(&self, name: &str, spec: &TopicSpec) -> Vec<Datum> {
         let users = self.at.catalog.iter().filter(|user| graph::topic_name(user) == Some(name));

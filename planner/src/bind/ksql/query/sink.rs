@@ -84,7 +84,13 @@ impl Binder<'_> {
         if schema.check().is_err() {
             schema.key_format = Format::Json;
         }
-        Topic { name: String::new(), schema, read_only: false, idle_timeout: None, reading: Default::default() }
+        Topic {
+            name: String::new(),
+            schema,
+            read_only: false,
+            idle_timeout: None,
+            reading: Default::default(),
+        }
     }
 
     /// The query that writes a table's changes: upserts and tombstones, or Debezium's events.
