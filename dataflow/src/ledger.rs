@@ -127,7 +127,7 @@ pub struct Ledger {
     table: TableId,
     pub shard: Shard,
     pending: Vec<Changes>,
- held_bytes: usize,
+    held_bytes: usize,
 }
 
 impl Ledger {
@@ -156,10 +156,12 @@ impl Ledger {
 
     pub(crate) fn push(&mut self, errors: Changes) {
         self.held_bytes += 2 * errors.rows.get_array_memory_size();
- self.pending.push(errors);
- }
+        self.pending.push(errors);
+    }
 
- pub(crate) fn held_bytes(&self) -> usize { self.held_bytes }
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
 
     /// Writes the epoch's errors.
     pub(crate) fn finish(&mut self, state: &mut State) -> Result<()> {
@@ -167,7 +169,7 @@ impl Ledger {
             return Ok(());
         }
         let pending = std::mem::take(&mut self.pending);
- self.held_bytes = 0;
+        self.held_bytes = 0;
         let errors =
             || pending.iter().flat_map(|batch| (0..batch.len()).map(move |at| (batch, at)));
         let hashes: Vec<_> =

@@ -40,10 +40,10 @@ impl Store {
         let mut options =
             Options::default().get_options_from_string("avoid_flush_during_shutdown=true")?;
         // Compaction yields to the workers and to queries. If it falls far behind, writes wait for it.
- let mut threads = Env::new()?;
- threads.lower_thread_pool_cpu_priority();
- options.set_env(&threads);
- options.create_if_missing(true);
+        let mut threads = Env::new()?;
+        threads.lower_thread_pool_cpu_priority();
+        options.set_env(&threads);
+        options.create_if_missing(true);
         options.set_atomic_flush(true);
         options.set_block_based_table_factory(&table);
         options.set_compression_type(DBCompressionType::Lz4);

@@ -74,7 +74,7 @@ pub struct Parcel {
     pub partition: u32,
     pub next: Offset,
     pub at_end: bool,
- pub count: usize,
+    pub count: usize,
     pub bytes: usize,
     pub cargo: Cargo,
 }
@@ -88,7 +88,14 @@ pub enum Cargo {
 impl Parcel {
     pub fn new(records: Fetched, stow: impl FnOnce(Fetched) -> Cargo) -> Self {
         let Fetched { partition, next, at_end, .. } = records;
-        Self { partition, next, at_end, count: records.len(), bytes: records.size(), cargo: stow(records) }
+        Self {
+            partition,
+            next,
+            at_end,
+            count: records.len(),
+            bytes: records.size(),
+            cargo: stow(records),
+        }
     }
 }
 

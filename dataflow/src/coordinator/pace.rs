@@ -26,11 +26,16 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub fn is_behind(&mut self, (partition, bytes, at_end): (u32, usize, bool), now: Instant) -> bool {
+    pub fn is_behind(
+        &mut self,
+        (partition, bytes, at_end): (u32, usize, bool),
+        now: Instant,
+    ) -> bool {
         if bytes >= LARGE_BATCH {
             self.behind_until = Some(now + BEHIND_FOR);
         }
-        let is_live = self.live_until.get(&partition).is_some_and(|&until| now < until) && bytes > 0;
+        let is_live =
+            self.live_until.get(&partition).is_some_and(|&until| now < until) && bytes > 0;
         if at_end {
             self.live_until.insert(partition, now + LIVE_FOR);
         }
@@ -42,7 +47,7 @@ impl Lag {
 #[derive(Default)]
 pub struct Pace {
     /// The most that it holds in memory on any node.
- pub held: usize,
+    pub held: usize,
     /// The latest that it may close; `None` while there is nothing in it.
     deadline: Option<Instant>,
     /// Until when more of a backlog is expected.
@@ -51,7 +56,6 @@ pub struct Pace {
 
 impl Pace {
     pub fn add_records(&mut self, behind: bool, now: Instant) {
-        
         self.due_by(now + if behind { BACKLOG_DELAY } else { LIVE_DELAY });
         if behind {
             self.lingering = Some(now + LINGER);

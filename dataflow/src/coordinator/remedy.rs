@@ -95,13 +95,14 @@ impl Coordinator {
         let readers = self.record_readers.get(&source).into_iter().flatten().copied();
         let views = readers.filter(|view| !obsolete && clears.contains(view)).collect_vec();
         let shared = !obsolete && clears.contains(&source);
-        self.touched.extend(&views);
+        let topic = self.registry.catalog.get(source).and_then(|source| source.topic());
+        let schema = Box::new(topic.ok_or("a source has a topic")?.schema.clone());
         self.dispatch(
             source,
             Parcel::new(records, Cargo::Here),
             views,
             shared,
-            Pass::Retrying { clears },
+            Pass::Retrying { clears, schema },
         )
     }
 

@@ -33,8 +33,8 @@ pub struct Delivery {
     /// The feed's, as one that has been ended may deliver once more.
     pub number: usize,
     pub node: usize,
- /// What that node held, and in which of the formation's epochs.
- pub held: (u64, usize),
+    /// What that node held, and in which of the formation's epochs.
+    pub held: (u64, usize),
     pub what: weir_connectors::Delivery<Parcel>,
 }
 
@@ -112,17 +112,22 @@ impl Coordinator {
         self.registry.progress.stalls = stalls.collect();
     }
 
-    pub(super) fn deliver(&mut self, Delivery { id, number, node, held, what }: Delivery) -> Result<()> {
+    pub(super) fn deliver(
+        &mut self,
+        Delivery { id, number, node, held, what }: Delivery,
+    ) -> Result<()> {
         use weir_connectors::Delivery::{BadRecord, Failed, Records, Stalled};
         let Some(feed) = self.feeds.get_mut(&id).filter(|feed| feed.number == number) else {
             return if let Records(parcel) = what { self.discard(parcel) } else { Ok(()) };
         };
         if held.0 == self.crew.site.workers()?.held.read().0 {
- self.pace.held = self.pace.held.max(held.1);
-}
- let now = Instant::now(); match what {
+            self.pace.held = self.pace.held.max(held.1);
+        }
+        let now = Instant::now();
+        match what {
             Records(records) => {
-                let behind = feed.lag.is_behind((records.partition, records.bytes, records.at_end), now);
+                let behind =
+                    feed.lag.is_behind((records.partition, records.bytes, records.at_end), now);
                 return self.take_in(id, records, behind, now);
             }
             Stalled(why) => {

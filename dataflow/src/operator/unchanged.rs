@@ -102,10 +102,10 @@ impl Operator for Unchanged {
     }
 
     fn held_bytes(&self) -> usize {
- self.written.len() * 256
-}
+        self.written.len() * 256
+    }
 
- fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
+    fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
         self.written = HashMap::new();
         Ok(())
     }

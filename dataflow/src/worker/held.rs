@@ -13,7 +13,12 @@ pub struct Held {
 
 impl Held {
     /// Runs some work, and counts what a measure of its memory grew by.
-    pub fn count<T, R>(&self, holder: &mut T, measure: impl Fn(&T) -> usize, work: impl FnOnce(&mut T) -> R) -> R
+    pub fn count<T, R>(
+        &self,
+        holder: &mut T,
+        measure: impl Fn(&T) -> usize,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> R
     where
         T: ?Sized,
     {

@@ -106,7 +106,10 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(
         timely: &'a mut timely::worker::Worker,
-        host: Arc<Host>, peers: Arc<Peers>, held: Arc<Held>) -> Result<Self> {
+        host: Arc<Host>,
+        peers: Arc<Peers>,
+        held: Arc<Held>,
+    ) -> Result<Self> {
         let ((count, owners), mirror) = (peers.roster.workers(host.config.workers), &host.mirror);
         let owned: Vec<_> = mirror
             .shards
@@ -117,7 +120,9 @@ impl<'a> Worker<'a> {
         let registry = Table::new(REGISTRY, &state);
         let context = Rc::new(Context {
             state: RefCell::new(state),
-            owners, held, failure: RefCell::new(Ok(())),
+            owners,
+            held,
+            failure: RefCell::new(Ok(())),
             record_limit: host.log.record_limit(),
         });
         let (cache_budget, relations) = (host.config.cache_bytes / count, BTreeMap::new());

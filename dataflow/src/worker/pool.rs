@@ -24,7 +24,7 @@ pub struct Workers {
     commands: Vec<Sender<Command>>,
     replies: Receiver<Result<Closed>>,
     threads: Vec<Thread>,
- pub held: Arc<Held>,
+    pub held: Arc<Held>,
     peers: Arc<Peers>,
 }
 
@@ -50,12 +50,16 @@ impl Workers {
         let (queues, (reply, replies)) =
             (Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>()), unbounded());
         let held = Arc::<Held>::default();
- let (own_host, own_peers, own_held) = (host.clone(), peers.clone(), held.clone());
+        let (own_host, own_peers, own_held) = (host.clone(), peers.clone(), held.clone());
         let guards =
             timely::execute::execute_from(builders, network, Default::default(), move |timely| {
                 let Some(queue) = queues.lock()[timely.index() % count].take() else { return };
                 let run = || {
-                    serve(Worker::new(timely, own_host.clone(), own_peers.clone(), own_held.clone())?, &queue, &reply)
+                    serve(
+                        Worker::new(timely, own_host.clone(), own_peers.clone(), own_held.clone())?,
+                        &queue,
+                        &reply,
+                    )
                 };
                 if let Err(error) = crate::contain("worker", run) {
                     let _ = reply.send(Err(error));

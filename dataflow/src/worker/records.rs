@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use weir_connectors::format::{Decoded, Failure};
 use weir_planner::catalog::{Kind, Pseudo, RelationId};
 use weir_storage::log::{Fetched, Offset};
+use weir_types::record::RecordSchema;
 use weir_types::{Datum, column};
 
 use super::Worker;
@@ -48,7 +49,7 @@ pub enum Pass {
     /// No one has read these offsets before, so their errors add to the count.
     Reading { fresh: Range<Offset> },
     /// They are listed, and those that are now good no longer are for these relations.
-    Retrying { clears: Vec<RelationId> },
+    Retrying { clears: Vec<RelationId>, schema: Box<RecordSchema> },
 }
 
 impl Worker<'_> {
@@ -151,7 +152,7 @@ fn errors(
                     matches!(pass, Pass::Reading { fresh } if fresh.contains(&bad.offset));
                 weights.push(i64::from(is_fresh));
             }
-            (None, Pass::Retrying { clears }) => {
+            (None, Pass::Retrying { clears, .. }) => {
                 rows.push(Note::Taken { by: clears.clone() }.row(
                     place,
                     Datum::Null,

@@ -36,7 +36,7 @@ pub struct Context {
     pub state: RefCell<State>,
     /// Each shard's worker.
     pub owners: Vec<usize>,
- pub held: Arc<Held>,
+    pub held: Arc<Held>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
@@ -99,11 +99,12 @@ impl Dataflow {
 
             let stream = match &relation.kind {
                 Kind::Query(Query { plan, .. }) if relation.is_blackhole() => {
- wiring.node(plan).probe_with(&probe);
- None
-}
-Kind::Query(Query { plan, sink, .. }) => {
-                    let (mut records, outbox, held) = (wiring.node(plan), outbox.clone(), context.held.clone());
+                    wiring.node(plan).probe_with(&probe);
+                    None
+                }
+                Kind::Query(Query { plan, sink, .. }) => {
+                    let (mut records, outbox, held) =
+                        (wiring.node(plan), outbox.clone(), context.held.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
                             Ok(encode) => {
@@ -113,7 +114,11 @@ Kind::Query(Query { plan, sink, .. }) => {
                         }
                     }
                     records
-                        .inspect(move |changes| held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| outbox.0.push(changes.clone())))
+                        .inspect(move |changes| {
+                            held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| {
+                                outbox.0.push(changes.clone())
+                            })
+                        })
                         .probe_with(&probe);
                     None
                 }
@@ -130,16 +135,24 @@ Kind::Query(Query { plan, sink, .. }) => {
             if let Some(stream) = stream {
                 let (rows, held) = (rows.clone(), context.held.clone());
                 stream
-                    .inspect(move |changes| held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| rows.apply(changes, shards)))
+                    .inspect(move |changes| {
+                        held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| {
+                            rows.apply(changes, shards)
+                        })
+                    })
                     .probe_with(&probe);
             }
             let held = context.held.clone();
- let (ledger, keeper) =
+            let (ledger, keeper) =
                 (errors.clone(), context.owners[usize::from(errors.borrow().shard)] as u64);
             scope
                 .concatenate(std::mem::take(&mut wiring.failures))
                 .exchange(move |_| keeper)
-                .inspect(move |errors| held.count(&mut *ledger.borrow_mut(), Ledger::held_bytes, |ledger| ledger.push(errors.clone())))
+                .inspect(move |errors| {
+                    held.count(&mut *ledger.borrow_mut(), Ledger::held_bytes, |ledger| {
+                        ledger.push(errors.clone())
+                    })
+                })
                 .probe_with(&probe);
             let Wiring { inputs, operators, time, .. } = wiring;
             Self {
@@ -272,9 +285,10 @@ impl<'scope> Wiring<'_, 'scope> {
                     capabilities.first().is_some_and(|held| reached > held.time())
                 });
                 let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
-                let turn =
-                    halt.contain(|| {
-                    let turn = |operator: &mut _| work(operator, &mut queue, ending.map(|_| time.get()), &state);
+                let turn = halt.contain(|| {
+                    let turn = |operator: &mut _| {
+                        work(operator, &mut queue, ending.map(|_| time.get()), &state)
+                    };
                     context.held.count(operator, |operator| operator.held_bytes(), turn)
                 });
                 let (mut out, unfinished) = match turn {

@@ -9,7 +9,9 @@ pub mod graph;
 mod hub;
 mod logins;
 mod queries;
+mod schemas;
 mod sequences;
+mod sources;
 pub mod topics;
 
 pub use advisory::{Advisory, Lock, LockDeadline, Locks};
@@ -21,6 +23,7 @@ pub use hub::{Backlog, Hub};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
 pub use sequences::Sequences;
+pub use sources::way_on;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -29,8 +32,8 @@ use std::time::Duration;
 use datafusion_execution::TaskContext;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use tokio::sync::oneshot;
-use weir_connectors::KafkaLog;
-use weir_dataflow::{Engine, Request, storage_error};
+use weir_connectors::{KafkaLog, Schemas};
+use weir_dataflow::{Engine, Peering, Request, Role, storage_error};
 use weir_planner::catalog::Relation;
 use weir_storage::journal::{self, Claimant};
 use weir_storage::log::EmbeddedLog;
@@ -54,6 +57,7 @@ pub struct Database {
     pub address: SocketAddr,
     pub logins: Logins,
     pub sequences: Sequences,
+    pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -61,6 +65,7 @@ pub struct Database {
     /// How far one subscriber may fall behind.
     pub backlog_bytes: usize,
     log: Arc<dyn Log>,
+    pub is_replica: bool,
     embedded: bool,
     engine: Engine,
     store: Arc<Store>,
@@ -74,13 +79,20 @@ impl Database {
             let error = storage_error(error);
             SqlError::new(error.code, format!("cannot open {}: {error}", folder.display()))
         };
+        let schemas =
+            Arc::new(flags.registry().as_ref().map(Schemas::new).transpose()?.unwrap_or_default());
         let store = Arc::new(Store::open(&folder.join("state"), memory / 4).map_err(in_folder)?);
-        let log: Arc<dyn Log> = match &flags.brokers {
-            Some(brokers) => Arc::new(
-                KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
-                    .map_err(storage_error)?,
+        let (log, role): (Arc<dyn Log>, _) = match &flags.brokers {
+            Some(brokers) => {
+                let log = KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
+                    .map_err(storage_error)?;
+                let role = role(flags, &log)?;
+                (Arc::new(log), role)
+            }
+            None => (
+                Arc::new(EmbeddedLog::open(&folder.join("topics")).map_err(in_folder)?),
+                Role::Alone,
             ),
-            None => Arc::new(EmbeddedLog::open(&folder.join("topics")).map_err(in_folder)?),
         };
         let spill = folder.join("spill");
         // What a killed server left behind. Its absence is no error.
@@ -95,23 +107,35 @@ impl Database {
         let host = sysinfo::System::host_name().unwrap_or_default();
         let name =
             format!("the server at {} (process {} on {host})", flags.listen, std::process::id());
+        let restore_threads = flags.workers().min(8);
         let journal = journal::Config {
             cluster: flags.cluster.clone(),
             claimant: Claimant { id: uuid::Uuid::new_v4().as_u128(), name },
             shards: flags.shards.and_then(Shards::new),
-            limits: journal::Limits::default(),
+            limits: journal::Limits {
+                restore_threads,
+                sort_bytes: memory / 8 / restore_threads,
+                ..Default::default()
+            },
         };
         let (cache_bytes, epoch_bytes) = (memory / 4, (memory / 16).min(512 * MIB));
-        let config =
-            weir_dataflow::Config { journal, workers: flags.workers(), cache_bytes, epoch_bytes };
+        let config = weir_dataflow::Config {
+            journal,
+            workers: flags.workers(),
+            cache_bytes,
+            epoch_bytes,
+            schemas: schemas.clone(),
+        };
         Ok(Self {
             logins: Logins::open(flags)?,
-            engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
+            engine: Engine::start(log.clone(), store.clone(), (config, role), hub.clone())?,
+            is_replica: flags.replica,
             hub,
             claims: Arc::default(),
             advisory: Arc::default(),
             backends: Arc::default(),
             sequences: Sequences::default(),
+            schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
@@ -174,4 +198,25 @@ impl Database {
         }
         self.store.flush().map_err(storage_error)
     }
+}
+
+fn role(flags: &Serve, log: &KafkaLog) -> Result<Role> {
+    let Some((listen, peer)) =
+        flags.peer_listen().map_err(SqlError::invalid_parameter)?.zip(flags.peer.clone())
+    else {
+        return Ok(if flags.replica { Role::Replica } else { Role::Alone });
+    };
+    let [group, manifest] = ["nodes", "manifest"].map(|kind| journal::topic(&flags.cluster, kind));
+    let listener = std::net::TcpListener::bind(listen).map_err(|error| {
+        SqlError::invalid_parameter(format!("cannot listen on --peer {listen}: {error}"))
+    })?;
+    Ok(Role::Peer(Peering {
+        group: log.group(&group, &manifest).map_err(storage_error)?,
+        listener,
+        peer,
+        address: flags.listen.to_string(),
+        secret: flags.peer_secret.clone(),
+        standbys: flags.standbys.unwrap_or(0).into(),
+        blocking: |wait| tokio::task::block_in_place(wait),
+    }))
 }

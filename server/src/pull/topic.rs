@@ -9,9 +9,10 @@ use arrow::compute::filter_record_batch;
 use futures::{StreamExt, stream};
 use weir_connectors::format::{Decoded, Decoder};
 use weir_dataflow::storage_error;
-use weir_planner::catalog::{Pseudo, Relation};
+use weir_planner::catalog::{Pseudo, Relation, RelationId};
 use weir_storage::Error;
 use weir_storage::log::{Fetched, Offset};
+use weir_types::record::RecordSchema;
 use weir_types::{Result, SqlError};
 
 use super::{Batches, Reading, needs_order};
@@ -23,7 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct TopicCursor {
     database: Arc<Database>,
+    source: RelationId,
     topic: String,
+    schema: RecordSchema,
     decoder: Decoder,
     columns: Vec<usize>,
     /// Records with no value give rows too.
@@ -58,9 +61,11 @@ impl TopicCursor {
             return Err(needs_order());
         }
         Ok(Self {
-            database,
+            source: source.id,
             topic: topic.name.clone(),
-            decoder: Decoder::new(topic.whole_schema()),
+            schema: topic.schema.clone(),
+            decoder: Decoder::new(topic.whole_schema(), database.schemas.clone()),
+            database,
             columns: columns.iter().map(|&at| topic.column(at)).collect(),
             keeps_tombstones: columns.contains(&Pseudo::Deleted.position()),
             positions,
@@ -73,12 +78,15 @@ impl TopicCursor {
     pub async fn next(&mut self, ends: &[Offset]) -> Result<Option<RecordBatch>> {
         if self.positions.is_none() {
             let topic = self.topic.clone();
+            let (bounds, at) = (
+                self.database.with_log(move |log| log.bounds(&topic)).await?,
+                self.database.hub.latest()?,
+            );
+            let source = at.progress.sources.get(&self.source).cloned().unwrap_or_default();
             self.positions = Some(
-                self.database
-                    .with_log(move |log| log.bounds(&topic))
-                    .await?
-                    .iter()
-                    .map(|bounds| bounds.start)
+                (0..)
+                    .zip(bounds)
+                    .map(|(partition, bounds)| source.start(partition, bounds.start))
                     .collect(),
             );
         }
@@ -135,8 +143,9 @@ impl TopicCursor {
                 Tap::new(self.database.clone(), self.topic.clone(), positions)
             }
         };
-        let batches = self.tap.insert(tap).poll().await?;
-        self.ahead.extend(batches);
+        for records in self.tap.insert(tap).poll().await? {
+            self.ahead.push_back(self.database.fetch_schemas(&self.schema, records).await?);
+        }
         Ok(())
     }
 }

@@ -29,7 +29,7 @@ pub struct Keeper {
     trimmed: Vec<Offset>,
     /// For each shard, its live bytes; `None` once it has changed.
     live: Vec<Option<u64>>,
- last_large_epoch: Option<Instant>,
+    last_large_epoch: Option<Instant>,
     /// Where the next upkeep is to trim the manifest.
     pub manifest_trim: Option<Offset>,
 }
@@ -53,7 +53,8 @@ impl Keeper {
             unnamed: NewBases::default(),
             trimmed: vec![0; count],
             live: vec![None; count],
-            last_large_epoch: None, manifest_trim: None,
+            last_large_epoch: None,
+            manifest_trim: None,
         })
     }
 
@@ -100,7 +101,7 @@ impl Keeper {
             >= mirror.config.limits.large_epoch
         {
             self.last_large_epoch = Some(Instant::now());
- let mut file = mirror.store.sorted_file("epoch.sst")?;
+            let mut file = mirror.store.sorted_file("epoch.sst")?;
             entries.try_for_each(|(shard, entry)| file.push(shard, entry))?;
             mirror.advance(&committed, places, |_, position| file.ingest(position))?;
         } else {
@@ -161,7 +162,8 @@ impl Keeper {
             None => self.snapshot.shard_size(shard)?.bytes as u64,
         };
         self.live[usize::from(shard)] = Some(live);
-        let is_busy = self.last_large_epoch.is_some_and(|at| at.elapsed() < self.mirror.config.limits.calm);
+        let is_busy =
+            self.last_large_epoch.is_some_and(|at| at.elapsed() < self.mirror.config.limits.calm);
         Ok(log.bytes() > if is_busy { 4 * live + BUSY_SLACK } else { 2 * live })
     }
 
