@@ -17,7 +17,7 @@ pub use summary::Summary;
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
-use weir_types::{Datum, Result, Type};
+use weir_types::{Datum, Result, SqlError, Type};
 
 use crate::expr::{Expr, SortKey};
 
@@ -119,6 +119,12 @@ impl Call {
         }
     }
 
+    /// Whether its rows can be taken in parts, whose accumulators are then
+    /// [merged](Accumulator::merge).
+    pub fn merges(&self) -> bool {
+        matches!(Accumulator::new(self), Accumulator::Summary(_))
+    }
+
     /// Orders two rows' operands by the call's sort keys.
     fn compare(&self, a: &[Datum], b: &[Datum]) -> Ordering {
         let keys = self.order.iter().zip(self.args.len()..);
@@ -195,6 +201,14 @@ impl Accumulator {
             _ if call.skips_nulls() && operands[0].is_null() => {}
             Self::Summary(summary) => summary.add(call, operands, copies),
             Self::Collected(rows) => rows.push((operands.to_vec(), copies)),
+        }
+    }
+
+    /// Takes all the rows that another has, for a call that [merges](Call::merges).
+    pub fn merge(&mut self, call: &Call, other: &Self) -> Result<()> {
+        match (self, other) {
+            (Self::Summary(ours), Self::Summary(theirs)) => ours.merge(call, theirs),
+            _ => Err(SqlError::internal("a merge of collected rows")),
         }
     }
 

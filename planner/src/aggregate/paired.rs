@@ -71,6 +71,14 @@ impl PairedSums {
     }
 
     /// Of one row or more. There is no line through points that all have the same `x`.
+    pub fn merge(&mut self, other: &Self) {
+        self.x.merge(&other.x);
+        self.y.merge(&other.y);
+        self.xx.merge(&other.xx);
+        self.yy.merge(&other.yy);
+        self.xy.merge(&other.xy);
+    }
+
     pub fn finish(&self, statistic: Statistic, count: i64) -> Result<Option<f64>> {
         use Statistic::*;
         let (n, x, y) = (Exact::whole(count), Exact(self.x.exact()), Exact(self.y.exact()));

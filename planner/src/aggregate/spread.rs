@@ -27,6 +27,11 @@ impl NumericSpread {
     }
 
     /// The variance, or its `root`. A `sample` of one has neither.
+    pub fn merge(&mut self, other: &Self) {
+        self.values.merge(&other.values);
+        self.squares.merge(&other.squares);
+    }
+
     pub fn finish(&self, count: i64, sample: bool, root: bool) -> Result<Option<Numeric>> {
         let Some(freedom) = degrees_of_freedom(count, sample) else { return Ok(None) };
         // The squares' scale is twice the values', so the two terms line up.
@@ -54,6 +59,11 @@ impl FloatSpread {
     }
 
     /// The variance, or its `root`. A `sample` of one has neither.
+    pub fn merge(&mut self, other: &Self) {
+        self.values.merge(&other.values);
+        self.squares.merge(&other.squares);
+    }
+
     pub fn finish(&self, count: i64, sample: bool, root: bool) -> Result<Option<f64>> {
         let Some(freedom) = degrees_of_freedom(count, sample) else { return Ok(None) };
         let Some((sum, sum_exponent)) = self.values.exact() else { return Ok(Some(f64::NAN)) };

@@ -99,15 +99,38 @@ impl Summary {
                     *count += ((value >> bit) & 1) * weight;
                 }
             }
-            (Totals::Extreme(best), _)
-                if best.is_null() || (value < &**best) == (call.function == Function::Min) =>
-            {
-                (**best).clone_from(value);
-            }
+            (Totals::Extreme(best), _) if beats(call, value, best) => (**best).clone_from(value),
             (Totals::Leaders(leaders), _) => leaders.add(call, operands, weight),
             (Totals::Tally(tally), _) => tally.add(call, operands, weight),
             _ => {}
         }
+    }
+
+    /// Leaves it as if it had been given the other's rows too. It must not be one that grows.
+    pub(super) fn merge(&mut self, call: &Call, other: &Self) -> Result<()> {
+        self.count += other.count;
+        match (&mut self.totals, &other.totals) {
+            (Totals::Nothing, Totals::Nothing) => {}
+            (Totals::Integer(ours), Totals::Integer(theirs)) => *ours += theirs,
+            (Totals::Numeric(ours), Totals::Numeric(theirs)) => ours.merge(theirs),
+            (Totals::Float(ours), Totals::Float(theirs)) => ours.merge(theirs),
+            (Totals::Interval(ours), Totals::Interval(theirs)) => {
+                ours.iter_mut().zip(theirs.iter()).for_each(|(sum, part)| *sum += part)
+            }
+            (Totals::NumericSpread(ours), Totals::NumericSpread(theirs)) => ours.merge(theirs),
+            (Totals::FloatSpread(ours), Totals::FloatSpread(theirs)) => ours.merge(theirs),
+            (Totals::Extreme(best), Totals::Extreme(value)) => {
+                if !value.is_null() && beats(call, value, best) {
+                    best.clone_from(value);
+                }
+            }
+            (Totals::Paired(ours), Totals::Paired(theirs)) => ours.merge(theirs),
+            (Totals::Bits(ours), Totals::Bits(theirs)) => {
+                ours.iter_mut().zip(theirs.iter()).for_each(|(count, part)| *count += part)
+            }
+            _ => return Err(SqlError::internal("summaries that do not merge")),
+        }
+        Ok(())
     }
 
     pub fn finish(&self, call: &Call) -> Result<Datum> {
@@ -160,6 +183,12 @@ impl Summary {
     }
 }
 
+/// Whether a value takes the place of the least or greatest so far.
+#[inline]
+fn beats(call: &Call, value: &Datum, best: &Datum) -> bool {
+    best.is_null() || (value < best) == (call.function == Function::Min)
+}
+
 fn bits(call: &Call, counts: &[i64], rows: i64) -> Datum {
     let is_set = |count: i64| match call.function {
         Function::BitAnd => count == rows,
@@ -177,4 +206,62 @@ fn bits(call: &Call, counts: &[i64], rows: i64) -> Datum {
 
 fn narrow<T: TryFrom<i128>>(sum: i128, ty: &str) -> Result<T> {
     sum.try_into().map_err(|_| SqlError::out_of_range(ty))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aggregate::Statistic;
+    use crate::expr::Expr;
+
+    fn value(ty: &Type, rng: &mut fastrand::Rng) -> Datum {
+        match ty {
+            Type::Int8 => Datum::Int8(rng.i64(-1000..1000)),
+            Type::Float8 if rng.u8(..30) == 0 => Datum::Float8(f64::INFINITY),
+            Type::Float8 => Datum::Float8((rng.f64() - 0.5) * 10_f64.powi(rng.i32(-20..20))),
+            Type::Interval => {
+                Interval { months: rng.i32(-9..9), days: rng.i32(-9..9), micros: rng.i64(0..999) }
+                    .into()
+            }
+            Type::Array(_) => {
+                Datum::Array(vec![value(&Type::Float8, rng), value(&Type::Float8, rng)])
+            }
+            _ => Numeric::new(rng.i128(-1000..1000), rng.u8(..4)).unwrap().into(),
+        }
+    }
+
+    #[test]
+    fn merged_parts_give_what_the_whole_does() {
+        use Function::{Avg, BitAnd, BitXor, Count, Max, Min, Paired, Spread, Sum};
+        let (spread, numeric) = (Spread { sample: true, root: false }, Type::NUMERIC);
+        let cases = [
+            (Type::Int8, vec![Count, Sum, Avg, Min, Max, BitAnd, BitXor]),
+            (Type::Float8, vec![Sum, Avg, Min, spread]),
+            (numeric, vec![Sum, Avg, Max, spread]),
+            (Type::Interval, vec![Sum, Avg]),
+            (
+                Type::array(Type::Float8),
+                vec![Paired(Statistic::Corr), Paired(Statistic::Intercept)],
+            ),
+        ];
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (ty, functions) in cases {
+            for &function in functions.iter().cycle().take(300) {
+                let call = Call::new(function, vec![Expr::column(0, ty.clone())], ty.clone());
+                assert!(call.merges());
+                let empty = Summary::new(&call).unwrap();
+                let (mut whole, mut merged) = (empty.clone(), empty.clone());
+                for _ in 0..3 {
+                    let mut part = empty.clone();
+                    for _ in 0..rng.u8(..4) {
+                        let (operands, copies) = ([value(&ty, &mut rng)], rng.i64(1..4));
+                        whole.add(&call, &operands, copies);
+                        part.add(&call, &operands, copies);
+                    }
+                    merged.merge(&call, &part).unwrap();
+                }
+                assert_eq!(merged.finish(&call), whole.finish(&call), "{function:?} of {ty}");
+            }
+        }
+    }
 }

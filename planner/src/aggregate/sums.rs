@@ -30,6 +30,19 @@ impl NumericSum {
         self.add_product(value.mantissa(), 1, value.scale(), weight);
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        for theirs in &other.subtotals {
+            match self.subtotals.binary_search_by_key(&theirs.scale, |subtotal| subtotal.scale) {
+                Ok(index) => {
+                    let ours = &mut self.subtotals[index];
+                    ours.rows = ours.rows.wrapping_add(theirs.rows);
+                    ours.mantissa += &theirs.mantissa;
+                }
+                Err(index) => self.subtotals.insert(index, theirs.clone()),
+            }
+        }
+    }
+
     pub fn total(&self) -> Result<Numeric> {
         let (mantissa, scale) = self.exact();
         match mantissa.to_i128() {
@@ -110,6 +123,13 @@ impl FloatSum {
         *counter = counter.wrapping_add(weight);
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        self.finite.merge(&other.finite);
+        self.nans += other.nans;
+        self.positive_infinities += other.positive_infinities;
+        self.negative_infinities += other.negative_infinities;
+    }
+
     pub fn total(&self) -> Result<f64> {
         match (self.nans, self.positive_infinities, self.negative_infinities) {
             (0, 0, 0) => {
@@ -149,8 +169,15 @@ impl BinarySum {
     #[inline]
     pub(super) fn add(&mut self, mantissa: i64, exponent: i16, weight: i64) {
         let shift = exponent.rem_euclid(Self::BAND);
-        let (lowest, term) =
-            (exponent - shift, (i128::from(mantissa) * i128::from(weight)) << shift);
+        self.add_to_band(exponent - shift, (i128::from(mantissa) * i128::from(weight)) << shift);
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        other.bands.iter().for_each(|&(lowest, sum)| self.add_to_band(lowest, sum));
+    }
+
+    #[inline]
+    fn add_to_band(&mut self, lowest: i16, term: i128) {
         match self.bands.binary_search_by_key(&lowest, |band| band.0) {
             Ok(index) => match self.bands[index].1.wrapping_add(term) {
                 0 => {
