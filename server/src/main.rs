@@ -107,7 +107,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     }
     tokio::spawn(http::listen(bind("--http", flags.http).await?, hub.clone(), Arc::clone(&opened)));
 
-    let (listen, observer) = (flags.listen, hub.clone());
+    let (listen, cluster, observer) = (flags.listen, flags.cluster.clone(), hub.clone());
     let database = tokio::select! {
         opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening??),
         () = &mut stop => return Ok(()),
@@ -125,8 +125,9 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     if !is_local && entrance.tls.is_none() {
         tracing::warn!("without --tls-cert, queries and rows cross the network unencrypted");
     }
+    tokio::spawn(database.clone().show_positions(cluster));
     opened.get_or_init(|| database.clone());
-    tracing::info!(%listen, epoch = hub.latest()?.snapshot.epoch, "ready");
+    tracing::info!(%listen, epoch = hub.latest().ok().map(|at| at.snapshot.epoch), "ready");
 
     tokio::select! {
         () = &mut stop => {}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use weir_dataflow::{Changes, Committed, Delta, Layout, Replay, storage_error};
 use weir_planner::catalog::{Kind, Relation};
 use weir_planner::parse::Subscribe;
@@ -21,6 +21,11 @@ use crate::pull::{self, Batches, Scan, TopicCursor};
 
 /// How often a progress row is repeated while nothing changes.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long `AFTER` waits for an epoch that another node has shown first.
+const ARRIVAL: Duration = Duration::from_secs(5);
+
+const RESUME: &str = "Resume on any node with SUBSCRIBE … AFTER the last epoch that came whole, if the \
+                      view keeps history. Otherwise, subscribe anew.";
 
 pub fn fields(relation: &Relation) -> Vec<Field> {
     ["weir_epoch", "weir_diff"]
@@ -86,13 +91,17 @@ struct Subscription {
 }
 
 /// A `temporary` view is dropped with the subscription.
-pub fn subscribe(
+pub async fn subscribe(
     database: &Arc<Database>,
     relation: Arc<Relation>,
     options: &Subscribe,
     temporary: Option<Provisional>,
 ) -> Result<Batches> {
-    let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes, 0)?;
+    if let Some(after) = options.after.filter(|_| database.is_peer || database.is_replica) {
+        let arrival = database.hub.until(|now| Ok((now.snapshot.epoch >= after).then_some(())));
+        timeout(ARRIVAL, arrival).await.unwrap_or(Ok(()))?;
+    }
+    let (at, backlog) = database.subscribe(&relation, 0).await?;
     pull::check_populated(&relation, &at)?;
     let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
     let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));
@@ -134,13 +143,17 @@ pub fn subscribe(
         announced_idle: false,
     };
     let next = |mut subscription: Subscription| async {
-        Ok(Some((subscription.next().await?, subscription)))
+        Ok(Some((subscription.next().await.map_err(resumable)?, subscription)))
     };
     Ok(pull::slice(
         stream::try_unfold(subscription, next).boxed(),
         0,
         options.limit.map(|limit| limit as usize),
     ))
+}
+
+fn resumable(error: SqlError) -> SqlError {
+    if error.code == SqlState::SERIALIZATION_FAILURE { error.with_hint(RESUME) } else { error }
 }
 
 fn replay(view: &Relation, after: Epoch, at: &Committed) -> Result<Replay> {
@@ -217,11 +230,12 @@ impl Subscription {
         }
         self.replay = None;
         // Read first: an epoch's changes are queued before it becomes the latest.
-        let latest = self.database.hub.latest()?;
+        let latest = self.database.hub.latest();
         if let Some((epoch, deltas)) = self.backlog.pop()? {
             (self.epoch, self.unsent) = (epoch, Some(Unsent::Changes(Unread::new(deltas))));
             return Ok(true);
         }
+        let latest = latest?;
         self.epoch = self.epoch.max(latest.snapshot.epoch);
         if let Some(ends) =
             stream_positions(&self.relation, &latest).filter(|ends| *ends != self.positions)

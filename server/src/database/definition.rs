@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use weir_dataflow::Request;
 use weir_planner::bind::Definition;
 use weir_planner::catalog::{Catalog, Relation};
@@ -31,23 +32,22 @@ impl Provisional {
         self.database = None;
     }
 
-    fn removal(&self) -> Request {
-        Request::Drop { ids: vec![self.relation.id], cascade: true }
+    fn start_removal(&mut self) -> Option<JoinHandle<()>> {
+        let id = self.relation.id;
+        Some(self.database.take()?.insist(move || Request::Drop { ids: vec![id], cascade: true }))
     }
 
     /// Waits a while for the removal to commit. If the log is down, it commits when that is back.
     pub async fn remove(mut self, patience: Duration) {
-        if let Some(database) = self.database.take() {
-            let _ = tokio::time::timeout(patience, database.submit(self.removal(), None)).await;
+        if let Some(removal) = self.start_removal() {
+            let _ = tokio::time::timeout(patience, removal).await;
         }
     }
 }
 
 impl Drop for Provisional {
     fn drop(&mut self) {
-        if let Some(database) = &self.database {
-            database.engine.submit(self.removal(), drop);
-        }
+        self.start_removal();
     }
 }
 
@@ -90,7 +90,7 @@ impl Database {
             bounds: bounds.clone(),
         };
         let made = self.submit(request, None).await?;
-        let (catalog, relation) = (self.hub.latest()?.catalog.clone(), made[0].clone());
+        let (catalog, relation) = (self.hub.catalog(), made[0].clone());
         let is_new = |it: &Relation| made.iter().any(|new| new.id == it.id);
         inputs.extend(catalog.iter().filter(|it| is_new(it)).cloned());
         // An `INSERT INTO` has readers from the start.

@@ -158,13 +158,23 @@ impl Database {
         if goal.needs_flush() { self.go_round(goal.clone(), &mut reached).await } else { Ok(()) }
     }
 
+    /// As `settle`, however long the cluster is without a formation.
+    pub async fn settle_at_last(&self, goal: &Goal) -> Result<()> {
+        loop {
+            match self.settle(goal).await {
+                Err(error) if error.code == SqlState::SERIALIZATION_FAILURE => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     async fn go_round(&self, mut goal: Goal, reached: &mut Bounds) -> Result<()> {
         // No chain is longer than this, unless it is a circle.
         let most = graph::topics_written(&goal.relations).len();
         for _ in 0..=most {
             self.reach(&goal).await?;
             if goal.needs_flush() {
-                self.submit(Request::Flush, None).await?;
+                self.repeat(|| Request::Flush).await?;
             }
             let topics = self.publish(&goal.relations).await?;
             if topics.is_empty() {
@@ -183,7 +193,7 @@ impl Database {
 
     /// Waits for the output of the running queries among `relations`, and returns their topics.
     async fn publish(&self, relations: &[Arc<Relation>]) -> Result<BTreeSet<String>> {
-        let catalog = self.hub.latest()?.catalog.clone();
+        let catalog = self.hub.catalog();
         let running: Vec<_> = relations
             .iter()
             .filter_map(|relation| catalog.get(relation.id))
@@ -201,14 +211,16 @@ impl Database {
         if queries.is_empty() {
             return Ok(Vec::new());
         }
-        let epoch = self.hub.latest()?.snapshot.epoch;
+        let epoch = self.hub.current().await?.snapshot.epoch;
         let reasons = self.hub.until_published(epoch).await?;
         Ok(queries.iter().filter_map(|query| Some(stuck(query, reasons.get(&query.id)?))).collect())
     }
 
     pub async fn flush(&self) -> Result<()> {
-        let relations: Vec<_> = self.hub.latest()?.catalog.iter().cloned().collect();
+        let relations: Vec<_> = self.hub.current().await?.catalog.iter().cloned().collect();
         let bounds = self.bounds(&relations).await?;
-        self.settle(&Goal::new(Vec::new(), bounds).catching_up(relations).flushing()).await
+        let goal = Goal::new(Vec::new(), bounds).catching_up(relations);
+        // A replica can ask nothing of the dataflow, and isn't told what the sinks have published.
+        if self.is_replica { self.reach(&goal).await } else { self.settle(&goal.flushing()).await }
     }
 }

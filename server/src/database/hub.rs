@@ -1,38 +1,38 @@
 //! Where committed epochs come out: the latest for readers, and each one's changes for
-//! subscribers. A subscriber costs the commit path one push onto a queue, however slow it is.
+//! subscribers.
+//!
+//! In a cluster there are gaps between formations, in which no epoch is known to be the latest. A
+//! reader waits those out, up to a limit. A subscription ends with its formation, since epochs may
+//! have committed whose changes this node never got.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
-use weir_dataflow::{Committed, Delta, Observer};
-use weir_planner::catalog::{Catalog, Relation, RelationId};
-use weir_storage::Epoch;
-use weir_types::{Field, Result, SqlError, SqlState};
+use tokio::sync::watch;
+use weir_dataflow::{Committed, Delta, Observer, Peers, storage_error};
+use weir_planner::catalog::{Catalog, Kind, Relation, RelationId};
+use weir_storage::journal::Generation;
+use weir_storage::{Epoch, Snapshot};
+use weir_types::{Result, SqlError, SqlState};
 
 use super::freshness::stalled;
-use super::{Database, Opened};
+use super::locking::Locking;
+use super::{Backlog, Database, Opened, remote};
 
-/// What a queued epoch costs beyond its changes.
-const EPOCH_OVERHEAD: usize = 256;
+/// How long a statement waits for the next formation.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How often it looks meanwhile. Nothing says when a silent node has answered after all.
+pub(super) const POLL: Duration = Duration::from_millis(20);
 
-#[derive(Clone)]
 enum Phase {
     Starting(String),
     Running(Arc<Committed>),
+    Reforming(SqlError),
     Halted(SqlError),
-}
-
-impl Phase {
-    fn committed(&self) -> Result<Arc<Committed>> {
-        match self {
-            Phase::Starting(status) => Err(starting(status)),
-            Phase::Running(committed) => Ok(committed.clone()),
-            Phase::Halted(reason) => Err(reason.clone()),
-        }
-    }
 }
 
 fn starting(status: &str) -> SqlError {
@@ -40,6 +40,39 @@ fn starting(status: &str) -> SqlError {
         SqlState::CANNOT_CONNECT_NOW,
         format!("the database system is starting up: {status}"),
     )
+}
+
+fn passing(error: SqlError) -> SqlError {
+    error.with_hint("Run the transaction again, here or on another node.")
+}
+
+/// Fails with 40001 if a formation is over, or may be.
+pub fn check_formation(peers: &Peers) -> Result<()> {
+    peers.check_current().map_err(|error| passing(storage_error(error)))
+}
+
+/// Whether this node has all of a relation's changes in an epoch. A stream's are in its topic.
+fn is_followed(relation: &Relation, followed: Option<&Vec<RelationId>>) -> bool {
+    matches!(relation.kind, Kind::Stream(_))
+        || followed.is_none_or(|ids| ids.contains(&relation.id))
+}
+
+#[derive(Default)]
+struct Subscribers {
+    queues: HashMap<RelationId, Vec<Weak<Backlog>>>,
+    /// The relations of the subscriptions that have yet to start.
+    awaited: Vec<Weak<RelationId>>,
+    /// What the engine was last told is watched, which it will follow in the next epoch.
+    told: Option<Vec<RelationId>>,
+    generation: Generation,
+}
+
+impl Subscribers {
+    fn interrupt(&mut self) {
+        for backlog in self.queues.drain().flat_map(|entry| entry.1).filter_map(|it| it.upgrade()) {
+            backlog.end(backlog.interrupted());
+        }
+    }
 }
 
 /// How far the sinks' output is in their topics.
@@ -51,13 +84,14 @@ struct Published {
 }
 
 pub struct Hub {
+    pub locking: Locking,
     published: watch::Sender<Published>,
     phase: watch::Sender<Phase>,
     halt: watch::Sender<Option<SqlError>>,
     /// The latest, published before anything else of its epoch.
     catalog: watch::Sender<Arc<Catalog>>,
     /// Held while an epoch is published, so that a new subscriber misses none and repeats none.
-    subscribers: Mutex<HashMap<RelationId, Vec<Weak<Backlog>>>>,
+    subscribers: Mutex<Subscribers>,
 }
 
 impl Default for Hub {
@@ -65,13 +99,33 @@ impl Default for Hub {
         let phase = watch::Sender::new(Phase::Starting("reading the manifest".to_owned()));
         let published = watch::Sender::new(Published::default());
         let (halt, catalog) = (watch::Sender::new(None), watch::Sender::new(Arc::default()));
-        Self { published, phase, halt, catalog, subscribers: Mutex::default() }
+        let (locking, subscribers) = Default::default();
+        Self { locking, published, phase, halt, catalog, subscribers }
     }
 }
 
 impl Hub {
+    /// Fails with 40001 between formations.
     pub fn latest(&self) -> Result<Arc<Committed>> {
-        self.phase.borrow().committed()
+        match &*self.phase.borrow() {
+            Phase::Starting(status) => Err(starting(status)),
+            Phase::Running(at) => check_formation(&at.peers).map(|()| at.clone()),
+            Phase::Reforming(reason) | Phase::Halted(reason) => Err(reason.clone()),
+        }
+    }
+
+    /// As `latest`, but it waits a while for the next formation.
+    pub async fn current(&self) -> Result<Arc<Committed>> {
+        let mut deadline = None;
+        loop {
+            match self.latest() {
+                Err(error)
+                    if error.code == SqlState::SERIALIZATION_FAILURE
+                        && *deadline.get_or_insert(Instant::now() + PATIENCE) > Instant::now() => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// What says who may do what. It means nothing until the database has recovered.
@@ -88,7 +142,13 @@ impl Hub {
         match &*self.phase.borrow() {
             Phase::Starting(status) if status.starts_with("restoring") => starting(status),
             Phase::Starting(status) => starting(status.split(':').next().unwrap_or_default()),
-            Phase::Running(_) => starting("starting the workers"),
+            Phase::Running(at) if at.peers.check_current().is_ok() => {
+                starting("starting the workers")
+            }
+            Phase::Running(_) | Phase::Reforming(_) => SqlError::new(
+                SqlState::CANNOT_CONNECT_NOW,
+                "the database system is not accepting connections: the cluster is changing",
+            ),
             Phase::Halted(_) => SqlError::new(
                 SqlState::CANNOT_CONNECT_NOW,
                 "the database system has stopped; the server's log says why",
@@ -98,18 +158,27 @@ impl Hub {
 
     /// The database, if it is answering queries.
     pub fn ready(&self, opened: &Opened) -> Result<Arc<Database>> {
-        self.latest()?;
+        self.latest().map_err(|error| match error.code {
+            SqlState::SERIALIZATION_FAILURE => {
+                let message = format!("the database system is not accepting connections: {error}");
+                SqlError::new(SqlState::CANNOT_CONNECT_NOW, message)
+                    .with_hint("Connect again, here or to another node.")
+            }
+            _ => error,
+        })?;
         opened.get().cloned().ok_or_else(|| starting("starting the workers"))
     }
 
-    /// Waits for an epoch, the present one included, for which `test` gives something.
+    /// Waits for an epoch, the present one included, for which `test` gives something. It goes on
+    /// from one formation to the next, unless the gap is too long.
     pub async fn until<T>(
         &self,
         mut test: impl FnMut(&Arc<Committed>) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut phases = self.phase.subscribe();
         loop {
-            let committed = phases.borrow_and_update().committed()?;
+            phases.mark_unchanged();
+            let committed = self.current().await?;
             if let Some(found) = test(&committed)? {
                 return Ok(found);
             }
@@ -118,11 +187,24 @@ impl Hub {
         }
     }
 
+    /// Waits until the node has halted, or been without a formation for too long.
+    pub(super) async fn lost(&self) -> SqlError {
+        let Err(error) = self.until(|_| Ok(None::<Infallible>)).await;
+        error
+    }
+
     /// Waits until an epoch's output is in its topics, and returns the sinks that are stuck.
     pub async fn until_published(&self, epoch: Epoch) -> Result<BTreeMap<RelationId, String>> {
         let mut reports = self.published.subscribe();
-        let report = reports.wait_for(|report| report.epoch >= epoch).await;
-        Ok(report.map_err(SqlError::internal)?.stuck.clone())
+        let reported = async {
+            let report = reports.wait_for(|report| report.epoch >= epoch).await;
+            report.map(|report| report.stuck.clone()).map_err(SqlError::internal)
+        };
+        tokio::select! {
+            biased;
+            stuck = reported => stuck,
+            error = self.lost() => Err(error),
+        }
     }
 
     /// Why a query's topic doesn't take its output, if it doesn't.
@@ -138,34 +220,50 @@ impl Hub {
         }
     }
 
-    /// The present epoch, and a queue of every later change to a relation. Once over `limit`
-    /// bytes are waiting, it takes `grace` more epochs before it gives up.
-    pub fn subscribe(
+    /// Has the engine follow a relation, for as long as the result is kept.
+    fn watch(&self, id: RelationId) -> Arc<RelationId> {
+        let (watched, mut subscribers) = (Arc::new(id), self.subscribers.lock());
+        subscribers.awaited.retain(|other| other.strong_count() > 0);
+        subscribers.awaited.push(Arc::downgrade(&watched));
+        watched
+    }
+
+    /// `None` unless this node is sure to get all of the relation's changes from now on.
+    fn subscribe(
         &self,
         relation: &Relation,
         limit: usize,
         grace: usize,
-    ) -> Result<(Arc<Committed>, Arc<Backlog>)> {
+    ) -> Result<Option<(Arc<Committed>, Arc<Backlog>)>> {
         let mut subscribers = self.subscribers.lock();
-        let (committed, name) = (self.latest()?, relation.name.clone());
-        let (queue, grown, crowded) = (Mutex::default(), Notify::new(), watch::Sender::new(false));
-        let columns = relation.columns.clone();
-        let backlog = Arc::new(Backlog { name, columns, limit, grace, queue, grown, crowded });
+        let (committed, backlog) = (self.latest()?, Arc::new(Backlog::new(relation, limit, grace)));
         let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
         if relation.differs_from(&backlog.columns) {
             return Err(backlog.retyped());
         }
         stalled(relation, &committed).map_or(Ok(()), Err)?;
-        let queues = subscribers.entry(relation.id).or_default();
+        // It may have been followed for an earlier subscriber, and given up since.
+        let lists = [committed.followed.as_ref(), subscribers.told.as_ref()];
+        if lists[0].is_some() && !lists.into_iter().all(|ids| is_followed(relation, ids)) {
+            return Ok(None);
+        }
+        let queues = subscribers.queues.entry(relation.id).or_default();
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(Arc::downgrade(&backlog));
-        Ok((committed, backlog))
+        Ok(Some((committed, backlog)))
     }
 }
 
 impl Observer for Hub {
     fn starting(&self, status: String) {
-        self.phase.send_replace(Phase::Starting(status));
+        self.phase.send_modify(|phase| match phase {
+            Phase::Starting(old) => *old = status,
+            Phase::Reforming(reason) => {
+                *reason = reason.clone().with_detail(format!("This node is {status}."))
+            }
+            // If its formation is over, readers are refused already.
+            Phase::Running(_) | Phase::Halted(_) => {}
+        });
     }
 
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>) {
@@ -173,20 +271,26 @@ impl Observer for Hub {
         if self.halt.borrow().is_some() {
             return;
         }
+        let generation = committed.peers.roster.generation;
+        if std::mem::replace(&mut subscribers.generation, generation) != generation {
+            subscribers.interrupt();
+        }
         let redefined = !Arc::ptr_eq(&self.catalog(), &committed.catalog);
         if redefined {
             self.catalog.send_replace(committed.catalog.clone());
         }
         let mut deltas = deltas.into_iter().into_group_map();
-        subscribers.retain(|&id, queues| {
+        subscribers.queues.retain(|&id, queues| {
             let (changes, relation) = (deltas.remove(&id).map(Arc::new), committed.catalog.get(id));
             let halt = relation.and_then(|relation| stalled(relation, &committed));
-            if redefined || changes.is_some() || relation.is_none() || halt.is_some() {
+            let is_whole = relation.is_some_and(|it| is_followed(it, committed.followed.as_ref()));
+            if redefined || changes.is_some() || !is_whole || halt.is_some() {
                 queues.retain(|queue| {
                     let Some(backlog) = queue.upgrade() else { return false };
                     match (relation, &halt, &changes) {
                         (_, Some(why), _) => backlog.end(why.clone()),
                         (None, ..) => backlog.end(backlog.dropped()),
+                        _ if !is_whole => backlog.end(backlog.interrupted()),
                         (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
                             backlog.end(backlog.retyped())
                         }
@@ -201,7 +305,31 @@ impl Observer for Hub {
     }
 
     fn published(&self, epoch: Epoch, stuck: BTreeMap<RelationId, String>) {
-        self.published.send_replace(Published { epoch, stuck });
+        // An earlier formation's last word may come late.
+        self.published.send_modify(|last| {
+            if epoch >= last.epoch {
+                *last = Published { epoch, stuck };
+            }
+        });
+    }
+
+    fn reforming(&self, reason: SqlError) {
+        let mut subscribers = self.subscribers.lock();
+        if self.halt.borrow().is_none() {
+            subscribers.interrupt();
+            self.phase.send_replace(Phase::Reforming(passing(reason)));
+        }
+    }
+
+    fn watched(&self) -> Vec<RelationId> {
+        let Subscribers { queues, awaited, told, .. } = &mut *self.subscribers.lock();
+        queues.retain(|_, queues| queues.iter().any(|queue| queue.strong_count() > 0));
+        let awaited = awaited.iter().filter_map(Weak::upgrade).map(|id| *id);
+        told.insert(queues.keys().copied().chain(awaited).sorted().dedup().collect()).clone()
+    }
+
+    fn serve(&self, peers: &Arc<Peers>, at: Option<Snapshot>, request: &[u8]) -> Vec<u8> {
+        remote::serve(self, peers, at, request)
     }
 
     fn halted(&self, reason: Option<SqlError>) {
@@ -220,90 +348,25 @@ impl Observer for Hub {
     }
 }
 
-/// The committed changes that one subscriber has yet to take.
-pub struct Backlog {
-    name: String,
-    /// As the subscriber decodes them.
-    columns: Vec<Field>,
-    limit: usize,
-    grace: usize,
-    queue: Mutex<Queue>,
-    pub grown: Notify,
-    /// True from when a quarter of the limit is waiting, until nothing is.
-    pub crowded: watch::Sender<bool>,
-}
-
-#[derive(Default)]
-struct Queue {
-    epochs: VecDeque<(Epoch, Arc<Vec<Delta>>)>,
-    bytes: usize,
-    /// How many epochs in a row have found it over its limit.
-    overdrawn: usize,
-    /// Why nothing follows these epochs.
-    ended: Option<SqlError>,
-}
-
-fn size(changes: &[Delta]) -> usize {
-    changes.iter().map(Delta::size).sum::<usize>() + EPOCH_OVERHEAD
-}
-
-impl Backlog {
-    /// One epoch is always taken, however large; the limit is on what was waiting already.
-    /// Like `end`, it returns whether the subscription goes on.
-    fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>) -> bool {
-        let mut queue = self.queue.lock();
-        queue.overdrawn = if queue.bytes > self.limit { queue.overdrawn + 1 } else { 0 };
-        if queue.overdrawn > self.grace {
-            *queue = Queue::default();
-            drop(queue);
-            let message = format!("the subscription to \"{}\" fell too far behind", self.name);
-            let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
-                .with_detail(format!("Over {} MiB of changes were waiting.", self.limit >> 20));
-            return self.end(error.with_hint("Subscribe again, and read the rows as they come."));
+impl Database {
+    /// The present epoch, and a queue of every later change to a relation. Once too much is
+    /// waiting, it takes `grace` more epochs before it gives up.
+    pub async fn subscribe(
+        &self,
+        relation: &Relation,
+        grace: usize,
+    ) -> Result<(Arc<Committed>, Arc<Backlog>)> {
+        let _watched = self.hub.watch(relation.id);
+        let start = || self.hub.subscribe(relation, self.backlog_bytes, grace);
+        if self.is_replica {
+            return self.hub.until(|_| start()).await;
         }
-        queue.bytes += size(changes);
-        queue.epochs.push_back((epoch, changes.clone()));
-        if queue.bytes > self.limit / 4 {
-            self.set_crowded(true);
-        }
-        self.grown.notify_one();
-        true
-    }
-
-    fn set_crowded(&self, now: bool) {
-        self.crowded.send_if_modified(|crowded| std::mem::replace(crowded, now) != now);
-    }
-
-    fn end(&self, reason: SqlError) -> bool {
-        self.queue.lock().ended = Some(reason);
-        self.grown.notify_one();
-        false
-    }
-
-    fn dropped(&self) -> SqlError {
-        SqlError::new(
-            SqlState::UNDEFINED_TABLE,
-            format!("relation \"{}\" has been dropped", self.name),
-        )
-    }
-
-    fn retyped(&self) -> SqlError {
-        let message = format!("a column of "{}" has changed its type", self.name);
-        SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
-            .with_hint("Subscribe again.")
-    }
-
-    pub fn pop(&self) -> Result<Option<(Epoch, Arc<Vec<Delta>>)>> {
-        let mut queue = self.queue.lock();
-        match queue.epochs.pop_front() {
-            Some((epoch, changes)) => {
-                queue.bytes -= size(&changes);
-                if queue.epochs.is_empty() {
-                    self.set_crowded(false);
-                }
-                Ok(Some((epoch, changes)))
+        loop {
+            if let Some(started) = start()? {
+                return Ok(started);
             }
-            None => queue.ended.clone().map_or(Ok(None), Err),
+            // One epoch tells the other nodes what is watched, and the next brings its changes.
+            self.tick().await?;
         }
     }
 }

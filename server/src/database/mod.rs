@@ -2,6 +2,7 @@
 
 mod advisory;
 mod backends;
+mod backlog;
 mod claims;
 mod definition;
 mod freshness;
@@ -9,15 +10,17 @@ pub mod graph;
 mod hub;
 mod logins;
 mod queries;
+pub mod remote;
 mod sequences;
 pub mod topics;
 
 pub use advisory::{Advisory, Lock, LockDeadline, Locks};
 pub use backends::{Backend, Backends, Presence, next_pid, shown_text};
+pub use backlog::Backlog;
 pub use claims::{Blocked, Claims, Held};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
-pub use hub::{Backlog, Hub};
+pub use hub::{Hub, check_formation};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
 pub use sequences::Sequences;
@@ -60,6 +63,9 @@ pub struct Database {
     pub transaction_bytes: usize,
     /// How far one subscriber may fall behind.
     pub backlog_bytes: usize,
+    pub is_replica: bool,
+    /// It was started as one of a cluster's nodes, even if it is the only one now.
+    pub is_peer: bool,
     log: Arc<dyn Log>,
     embedded: bool,
     engine: Engine,
@@ -117,6 +123,8 @@ impl Database {
             queries,
             transaction_bytes: memory / 4,
             backlog_bytes: (memory / 32).min(32 * MIB),
+            is_replica: flags.replica,
+            is_peer: flags.peer.is_some(),
             log,
             embedded: flags.brokers.is_none(),
             store,
@@ -147,9 +155,15 @@ impl Database {
             let _ = reply.send(outcome);
         });
         async move {
-            match replied.await {
-                Ok(outcome) => outcome,
-                Err(_) => Err(self
+            let replied = tokio::select! {
+                biased;
+                replied = replied => replied.ok(),
+                _ = self.hub.lost(), if self.is_peer => None,
+            };
+            match replied {
+                Some(outcome) => outcome,
+                None if self.is_peer => Err(remote::unanswered()),
+                None => Err(self
                     .hub
                     .halted()
                     .await
@@ -169,6 +183,8 @@ impl Database {
         // If this fails, the next start only skips some values.
         let _ = tokio::time::timeout(patience / 4, self.release_sequences()).await;
         self.engine.stop();
+        // A cluster's node answers clients until the others have taken its shards.
+        let patience = if self.is_peer { weir_dataflow::HANDOVER + 2 * patience } else { patience };
         if tokio::time::timeout(patience, self.hub.halted()).await.is_err() {
             tracing::warn!("the last epoch did not commit in time; its input will be read again");
         }

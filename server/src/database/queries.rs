@@ -63,7 +63,7 @@ impl Database {
 
     /// Passes over the queries that are that way already, or have been dropped.
     pub async fn set_paused(&self, queries: &[Arc<Relation>], paused: bool) -> Result<()> {
-        let catalog = self.hub.latest()?.catalog.clone();
+        let catalog = self.hub.current().await?.catalog.clone();
         let changes: Vec<_> = queries
             .iter()
             .filter_map(|query| Some(graph::computer(catalog.get(query.id)?, &catalog)))
@@ -88,8 +88,7 @@ impl Database {
     pub async fn pause(&self, queries: &[Arc<Relation>]) -> Result<Vec<SqlError>> {
         self.set_paused(queries, true).await?;
         let warnings = self.unpublished(queries).await?;
-        let (catalog, topics) =
-            (self.hub.latest()?.catalog.clone(), graph::topics_written(queries));
+        let (catalog, topics) = (self.hub.catalog(), graph::topics_written(queries));
         let readers: Vec<_> =
             catalog.iter().filter(|reader| graph::reads_any(reader, &topics)).cloned().collect();
         // A topic that is gone, or a stream that has stopped, must not keep a query from ending.
@@ -102,7 +101,7 @@ impl Database {
     /// Also returns what it takes for them to be up to date again.
     pub async fn resume(&self, queries: &[Arc<Relation>]) -> Result<Goal> {
         self.set_paused(queries, false).await?;
-        let catalog = self.hub.latest()?.catalog.clone();
+        let catalog = self.hub.catalog();
         let plans: Vec<_> =
             queries.iter().map(|query| graph::computer(query, &catalog).clone()).collect();
         let is_resumed = |relation: &Relation| plans.iter().any(|plan| plan.id == relation.id);
@@ -115,7 +114,7 @@ impl Database {
     pub async fn terminate(&self, queries: &[Arc<Relation>]) -> Result<Vec<SqlError>> {
         let sinks: Vec<_> = queries.iter().filter(|it| it.sink().is_some()).cloned().collect();
         let warnings = self.pause(&sinks).await?;
-        let catalog = self.hub.latest()?.catalog.clone();
+        let catalog = self.hub.current().await?.catalog.clone();
         let tables: Vec<_> =
             queries.iter().filter_map(|query| frozen(graph::target(query, &catalog)?)).collect();
         self.replace(tables).await?;

@@ -101,7 +101,8 @@ impl Database {
         let (records, positions) = (self.with_log(fetch).await?, is_table.then_some(positions));
         let retry = Remedy::Retry { listed_at: at.snapshot.epoch, positions, records };
         self.submit(Request::Mend(source.id, retry), None).await?;
-        Ok([count(&at)?, count(&*self.hub.latest()?)?])
+        let after = self.hub.current().await?;
+        Ok([count(&at)?, count(&after)?])
     }
 
     /// Reads a table's topic again. For each listed record that is now good, tells whether a later
@@ -140,13 +141,16 @@ impl Database {
         Ok(verdicts)
     }
 
-    /// Commits each source's positions to a consumer group of its own, until the database halts.
+    /// Commits each source's positions to a consumer group of its own, while this node
+    /// coordinates.
     pub async fn show_positions(self: Arc<Self>, cluster: String) {
         let mut shown = BTreeMap::new();
-        while !self.embedded {
+        while !self.embedded && !self.is_replica {
             tokio::time::sleep(SHOW_INTERVAL).await;
-            let Ok((catalog, sources)) = self.hub.latest().map(|at| (at.catalog.clone(), at.progress.sources.clone())) else {
-                return;
+            let at = self.hub.latest().ok().filter(|at| at.peers.me == 0);
+            let Some((catalog, sources)) = at.map(|at| (at.catalog.clone(), at.progress.sources.clone())) else {
+                shown.clear();
+                continue;
             };
             shown.retain(|id, _| sources.contains_key(id));
             for (id, Source { positions, .. }) in sources {

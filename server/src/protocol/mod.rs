@@ -101,6 +101,10 @@ impl Session {
             Ok(Message::Terminate(_)) => return Err(link::gone()),
             // What is left of a COPY that has failed.
             Ok(Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_)) => return Ok(()),
+            Ok(Message::Parse(message)) => match self.await_catalog(&message.query).await {
+                Ok(()) => self.extended(Message::Parse(message)).await,
+                Err(error) => (Err(error), None),
+            },
             Ok(message) => self.extended(message).await,
             Err(error) => (Err(error), None),
         };

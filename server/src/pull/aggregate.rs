@@ -1,8 +1,9 @@
 //! Hash aggregation with the accumulators that views use. Its groups must fit in memory.
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 use weir_dataflow::{BATCH_ROWS, storage_error};
 use weir_planner::aggregate::{Accumulator, Call};
 use weir_planner::expr::Expr;
@@ -15,7 +16,7 @@ use super::{Batches, Reading, from_fn};
 /// What a group, or a collected row, costs beyond its values.
 const OVERHEAD: usize = 64;
 
-struct Groups {
+pub struct Groups {
     keys: Vec<Expr>,
     calls: Vec<Call>,
     numbers: HashMap<Vec<u8>, usize>,
@@ -24,34 +25,49 @@ struct Groups {
     /// For each call, one for each group.
     accumulators: Vec<Vec<Accumulator>>,
     emitted: usize,
-    memory: Reservation,
 }
 
-pub fn run(reading: &Reading, keys: Vec<Expr>, calls: Vec<Call>, mut input: Batches) -> Batches {
-    let (accumulators, memory) =
-        (vec![Vec::new(); calls.len()], Reservation::new(reading, "aggregate"));
-    let mut groups = Groups {
-        keys,
-        calls,
-        numbers: HashMap::new(),
-        encoded: Rows::default(),
-        accumulators,
-        emitted: 0,
-        memory,
-    };
+/// The groups of some of the rows, to be merged with those of the rest.
+#[derive(Serialize, Deserialize)]
+pub struct Partial {
+    encoded: Rows,
+    accumulators: Vec<Vec<Accumulator>>,
+}
+
+pub fn run(reading: &Reading, keys: Vec<Expr>, calls: Vec<Call>, input: Batches) -> Batches {
+    fold(reading, Groups::new(keys, calls), input, |groups, batch| groups.add(&batch, |_| 1))
+}
+
+/// Gives the groups, once they have taken all the input. `take` says by how many bytes they grew.
+pub fn fold<T: Send + 'static>(
+    reading: &Reading,
+    mut groups: Groups,
+    mut input: BoxStream<'static, Result<T>>,
+    take: fn(&mut Groups, T) -> Result<usize>,
+) -> Batches {
+    let memory = Reservation::new(reading, "aggregate");
     let grouped = async move {
         if groups.keys.is_empty() {
             groups.number(&[]);
         }
-        while let Some(batch) = input.try_next().await? {
-            groups.add(&batch)?;
+        while let Some(part) = input.try_next().await? {
+            memory.grow(take(&mut groups, part)?)?;
         }
-        Result::<_>::Ok(from_fn(move || groups.emit()))
+        Result::<_>::Ok(from_fn(move || {
+            let _kept = &memory;
+            groups.emit()
+        }))
     };
     stream::once(grouped).try_flatten().boxed()
 }
 
 impl Groups {
+    pub fn new(keys: Vec<Expr>, calls: Vec<Call>) -> Self {
+        let (accumulators, (numbers, encoded)) =
+            (vec![Vec::new(); calls.len()], Default::default());
+        Self { keys, calls, numbers, encoded, accumulators, emitted: 0 }
+    }
+
     fn number(&mut self, key: &[u8]) -> usize {
         *self.numbers.entry_ref(key).or_insert_with(|| {
             self.encoded.push(key);
@@ -63,14 +79,18 @@ impl Groups {
         })
     }
 
-    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Each key's group, and the bytes that the new ones take.
+    fn numbers(&mut self, keys: &Rows) -> (Vec<usize>, usize) {
         let (known, key_bytes) = (self.encoded.len(), self.encoded.size());
-        let keys = Rows::encode(&Expr::eval_all(&self.keys, batch)?, batch.num_rows());
-        let numbers: Vec<_> = keys.iter().map(|key| self.number(key)).collect();
+        let numbers = keys.iter().map(|key| self.number(key)).collect();
         let per_group = OVERHEAD + self.calls.len() * size_of::<Accumulator>();
-        let mut bytes =
-            (self.encoded.len() - known) * per_group + 2 * (self.encoded.size() - key_bytes);
+        (numbers, (self.encoded.len() - known) * per_group + 2 * (self.encoded.size() - key_bytes))
+    }
 
+    /// Returns by how many bytes they grew.
+    pub fn add(&mut self, batch: &RecordBatch, copies: impl Fn(usize) -> i64) -> Result<usize> {
+        let keys = Rows::encode(&Expr::eval_all(&self.keys, batch)?, batch.num_rows());
+        let (numbers, mut bytes) = self.numbers(&keys);
         for (call, accumulators) in self.calls.iter().zip(&mut self.accumulators) {
             let operands: Vec<_> =
                 call.operands().map(|operand| operand.eval(batch)).collect::<Result<_>>()?;
@@ -83,7 +103,7 @@ impl Groups {
             {
                 values.clear();
                 values.extend(operands.iter().map(|operand| column::get(operand, row)));
-                accumulators[group].add(call, &values, 1);
+                accumulators[group].add(call, &values, copies(row));
                 if let Accumulator::Collected(_) = accumulators[group] {
                     bytes += OVERHEAD
                         + size_of_val(&*values)
@@ -91,7 +111,23 @@ impl Groups {
                 }
             }
         }
-        self.memory.grow(bytes)
+        Ok(bytes)
+    }
+
+    pub fn into_partial(self) -> Partial {
+        Partial { encoded: self.encoded, accumulators: self.accumulators }
+    }
+
+    /// As `add`, for rows that have been grouped already.
+    pub fn merge(&mut self, partial: &Partial) -> Result<usize> {
+        let (numbers, bytes) = self.numbers(&partial.encoded);
+        let both = self.accumulators.iter_mut().zip(&partial.accumulators);
+        for (call, (ours, theirs)) in self.calls.iter().zip(both) {
+            for (&group, part) in numbers.iter().zip(theirs) {
+                ours[group].merge(call, part)?;
+            }
+        }
+        Ok(bytes)
     }
 
     fn emit(&mut self) -> Result<Option<RecordBatch>> {

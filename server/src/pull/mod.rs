@@ -1,11 +1,14 @@
 //! Runs a query's plan on one committed epoch, as a lazy stream of batches.
 //!
 //! Scans, filters and projections are plain stream steps, so a key lookup costs little more than
-//! its read. Sorts and joins are DataFusion's, which spill or fail within the memory budget.
+//! its read. Sorts and joins are DataFusion's, which spill or fail within the memory budget. In
+//! a cluster, a scan and the steps just above it run where the shards are.
 
 mod aggregate;
 mod datafusion;
 mod effects;
+mod fragment;
+mod gather;
 mod join;
 mod recursive;
 mod scan;
@@ -14,6 +17,7 @@ mod system;
 mod topic;
 mod window;
 
+pub use fragment::Assignment;
 pub use scan::{Scan, Uncommitted};
 pub use system::postgres::Client;
 pub use topic::TopicCursor;
@@ -120,6 +124,9 @@ impl Reading {
     }
 
     pub fn run(&self, plan: Plan) -> Result<Batches> {
+        if let Some((fragment, ranges)) = fragment::Fragment::of(self, &plan) {
+            return Ok(gather::run(self, fragment, ranges));
+        }
         let (types, Plan { op, mut inputs, .. }) = (plan.types(), plan);
         Ok(match op {
             Op::Scan { relation, positions, spans, sorted } => {

@@ -97,6 +97,25 @@ impl Scan {
         }
     }
 
+    /// Of a range of keys in one shard.
+    pub(super) fn of_shard(
+        snapshot: Snapshot,
+        layout: Layout,
+        positions: &[usize],
+        (shard, range): (Shard, KeyRange),
+    ) -> Self {
+        let rows = Collector { decoder: layout.decoder(positions), layout, own: None };
+        Self { snapshot, steps: vec![Step::Range(shard, range)], rows }
+    }
+
+    /// What is left of the range that it is in.
+    pub(super) fn unread(mut self) -> Option<KeyRange> {
+        match self.steps.pop()? {
+            Step::Range(_, range) => Some(range),
+            Step::Get(_) | Step::Own(..) => None,
+        }
+    }
+
     /// For spans that come from an index, which knows nothing of the transaction's own rows.
     pub fn with_all_own_rows(mut self) -> Self {
         self.steps.retain(|step| !matches!(step, Step::Own(..)));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use weir_dataflow::{Changes, Committed, Ledger, state_table, storage_error};
+use weir_dataflow::{Changes, Committed, Ledger, NodeInfo, state_table, storage_error};
 use weir_planner::catalog::{Kind, Relation, StateTable, SystemView};
 
 use weir_types::{Datum, Result, Type, column};
@@ -44,11 +44,7 @@ pub fn scan(
                     .filter(|view| is_listed(view))
                     .map(|view| describe(view, &database, &at))
                     .collect::<Result<_>>()?,
-                _ => vec![vec![
-                    database.address.to_string().into(),
-                    "coordinator".into(),
-                    Datum::Int4(at.snapshot.shards.count() as i32),
-                ]],
+                _ => nodes(&database, &at).await?,
             };
             Ok(column::batch_of_rows(&types, &rows))
         })
@@ -93,6 +89,23 @@ fn errors(relation: &Relation, types: &[Type], at: &Committed) -> Result<Changes
         weights.push(entry.copies);
     }
     Ok(Changes { rows: column::batch_of_rows(types, &rows), weights })
+}
+
+async fn nodes(database: &Arc<Database>, at: &Committed) -> Result<Vec<Vec<Datum>>> {
+    let count = |shards: usize| Datum::Int4(shards as i32);
+    let Some(nodes) = database.clone().nodes().await? else {
+        let (role, lag) = match database.is_replica {
+            true => ("replica", Datum::Null),
+            false => ("coordinator", Datum::Int8(0)),
+        };
+        let (address, shards) = (database.address.to_string(), count(at.snapshot.shards.count()));
+        return Ok(vec![vec![address.into(), role.into(), shards, count(0), lag, Datum::Null]]);
+    };
+    let row = |NodeInfo { address, peer, role, shards, standbys, lag }: NodeInfo| {
+        let lag = Datum::Int8(lag as i64);
+        vec![address.into(), role.into(), count(shards), count(standbys), lag, peer.into()]
+    };
+    Ok(nodes.into_iter().map(row).collect())
 }
 
 fn error_counts(shown: &[Arc<Relation>], at: &Committed) -> Result<Vec<Vec<Datum>>> {

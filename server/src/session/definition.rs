@@ -65,7 +65,7 @@ impl Session {
         let fill = is_unique || !self.settings.is_on("background_ddl");
         let created = self.commit_relation(definition, groundwork, fill).await?;
         let relation = created.relation.clone();
-        if let Err(error) = self.check_unique(&relation).await {
+        if is_unique && let Err(error) = self.check_unique(&relation).await {
             created.remove(PROGRESS_INTERVAL).await;
             return Err(error);
         }
@@ -76,13 +76,13 @@ impl Session {
 
     /// Tells the client what it doesn't know of the relation that it has made.
     fn announce(&mut self, relation: &Relation) -> Result<()> {
-        let (at, name) = (self.database.hub.latest()?, relation.label());
-        let Some(relation) = at.catalog.get(relation.id) else {
+        let (catalog, name) = (self.database.hub.catalog(), relation.label());
+        let Some(relation) = catalog.get(relation.id) else {
             let message = format!("\"{name}\" was dropped while it was being created");
             return Err(SqlError::new(SqlState::UNDEFINED_TABLE, message));
         };
-        let query = graph::writers(relation.id, &at.catalog).next().unwrap_or(relation);
-        if graph::target(query, &at.catalog).is_some() {
+        let query = graph::writers(relation.id, &catalog).next().unwrap_or(relation);
+        if graph::target(query, &catalog).is_some() {
             let message = format!("created query with ID {}", query.label());
             self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
         }
@@ -122,7 +122,7 @@ impl Session {
     /// Waits for a relation to catch up, telling the client how far it is.
     pub(super) async fn fill(&mut self, name: &str, goal: &Goal) -> Result<()> {
         let database = self.database.clone();
-        let mut settling = std::pin::pin!(database.settle(goal));
+        let mut settling = std::pin::pin!(database.settle_at_last(goal));
         loop {
             let settled = async {
                 tokio::time::timeout(PROGRESS_INTERVAL, settling.as_mut()).await.ok().transpose()
@@ -130,7 +130,8 @@ impl Session {
             if self.link.wait(settled).await?.is_some() {
                 return Ok(());
             }
-            let message = match goal.remaining(&*database.hub.latest()?)? {
+            let remaining = database.hub.latest().map_or(Ok(None), |at| goal.remaining(&at))?;
+            let message = match remaining {
                 Some(records @ 1..) => {
                     format!("\"{name}\" is catching up: about {records} records to go")
                 }

@@ -8,6 +8,7 @@ mod constraint;
 mod control;
 mod cursor;
 mod definition;
+mod formation;
 mod functions;
 mod idle;
 mod ksql;
@@ -190,11 +191,11 @@ impl Session {
         mut settings: Settings,
         seat: Seat,
     ) -> Self {
-        let is_superuser = database.hub.latest().is_ok_and(|at| {
-            let role = at.catalog.role_named(&settings.user);
-            role.is_some_and(|role| at.catalog.is_superuser(role.id))
-        });
+        let catalog = database.hub.catalog();
+        let is_superuser =
+            catalog.role_named(&settings.user).is_some_and(|role| catalog.is_superuser(role.id));
         settings.fix_switch("is_superuser", is_superuser);
+        settings.fix_switch("in_hot_standby", database.is_replica);
         settings.fix("max_connections", &database.logins.most.to_string());
         let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
         link.agenda = Some(agenda.clone());
@@ -276,8 +277,11 @@ impl Session {
         types: Vec<Type>,
     ) -> Result<(Vec<Type>, Option<Vec<Field>>, Origins)> {
         self.check_not_aborted(statement)?;
-        let at = self.transaction.peek(&self.database)?;
-        let mut binder = self.binder(&at, &Parameters { types, values: None });
+        let catalog = match formation::is_local(statement) {
+            true => self.database.hub.catalog(),
+            false => self.transaction.peek(&self.database)?.catalog.clone(),
+        };
+        let mut binder = Binder::new(&catalog, self, Parameters { types, values: None });
         let mut columns = |rows: &Rows| match rows {
             Rows::Query(query) => binder.query(query).map(|query| query.fields),
             Rows::Subscribe(subscribe) => {

@@ -98,6 +98,9 @@ impl Session {
         }
         self.agenda.clear();
         let written = portal.statement.clone();
+        if portal.cursor.is_none() {
+            self.await_node(&written).await?;
+        }
         match &*written {
             Statement::Session(parse::Session::Execute { name, args }) => {
                 self.substitute(portal, name, args)?

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use weir_dataflow::{Peers, read_only};
 use weir_planner::bind::{self, Parameters};
 use weir_planner::parse::{Explained, Name, Rows, Subscribe};
 use weir_planner::plan::{Op, Plan};
@@ -10,6 +11,7 @@ use weir_types::{Result, SqlError};
 
 use super::cursor::Cursor;
 use super::{Session, ksql};
+use crate::database::check_formation;
 use crate::pull::{Batches, Client, Reading};
 use crate::push;
 
@@ -54,28 +56,44 @@ impl Session {
     ) -> Result<Cursor> {
         let (mut relation, permit) =
             self.bind_live(parameters, |binder| binder.subscribed(&subscribe.to))?;
-        let mut temporary = None;
+        let (mut temporary, mut formation) = (None, None);
         if relation.temporary {
+            formation = Some(self.formation_for_plan()?);
             relation = temporary
                 .insert(self.create_temporary(Arc::unwrap_or_clone(relation).into()).await?)
                 .relation
                 .clone();
         }
         let fields = push::fields(&relation);
-        let batches = push::subscribe(&self.database, relation, subscribe, temporary)?;
-        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
+        let batches =
+            self.link.wait(push::subscribe(&self.database, relation, subscribe, temporary)).await;
+        formation.as_deref().map_or(Ok(()), check_formation)?;
+        let batches = self.while_allowed(batches?, move |catalog| permit.check(catalog));
         Ok(Cursor::new("SELECT", fields, batches, true))
+    }
+
+    /// The formation that a statement's own plan is about to be made in. The next one drops it,
+    /// which the client must hear of as a reason to try again.
+    pub(super) fn formation_for_plan(&self) -> Result<Arc<Peers>> {
+        if self.database.is_replica {
+            return Err(read_only());
+        }
+        Ok(self.database.hub.latest()?.peers.clone())
     }
 
     /// `CHECK MATERIALIZED VIEW`, at the latest epoch.
     pub(super) async fn audit(&mut self, name: &Name) -> Result<Cursor> {
         self.catch_up().await?;
-        if self.database.hub.latest()?.progress.now == 0 {
+        if self.database.hub.latest()?.progress.now == 0 && !self.database.is_replica {
             self.link.wait(self.database.tick()).await?;
         }
         let at = self.database.hub.latest()?;
         let view = self.binder(&at, &Parameters::none()).materialized(name)?;
         let operators = view.plan().ok_or_else(|| SqlError::internal("a view with no plan"))?;
+        // The time of an epoch isn't stored, so a replica never learns it.
+        if at.progress.now == 0 && operators.slides() {
+            return Err(read_only());
+        }
         let plan = view.audit(operators, &at.catalog, at.progress.now)?;
         let batches =
             Reading::new(self.database.clone(), at, BTreeMap::new()).like_a_view().run(plan)?;
@@ -96,7 +114,7 @@ impl Session {
                     at.clone(),
                     self.transaction.writes.tables.clone(),
                 );
-                Ok(reading.tuned(binder.query(query)?.plan).explain())
+                Ok(reading.explain(&reading.tuned(binder.query(query)?.plan)))
             }
             Explained::NewView(create) => {
                 Ok(binder.create_view(create)?.relation.explain(&at.catalog))

@@ -14,7 +14,7 @@ use weir_planner::catalog::Relation;
 use weir_planner::parse::Query;
 use weir_types::Result;
 
-use crate::database::{Backlog, Database, Provisional};
+use crate::database::{Backlog, Database, Provisional, check_formation};
 use crate::pull;
 use crate::push::Unread;
 use crate::session::Session;
@@ -42,12 +42,13 @@ impl Session {
         let database = self.database.clone();
         let (mut definition, permit) = self.bind_live(parameters, |binder| binder.push(query))?;
         self.catch_up_unless_begun().await?;
+        let formation = self.formation_for_plan()?;
         // It keeps no output, so it must give none before there is a subscriber.
         definition.relation.paused = true;
         let created = self.create_temporary(definition).await?;
         let relation = created.relation.clone();
-        let (_, backlog) =
-            database.hub.subscribe(&relation, database.backlog_bytes, EPOCHS_UNTIL_PAUSED)?;
+        let started = self.link.wait(database.subscribe(&relation, EPOCHS_UNTIL_PAUSED)).await;
+        let backlog = check_formation(&formation).and(started)?.1;
         let crowded = backlog.crowded.subscribe();
         self.link.wait(database.set_paused(std::slice::from_ref(&relation), false)).await?;
         tokio::spawn(pace(database, relation.clone(), crowded));
