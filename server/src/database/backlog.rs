@@ -87,7 +87,7 @@ impl Backlog {
     }
 
     pub(super) fn retyped(&self) -> SqlError {
-        let message = format!("a column of "{}" has changed its type", self.name);
+        let message = format!("a column of \"{}\" has changed its type", self.name);
         SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
             .with_hint("Subscribe again.")
     }

@@ -63,7 +63,6 @@ pub struct Database {
     pub transaction_bytes: usize,
     /// How far one subscriber may fall behind.
     pub backlog_bytes: usize,
-    pub is_replica: bool,
     /// It was started as one of a cluster's nodes, even if it is the only one now.
     pub is_peer: bool,
     log: Arc<dyn Log>,
@@ -123,7 +122,6 @@ impl Database {
             queries,
             transaction_bytes: memory / 4,
             backlog_bytes: (memory / 32).min(32 * MIB),
-            is_replica: flags.replica,
             is_peer: flags.peer.is_some(),
             log,
             embedded: flags.brokers.is_none(),

@@ -15,7 +15,7 @@ use super::hub::POLL;
 use super::{Database, Hub, locking};
 use crate::pull::Assignment;
 
-const OUTCOME_UNKNOWN: SqlState = SqlState("40003");
+pub const OUTCOME_UNKNOWN: SqlState = SqlState("40003");
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {

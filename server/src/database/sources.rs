@@ -23,7 +23,9 @@ pub fn way_on(relation: &Relation, source: &Source) -> String {
     let alter = format!("ALTER {} {} RESUME", relation.noun().to_uppercase(), relation.name);
     match source.paused_at {
         Some(_) => format!("Mend the cause and run {alter}, or pass the record with {alter} SKIP."),
-        None if source.lost => format!("To go on without the lost records, run {alter} FROM 'earliest'."),
+        None if source.lost => {
+            format!("To go on without the lost records, run {alter} FROM 'earliest'.")
+        }
         None => format!("Mend the cause and run {alter}."),
     }
 }
@@ -47,10 +49,16 @@ impl Drop for Hold<'_> {
 }
 
 impl Database {
-    pub async fn resume_source(&self, source: &Relation, from: Option<Start>, skip: bool) -> Result<()> {
+    pub async fn resume_source(
+        &self,
+        source: &Relation,
+        from: Option<Start>,
+        skip: bool,
+    ) -> Result<()> {
         let resumption = match from.zip(source.topic().map(|topic| topic.name.clone())) {
             Some((start, topic)) => {
-                let ask = move |log: &dyn Log| Ok((log.topic_id(&topic)?, offsets(log, &topic, start)?));
+                let ask =
+                    move |log: &dyn Log| Ok((log.topic_id(&topic)?, offsets(log, &topic, start)?));
                 let (topic_id, positions) = self.with_log(ask).await?;
                 Resumption::From { topic_id, positions }
             }
@@ -70,7 +78,8 @@ impl Database {
         }
         let at = self.hub.latest()?;
         let ledger = Ledger::new(source.id, at.snapshot.shards);
-        let count = |at: &Committed| Ok(ledger.totals(&at.snapshot).map_err(storage_error)?.errors);
+        let count =
+            |at: &Committed| ledger.totals(&at.snapshot).map(|it| it.errors).map_err(storage_error);
         let entries = ledger.entries(&at.snapshot).map_err(storage_error)?;
         let kept = || entries.iter().filter_map(|it| Some((it.place?, it.record.as_ref()?, it)));
         let dropped = || SqlError::invalid_parameter("the source has just been dropped");
@@ -83,7 +92,9 @@ impl Database {
         let mut groups = BTreeMap::new();
         for (place @ (partition, offset), record, entry) in kept() {
             // A table's record that is no longer in its topic may have been replaced.
-            let Some(obsolete) = verdicts.as_ref().map_or(Some(false), |all| all.get(&place).copied()) else {
+            let Some(obsolete) =
+                verdicts.as_ref().map_or(Some(false), |all| all.get(&place).copied())
+            else {
                 continue;
             };
             let group = groups.entry((partition, entry.skipped_by.clone(), obsolete));
@@ -93,10 +104,14 @@ impl Database {
             .into_iter()
             .map(|((_, skipped_by, obsolete), records)| Retry { records, skipped_by, obsolete })
             .collect();
-        let (schemas, schema) = (self.schemas.clone(), source.topic().ok_or_else(dropped)?.schema.clone());
+        let (schemas, schema) =
+            (self.schemas.clone(), source.topic().ok_or_else(dropped)?.schema.clone());
         let fetch = move |_: &dyn Log| {
             schemas.forget_missing();
-            records.iter().try_for_each(|retry| schemas.fetch(&schema, &retry.records)).map(|()| records)
+            records
+                .iter()
+                .try_for_each(|retry| schemas.fetch(&schema, &retry.records))
+                .map(|()| records)
         };
         let (records, positions) = (self.with_log(fetch).await?, is_table.then_some(positions));
         let retry = Remedy::Retry { listed_at: at.snapshot.epoch, positions, records };
@@ -141,31 +156,42 @@ impl Database {
         Ok(verdicts)
     }
 
-    /// Commits each source's positions to a consumer group of its own, while this node
-    /// coordinates.
+    /// Commits each source's positions to a consumer group of its own, while this node coordinates.
     pub async fn show_positions(self: Arc<Self>, cluster: String) {
+        if self.embedded || self.is_replica {
+            return;
+        }
         let mut shown = BTreeMap::new();
-        while !self.embedded && !self.is_replica {
+        loop {
             tokio::time::sleep(SHOW_INTERVAL).await;
             let at = self.hub.latest().ok().filter(|at| at.peers.me == 0);
-            let Some((catalog, sources)) = at.map(|at| (at.catalog.clone(), at.progress.sources.clone())) else {
+            let Some((catalog, sources)) =
+                at.map(|at| (at.catalog.clone(), at.progress.sources.clone()))
+            else {
                 shown.clear();
                 continue;
             };
             shown.retain(|id, _| sources.contains_key(id));
             for (id, Source { positions, .. }) in sources {
-                let Some((source, topic)) = catalog.get(id).and_then(|it| Some((it, it.topic()?))) else {
+                let Some((source, topic)) = catalog.get(id).and_then(|it| Some((it, it.topic()?)))
+                else {
                     continue;
                 };
-                let group = format!("weir-{cluster}-{}", catalog.listed_name(source.schema, &source.name));
+                let group =
+                    format!("weir-{cluster}-{}", catalog.listed_name(source.schema, &source.name));
                 let new = (group, topic.name.clone(), positions);
                 if shown.get(&id) == Some(&new) {
                     continue;
                 }
                 let (group, topic, positions) = shown.entry(id).insert_entry(new).get().clone();
-                match self.with_log(move |log| log.show_positions(&group, &topic, &positions)).await {
-                    Err(error) if error.code == weir_types::SqlState::CONNECTION_FAILURE => drop(shown.remove(&id)),
-                    Err(error) => tracing::debug!(%error, "cannot commit a source's positions to its group"),
+                match self.with_log(move |log| log.show_positions(&group, &topic, &positions)).await
+                {
+                    Err(error) if error.code == weir_types::SqlState::CONNECTION_FAILURE => {
+                        drop(shown.remove(&id))
+                    }
+                    Err(error) => {
+                        tracing::debug!(%error, "cannot commit a source's positions to its group")
+                    }
                     Ok(()) => {}
                 }
             }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pgwire::messages::response::TransactionStatus;
-use weir_dataflow::{Committed, Layout, Request, read_only, storage_error};
+use weir_dataflow::{Committed, Layout, Request, storage_error};
 use weir_planner::catalog::{Relation, RelationId, Vetted};
 use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
@@ -16,7 +16,7 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Bounds, Database, Goal, Held, check_formation, graph};
+use crate::database::{Bounds, Database, Goal, Held, graph};
 use crate::pull::{Reading, Uncommitted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,6 @@ pub enum Mode {
 pub struct Transaction {
     pub mode: Mode,
     pub read_only: bool,
-    on_replica: bool,
     /// When its first statement ran, in microseconds since 1970.
     began: Option<i64>,
     /// Pinned by the first read.
@@ -76,7 +75,6 @@ impl Transaction {
         Self {
             mode: Mode::Implicit,
             read_only: false,
-            on_replica: false,
             began: None,
             at: None,
             writes,
@@ -88,8 +86,8 @@ impl Transaction {
     /// Called before each statement.
     pub fn touch(&mut self, settings: &Settings) {
         if self.began.is_none() {
-            (self.began, self.on_replica) = (Some(self.began()), settings.is_on("in_hot_standby"));
-            self.read_only = self.on_replica || settings.is_on("default_transaction_read_only");
+            (self.began, self.read_only) =
+                (Some(self.began()), settings.is_on("default_transaction_read_only"));
         }
     }
 
@@ -105,7 +103,7 @@ impl Transaction {
     /// The epoch that a read would see, without pinning it.
     pub fn peek(&self, database: &Database) -> Result<Arc<Committed>> {
         let latest = database.hub.latest()?;
-        self.at.as_ref().map_or(Ok(latest), |at| check_formation(&at.peers).map(|()| at.clone()))
+        Ok(self.at.clone().unwrap_or(latest))
     }
 
     pub fn reading(&mut self, database: &Arc<Database>) -> Result<Reading> {
@@ -115,7 +113,6 @@ impl Transaction {
 
     pub fn check_writable(&self, verb: &str) -> Result<()> {
         match self.read_only {
-            _ if self.on_replica => Err(read_only()),
             true => Err(SqlError::new(
                 SqlState::READ_ONLY_SQL_TRANSACTION,
                 format!("cannot execute {verb} in a read-only transaction"),
