@@ -127,7 +127,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     }
     tokio::spawn(database.clone().show_positions(cluster));
     opened.get_or_init(|| database.clone());
-    tracing::info!(%listen, epoch = hub.latest()?.snapshot.epoch, "ready");
+    tracing::info!(%listen, epoch = hub.latest().ok().map(|at| at.snapshot.epoch), "ready");
 
     tokio::select! {
         () = &mut stop => {}

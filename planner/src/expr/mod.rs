@@ -21,7 +21,7 @@ use crate::functions::FunctionRef;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expr {
     pub op: Op,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    
     pub args: Vec<Expr>,
     pub ty: Type,
 }
@@ -36,8 +36,7 @@ pub enum Op {
     /// `now()` in a view, where it moves on by itself.
     Now,
     Call(FunctionRef),
-    #[serde(skip)]
-    Host(Host),
+    
     /// To the expression's own type.
     Cast {
         explicit: bool,
@@ -74,6 +73,9 @@ pub enum Op {
     Lambda(Iteration, Vec<Expr>),
     /// Its argument's value, or NULL for a row for which that fails.
     OrNull,
+ /// It must stay last: postcard numbers the variants, and skips this one only when reading.
+ #[serde(skip)]
+ Host(Host),
 }
 
 impl Op {

@@ -116,7 +116,8 @@ impl Database {
         let (records, positions) = (self.with_log(fetch).await?, is_table.then_some(positions));
         let retry = Remedy::Retry { listed_at: at.snapshot.epoch, positions, records };
         self.submit(Request::Mend(source.id, retry), None).await?;
-        Ok([count(&at)?, count(&*self.hub.latest()?)?])
+        let after = self.hub.current().await?;
+        Ok([count(&at)?, count(&after)?])
     }
 
     /// Reads a table's topic again. For each listed record that is now good, tells whether a later
@@ -155,18 +156,20 @@ impl Database {
         Ok(verdicts)
     }
 
-    /// Commits each source's positions to a consumer group of its own, until the database halts.
+    /// Commits each source's positions to a consumer group of its own, while this node coordinates.
     pub async fn show_positions(self: Arc<Self>, cluster: String) {
-        if self.embedded {
+        if self.embedded || self.is_replica {
             return;
         }
         let mut shown = BTreeMap::new();
         loop {
             tokio::time::sleep(SHOW_INTERVAL).await;
-            let Ok((catalog, sources)) =
-                self.hub.latest().map(|at| (at.catalog.clone(), at.progress.sources.clone()))
+            let at = self.hub.latest().ok().filter(|at| at.peers.me == 0);
+            let Some((catalog, sources)) =
+                at.map(|at| (at.catalog.clone(), at.progress.sources.clone()))
             else {
-                return;
+                shown.clear();
+                continue;
             };
             shown.retain(|id, _| sources.contains_key(id));
             for (id, Source { positions, .. }) in sources {
