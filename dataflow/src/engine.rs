@@ -99,6 +99,8 @@ pub enum Request {
         checked: Vec<RelationId>,
         /// The other constraints that it has checked them against.
         vetted: Vetted,
+        /// Of the formation in which it read the tables and took the keys. No other takes it.
+        generation: Option<journal::Generation>,
     },
 }
 

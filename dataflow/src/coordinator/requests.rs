@@ -101,7 +101,12 @@ impl Coordinator {
         match request {
             Request::Drop { ids, cascade } => return catalog.to_drop(ids, *cascade),
             Request::Replace(pairs) => catalog.check_replacements(pairs)?,
-            Request::Write { checked, vetted, .. } => {
+            Request::Write { checked, vetted, generation, .. } => {
+                if generation.is_some_and(|it| it != self.crew.site.peers.roster.generation) {
+                    let message = "the cluster's nodes have changed during the transaction";
+                    return Err(SqlError::new(SqlState::SERIALIZATION_FAILURE, message)
+                        .with_hint("Run the transaction again."));
+                }
                 vetted.check(catalog)?;
                 let mut indexes = needed.iter().flat_map(|&table| catalog.indexes(table));
                 if let Some((new, _)) = indexes

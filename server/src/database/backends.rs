@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use pgwire::messages::response::TransactionStatus;
@@ -11,8 +11,10 @@ use tokio::sync::watch;
 use weir_planner::catalog::RelationId;
 use weir_planner::catalog::system::Activity;
 
+/// Each process counts from a random start, so that a pid is very unlikely to be another node's too.
 pub fn next_pid() -> i32 {
-    static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+    static CONNECTIONS: LazyLock<AtomicU32> =
+        LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_u128() as u32));
     (CONNECTIONS.fetch_add(1, Ordering::Relaxed) % i32::MAX as u32) as i32 + 1
 }
 

@@ -7,20 +7,22 @@ mod definition;
 mod freshness;
 pub mod graph;
 mod hub;
+mod locking;
 mod logins;
 mod queries;
 mod sequences;
 pub mod topics;
 
-pub use advisory::{Advisory, Lock, LockDeadline, Locks};
+pub use advisory::{Lock, LockDeadline, Locks};
 pub use backends::{Backend, Backends, Presence, next_pid, shown_text};
-pub use claims::{Blocked, Claims, Held};
+pub use claims::{Held, Key};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Backlog, Hub};
+pub use locking::{Office, patiently, reformed};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
-pub use sequences::Sequences;
+pub use sequences::{Batch, Move};
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -46,14 +48,11 @@ pub type Opened = OnceLock<Arc<Database>>;
 
 pub struct Database {
     pub hub: Arc<Hub>,
-    pub claims: Arc<Claims>,
-    pub advisory: Arc<Advisory>,
     pub backends: Arc<Backends>,
     /// When the server started, in microseconds since 1970.
     pub started: i64,
     pub address: SocketAddr,
     pub logins: Logins,
-    pub sequences: Sequences,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -108,10 +107,7 @@ impl Database {
             logins: Logins::open(flags)?,
             engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
             hub,
-            claims: Arc::default(),
-            advisory: Arc::default(),
             backends: Arc::default(),
-            sequences: Sequences::default(),
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
@@ -158,10 +154,13 @@ impl Database {
         }
     }
 
-    /// Has an epoch commit, even if nothing else calls for one.
+    /// Has an epoch commit, even if nothing else calls for one. It waits a while for a formation.
     pub async fn tick(&self) -> Result<()> {
-        let (changes, checked, vetted) = Default::default();
-        self.submit(Request::Write { changes, checked, vetted }, None).await.map(drop)
+        let attempt = move || {
+            let (changes, checked, vetted) = Default::default();
+            self.submit(Request::Write { changes, checked, vetted, generation: None }, None)
+        };
+        patiently(attempt).await.map(drop)
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.

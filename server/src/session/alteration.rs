@@ -12,7 +12,7 @@ use weir_planner::plan::Plan;
 use weir_types::{Result, SqlError, SqlState};
 
 use super::Session;
-use crate::database::Database;
+use crate::database::{Database, patiently};
 use crate::pull::Reading;
 
 impl Session {
@@ -203,12 +203,17 @@ pub(super) fn present(database: &Database, table: RelationId) -> Result<Arc<Rela
     database.hub.latest()?.catalog.get(table).cloned().ok_or_else(dropped)
 }
 
-/// Fails with `violation` if a plan gives any row at the latest epoch.
+/// Fails with `violation` if a plan gives any row at the latest epoch. It outlasts a formation, as
+/// a constraint may have committed already that only this can show to be true.
 pub(super) async fn check_none(
     database: &Arc<Database>,
     offenders: &Plan,
     violation: &SqlError,
 ) -> Result<()> {
+    patiently(move || look_for(database, offenders, violation)).await
+}
+
+async fn look_for(database: &Arc<Database>, offenders: &Plan, violation: &SqlError) -> Result<()> {
     let reading = Reading::new(database.clone(), database.hub.latest()?, BTreeMap::new());
     let mut batches = reading.run(offenders.clone())?;
     while let Some(rows) = batches.try_next().await? {

@@ -11,6 +11,15 @@ use crate::protocol::{Message, idle_too_long};
 impl Session {
     /// Waits for the client's next message. The outer error ends the connection.
     pub async fn next_message(&mut self) -> Result<Result<Message>> {
+        let agenda = self.agenda.clone();
+        tokio::select! {
+            biased;
+            message = self.receive_in_time() => agenda.locks.check().and(message),
+            reason = agenda.locks.lost() => Err(reason),
+        }
+    }
+
+    async fn receive_in_time(&mut self) -> Result<Result<Message>> {
         let may_pin = self.transaction.is_open() || !self.portals.is_empty();
         let Some(timeout) = may_pin.then(|| self.settings.idle_timeout()).flatten() else {
             return self.link.receive().await;

@@ -196,7 +196,7 @@ impl Session {
         });
         settings.fix_switch("is_superuser", is_superuser);
         settings.fix("max_connections", &database.logins.most.to_string());
-        let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
+        let agenda = Arc::new(Agenda::new(Locks::new(database.hub.clone())));
         link.agenda = Some(agenda.clone());
         let presence = database.backends.enter(
             link.pid,
@@ -205,7 +205,7 @@ impl Session {
             link.canceller.clone(),
             link.terminator.clone(),
         );
-        let transaction = Transaction::new(&database);
+        let transaction = Transaction::default();
         Self {
             database,
             seat,

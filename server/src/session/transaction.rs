@@ -16,17 +16,19 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Bounds, Database, Goal, Held, graph};
+use crate::database::{Bounds, Database, Goal, Held, graph, patiently};
 use crate::pull::{Reading, Uncommitted};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Implicit,
     Explicit,
     /// A statement has failed, so the only ways on are to end it and to go back to a savepoint.
     Aborted,
 }
 
+#[derive(Default)]
 pub struct Transaction {
     pub mode: Mode,
     pub read_only: bool,
@@ -40,6 +42,7 @@ pub struct Transaction {
     pub declared: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Writes {
     pub tables: BTreeMap<RelationId, Arc<Uncommitted>>,
     /// By unique index.
@@ -54,35 +57,7 @@ pub struct Writes {
     pub undo: Vec<Undo>,
 }
 
-impl Writes {
-    fn new(database: &Database) -> Self {
-        Self {
-            tables: BTreeMap::new(),
-            unique: BTreeMap::new(),
-            vetted: Vetted::default(),
-            restarts: Vec::new(),
-            held: Held::new(database.claims.clone()),
-            records: BTreeMap::new(),
-            bytes: 0,
-            undo: Vec::new(),
-        }
-    }
-}
-
 impl Transaction {
-    pub fn new(database: &Database) -> Self {
-        let writes = Writes::new(database);
-        Self {
-            mode: Mode::Implicit,
-            read_only: false,
-            began: None,
-            at: None,
-            writes,
-            ran_ddl: false,
-            declared: Vec::new(),
-        }
-    }
-
     /// Called before each statement.
     pub fn touch(&mut self, settings: &Settings) {
         if self.began.is_none() {
@@ -94,6 +69,11 @@ impl Transaction {
     /// Outside `BEGIN`, that is from its first statement until the Sync.
     pub fn is_open(&self) -> bool {
         self.mode != Mode::Implicit || self.began.is_some()
+    }
+
+    /// Whether a statement that starts now can run again from the start, if its formation ends.
+    pub fn can_start_over(&self) -> bool {
+        self.mode == Mode::Implicit && self.writes.bytes == 0
     }
 
     pub fn began(&self) -> i64 {
@@ -155,6 +135,7 @@ impl Session {
 
     /// After an error.
     pub fn abort(&mut self) {
+        self.drawn.lock().abandon();
         match self.transaction.mode {
             Mode::Implicit => self.end(false),
             _ if self.savepoints.any() => {
@@ -163,9 +144,18 @@ impl Session {
             }
             _ => {
                 (self.transaction.mode, self.transaction.at, self.transaction.writes) =
-                    (Mode::Aborted, None, Writes::new(&self.database))
+                    (Mode::Aborted, None, Writes::default())
             }
         }
+    }
+
+    /// If `error` is of a formation's end, gives up all writes and waits for the next. Else fails.
+    pub(super) async fn start_over(&mut self, error: SqlError) -> Result<()> {
+        if error.code != SqlState::SERIALIZATION_FAILURE {
+            return Err(error);
+        }
+        (self.transaction.at, self.transaction.writes) = (None, Writes::default());
+        self.link.wait(self.database.tick()).await
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -191,7 +181,7 @@ impl Session {
 
     fn end(&mut self, committed: bool) {
         self.keep_savepoints(0);
-        let ended = std::mem::replace(&mut self.transaction, Transaction::new(&self.database));
+        let ended = std::mem::take(&mut self.transaction);
         self.portals.retain(|name, portal| {
             portal.as_ref().is_some_and(|portal| portal.hold)
                 && (committed || !ended.declared.contains(name))
@@ -218,24 +208,20 @@ impl Session {
             return Ok(());
         }
         let restarts = self.transaction.writes.restarts.clone();
+        self.save_sequences().await?;
         self.share_restarts(&restarts, false).await?;
-        let mut writes =
-            std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
-        let in_doubt = |error: SqlError| match error.code {
-            SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(
-                SqlState("40003"),
-                format!("the outcome of the commit is unknown: {error}"),
-            ),
-            _ => error,
-        };
+        let mut writes = std::mem::take(&mut self.transaction.writes);
         let mut bounds = Bounds::new();
         loop {
+            // Its keys are from before this, so it commits only where it has its advisory locks.
+            self.agenda.locks.check()?;
             let stored = self.link.wait(store(&self.database, &mut writes, &mut bounds)).await;
             let Err(error) = stored else { break };
-            if error.code != SqlState::SERIALIZATION_FAILURE
-                || self.transaction.mode != Mode::Implicit
-            {
+            if error.code != SqlState::SERIALIZATION_FAILURE {
                 return Err(in_doubt(error));
+            }
+            if self.transaction.mode != Mode::Implicit {
+                return Err(error);
             }
             self.recheck(&mut writes).await?;
         }
@@ -243,9 +229,23 @@ impl Session {
     }
 }
 
+/// For a failure after which the transaction must not simply be run again.
+fn in_doubt(error: SqlError) -> SqlError {
+    match error.code {
+        SqlState::QUERY_CANCELED
+        | SqlState::CONNECTION_FAILURE
+        | SqlState::SERIALIZATION_FAILURE => SqlError::new(
+            SqlState("40003"),
+            format!("the outcome of the commit is unknown: {error}"),
+        ),
+        _ => error,
+    }
+}
+
 /// If the engine refuses the tables' rows, `writes` is left with those and their keys, and `bounds`
 /// with where the records went, so that it can be called again.
 async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) -> Result<()> {
+    writes.held.check()?;
     let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
     let written: BTreeSet<_> = writes.tables.keys().copied().collect();
     for (&id, rows) in &writes.tables {
@@ -271,9 +271,8 @@ async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) ->
     let topics: BTreeSet<_> = bounds.keys().cloned().collect();
     if !changes.is_empty() {
         let (checked, vetted) = (writes.unique.keys().copied().collect(), writes.vetted.clone());
-        let none = Held::new(database.claims.clone());
-        let held = Arc::new(std::mem::replace(&mut writes.held, none));
-        let request = Request::Write { changes, checked, vetted };
+        let held = Arc::new(std::mem::take(&mut writes.held));
+        let request = Request::Write { changes, checked, vetted, generation: held.generation() };
         if let Err(error) = database.submit(request, Some(held.clone())).await {
             // The engine lets go of its share before it replies.
             if let Some(held) = Arc::into_inner(held) {
@@ -290,10 +289,13 @@ async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) ->
         true => graph::downstream(catalog.iter(), is_written),
         false => catalog.iter().filter(|relation| is_written(relation)).cloned().collect(),
     };
-    database
-        .settle(&Goal::new(changed, std::mem::take(bounds)))
-        .await
-        .map_err(|error| error.with_detail("The writes themselves have been committed."))
+    let goal = &Goal::new(changed, std::mem::take(bounds));
+    let committed = |error: SqlError| {
+        let error =
+            if error.code == SqlState::SERIALIZATION_FAILURE { in_doubt(error) } else { error };
+        error.with_detail("The writes themselves have been committed.")
+    };
+    patiently(move || database.settle(goal)).await.map_err(committed)
 }
 
 /// Appends records, and returns bounds that each partition's new ones lie within.

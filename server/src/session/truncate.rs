@@ -11,6 +11,7 @@ use weir_planner::parse::Truncate;
 use weir_types::Result;
 
 use super::Session;
+use crate::database::Move;
 
 /// A sequence that a transaction has restarted. Of two for one sequence, the later holds.
 pub type Restart = (RelationId, Arc<Mutex<Position>>);
@@ -34,24 +35,18 @@ impl Session {
         Ok(TAG.to_owned())
     }
 
-    /// Makes restarted positions everyone's, and saves all that the connection has moved. Before
-    /// the commit none may move back, as the old rows and the new could each outlive a crash.
+    /// Makes restarted positions everyone's. Before the commit none may move back, as the old rows
+    /// and the new could each outlive a crash.
     pub(super) async fn share_restarts(
         &mut self,
         restarts: &[Restart],
         committed: bool,
     ) -> Result<()> {
-        let catalog = self.database.hub.catalog();
-        for (id, own) in restarts {
-            let Some(sequence) = catalog.get(*id).and_then(|it| it.sequence()) else { continue };
-            let own = *own.lock();
-            self.database.sequences.with(*id, sequence, |counter| {
-                if committed || sequence.is_beyond(own, counter.position) {
-                    counter.move_to(own);
-                }
-            });
-            self.drawn.lock().unsaved.insert(*id);
+        if restarts.is_empty() {
+            return Ok(());
         }
-        self.save_sequences().await
+        let change = if committed { Move::To } else { Move::OnTo };
+        let moves: Vec<_> = restarts.iter().map(|(id, own)| (*id, change(*own.lock()))).collect();
+        self.link.wait(self.database.move_sequences(&moves)).await
     }
 }

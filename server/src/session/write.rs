@@ -26,7 +26,7 @@ use super::savepoint::Undo;
 use super::transaction::Mode;
 use super::unique::{self, Entries};
 use crate::copy;
-use crate::database::{Blocked, LockDeadline};
+use crate::database::{Key, LockDeadline};
 use crate::protocol::{Message, violation};
 use crate::pull::Uncommitted;
 
@@ -58,8 +58,13 @@ pub enum Written {
     Rows(Cursor),
 }
 
-/// Another transaction has written a key since this one's epoch, or holds it now.
-struct Conflict(Option<Blocked>);
+/// What another transaction has done with a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Conflict {
+    /// Since this one's epoch.
+    Written,
+    Held,
+}
 
 impl Session {
     /// For a statement that has no `RETURNING`.
@@ -75,6 +80,21 @@ impl Session {
     }
 
     pub(super) async fn change_rows(
+        &mut self,
+        statement: &syntax::Statement,
+        parameters: &Parameters,
+    ) -> Result<Written> {
+        let can_start_over = self.transaction.can_start_over();
+        loop {
+            match self.find_rows(statement, parameters).await {
+                Err(error) if can_start_over => self.start_over(error).await?,
+                outcome => return outcome,
+            }
+            self.drawn.lock().abandon();
+        }
+    }
+
+    async fn find_rows(
         &mut self,
         statement: &syntax::Statement,
         parameters: &Parameters,
@@ -135,7 +155,7 @@ impl Session {
             };
             drop((batches, reading));
             if self.join_transaction(&relation, &mut staged).await? {
-                return Ok(outcome);
+                return self.save_sequences().await.map(|()| outcome);
             }
         }
     }
@@ -183,8 +203,15 @@ impl Session {
                 self.link.wait(async { Ok(()) }).await?;
             }
         }
-        while !self.join_transaction(&relation, &mut staged).await? {}
-        Ok(format!("COPY {}", staged.count))
+        let can_start_over = self.transaction.can_start_over();
+        loop {
+            match self.join_transaction(&relation, &mut staged).await {
+                Ok(true) => return Ok(format!("COPY {}", staged.count)),
+                Ok(false) => {}
+                Err(error) if can_start_over => self.start_over(error).await?,
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     fn stage(
@@ -243,7 +270,7 @@ impl Session {
             });
             if let Err(conflict) = claimed? {
                 // Two statements that waited with the keys of their earlier runs could deadlock.
-                if let (Conflict(Some(_)), Some(count)) = (&conflict, staged.held_before) {
+                if let (Conflict::Held, Some(count)) = (conflict, staged.held_before) {
                     self.transaction.writes.held.keep(count);
                 }
                 return self.resolve(conflict, relation, staged, &unique).await.map(|()| false);
@@ -295,10 +322,9 @@ impl Session {
         yields: bool,
     ) -> Result<Result<(), Conflict>> {
         let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
-
-        let new = match self.transaction.writes.held.try_more(contested(table, rows, unique)) {
-            Ok(new) => new,
-            Err(blocked) => return Ok(Err(Conflict(Some(blocked)))),
+        let (office, keys) = (self.database.hub.office_of(&at)?, contested(table, rows, unique));
+        let Some(new) = self.transaction.writes.held.try_more(&office, keys)? else {
+            return Ok(Err(Conflict::Held));
         };
         let stored = |at: &Committed, key: &[u8]| {
             at.snapshot.get(at.snapshot.shards.of(key), layout.table, key).map_err(storage_error)
@@ -319,7 +345,7 @@ impl Session {
         {
             // With the keys held, the statement's next run can't lose to the same writer.
             self.transaction.writes.held.absorb(new);
-            return Ok(Err(Conflict(None)));
+            return Ok(Err(Conflict::Written));
         }
         let own = self.transaction.writes.tables.get(&table.id);
         let gains = rows
@@ -355,12 +381,12 @@ impl Session {
     /// Inside `BEGIN` a conflict is an error. Outside, the statement waits until it has its keys.
     async fn resolve(
         &mut self,
-        Conflict(mut blocked): Conflict,
+        conflict: Conflict,
         table: &Relation,
         Staged { rows, is_first, nowait, .. }: &Staged,
         unique: &[Entries],
     ) -> Result<()> {
-        if *nowait && blocked.is_some() {
+        if *nowait && conflict == Conflict::Held {
             let message = format!("could not obtain lock on row in relation \"{}\"", table.name);
             return Err(SqlError::new(SqlState("55P03"), message));
         }
@@ -372,32 +398,26 @@ impl Session {
             return Err(error.with_hint("Run the transaction again."));
         }
         self.transaction.at = None;
-        let deadline = LockDeadline::after(self.settings.lock_timeout());
-        while let Some(other) = blocked {
-            self.link.wait(deadline.bound(other.wait())).await?;
-            let held = &mut self.transaction.writes.held;
-            blocked =
-                held.try_more(contested(table, rows, unique)).map(|new| held.absorb(new)).err();
+        if conflict == Conflict::Written {
+            return Ok(());
         }
-        Ok(())
+        let (office, deadline) =
+            (self.database.hub.office()?, LockDeadline::after(self.settings.lock_timeout()));
+        let taking = self.transaction.writes.held.wait_for(&office, contested(table, rows, unique));
+        self.link.wait(deadline.bound(taking)).await
     }
 }
 
 /// The keys that a writer must hold. With no key, an insert can't conflict with anything.
-fn contested<'a>(
-    table: &'a Relation,
-    rows: &'a Uncommitted,
-    unique: &'a [Entries],
-) -> impl Iterator<Item = (RelationId, &'a [u8])> {
+fn contested(table: &Relation, rows: &Uncommitted, unique: &[Entries]) -> Vec<Key> {
     let keys = rows
         .iter()
         .filter(|(_, weight)| table.key.is_some() || **weight <= 0)
-        .map(|(row, _)| (table.id, row.0.as_slice()));
-    keys.chain(
-        unique.iter().flat_map(|entries| {
-            entries.gains.keys().map(|value| (entries.index.id, value.as_slice()))
-        }),
-    )
+        .map(|(row, _)| (table.id, row.0.clone()));
+    let values = unique
+        .iter()
+        .flat_map(|entries| entries.gains.keys().map(|value| (entries.index.id, value.clone())));
+    keys.chain(values).collect()
 }
 
 fn duplicate(

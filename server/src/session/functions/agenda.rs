@@ -92,7 +92,10 @@ impl Agenda {
     pub async fn work_off(&self) -> Result<()> {
         while let Some(step) = self.next_step() {
             match step {
-                Step::Sleep(length) => tokio::time::sleep(length).await,
+                Step::Sleep(length) => tokio::select! {
+                    () = tokio::time::sleep(length) => {}
+                    reason = self.locks.lost() => return Err(reason),
+                },
                 Step::Take(lock, timeout) => {
                     LockDeadline::after(timeout).bound(self.locks.take(lock)).await?
                 }
@@ -102,6 +105,6 @@ impl Agenda {
                 Step::ReleaseAll => self.locks.release_all(false),
             }
         }
-        Ok(())
+        self.locks.check()
     }
 }

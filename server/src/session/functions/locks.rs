@@ -24,9 +24,10 @@ const KEYED: [&str; 10] = [
     "pg_try_advisory_xact_lock_shared",
 ];
 
-/// Once the statement has something to wait for, what follows keeps its turn.
+/// Once the statement has something to wait for, what follows keeps its turn. A failure is left to
+/// the step too, which may outwait it.
 fn take(agenda: &Agenda, lock: Lock, timeout: Option<Duration>) -> Result<Datum> {
-    if !agenda.is_idle() || !agenda.locks.try_take(lock)? {
+    if !agenda.is_idle() || agenda.locks.try_take(lock) != Ok(true) {
         agenda.add(Step::Take(lock, timeout))?;
     }
     Ok(void())

@@ -10,7 +10,7 @@ use weir_planner::expr::HostBody;
 use weir_types::{Datum, Reg, Result, SqlError, SqlState, Type};
 
 use super::function;
-use crate::database::Database;
+use crate::database::{Database, Office};
 use crate::session::Session;
 use crate::session::sequence::Drawn;
 use crate::session::truncate::Restart;
@@ -20,6 +20,8 @@ type Body = fn(&Caller, &[Datum]) -> Result<i64>;
 /// What a statement's calls need of its connection.
 struct Caller {
     database: Arc<Database>,
+    /// Of the formation that the statement began in.
+    office: Result<Arc<Office>>,
     role: RelationId,
     read_only: bool,
     drawn: Arc<Mutex<Drawn>>,
@@ -57,11 +59,18 @@ impl Caller {
     }
 
     fn check_writable(&self, function: &str) -> Result<()> {
+        if self.database.is_replica {
+            return Err(weir_dataflow::read_only());
+        }
         if !self.read_only {
             return Ok(());
         }
         let message = format!("cannot execute {function}() in a read-only transaction");
         Err(SqlError::new(SqlState::READ_ONLY_SQL_TRANSACTION, message))
+    }
+
+    fn office(&self) -> Result<&Arc<Office>> {
+        self.office.as_ref().map_err(SqlError::clone)
     }
 
     /// The transaction's own position, if it has restarted the sequence.
@@ -73,15 +82,13 @@ impl Caller {
         let relation = self.find(oid, privileges)?;
         let (id, name, sequence) = (relation.id, &relation.name, sequence_of(&relation)?);
         self.check_writable("nextval")?;
-        let shared = &self.database.sequences;
+        let mut drawn = self.drawn.lock();
         let value = match self.restarted(id) {
             Some(own) => sequence.advance(name, &mut own.lock())?,
-            None => shared.with(id, sequence, |it| sequence.advance(name, &mut it.position))?,
+            None => drawn.next_value(self.office()?, (id, name.as_str()), sequence)?,
         };
-        let mut drawn = self.drawn.lock();
         drawn.current.insert(id, value);
         drawn.last = Some(id);
-        drawn.unsaved.insert(id);
         Ok(value)
     }
 
@@ -91,7 +98,7 @@ impl Caller {
 
     fn currval(&self, args: &[Datum]) -> Result<i64> {
         let relation = self.find(oid(&args[0]), &[Usage, Select])?;
-        let value = self.drawn.lock().current.get(&relation.id).copied();
+        let value = self.drawn.lock().current_value(relation.id);
         value.ok_or_else(|| undefined(&format!("currval of sequence \"{}\"", relation.name)))
     }
 
@@ -116,13 +123,12 @@ impl Caller {
         }
         let position =
             Position { value, taken: args.get(2).and_then(Datum::as_bool) != Some(false) };
+        let mut drawn = self.drawn.lock();
         match self.restarted(id) {
             Some(own) => *own.lock() = position,
-            None => self.database.sequences.with(id, sequence, |it| it.move_to(position)),
+            None => drawn.set_value(self.office()?, id, sequence, position)?,
         }
-        let mut drawn = self.drawn.lock();
         drawn.current.extend(position.taken.then_some((id, value)));
-        drawn.unsaved.insert(id);
         Ok(value)
     }
 }
@@ -131,6 +137,7 @@ impl Session {
     fn caller(&self) -> Caller {
         Caller {
             database: self.database.clone(),
+            office: self.database.hub.office(),
             role: self.current_role(),
             read_only: self.transaction.read_only,
             drawn: self.drawn.clone(),
