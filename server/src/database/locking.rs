@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use weir_dataflow::{Committed, Peers, storage_error};
+use weir_dataflow::{Committed, Peers};
 use weir_planner::catalog::{Position, RelationId, Sequence};
 use weir_storage::journal::Generation;
 use weir_types::{Result, SqlError, SqlState};
@@ -25,12 +25,12 @@ use weir_types::{Result, SqlError, SqlState};
 use super::advisory::{Advisory, Lock};
 use super::claims::{Claims, Key};
 use super::sequences::{Batch, Counters, Mark, Marks, Move};
-use super::{Hub, remote};
+use super::{Hub, check_formation, remote};
 
 /// How often a wait looks whether its formation has ended, or the next has begun.
 const POLL: Duration = Duration::from_millis(50);
 /// How long work that can be repeated waits for a formation to do it in.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a thread listens to the bell for another node, which may be gone.
 const LISTENING: Duration = Duration::from_secs(1);
 
@@ -45,7 +45,7 @@ pub fn reformed() -> SqlError {
 
 /// Repeats work that the end of a formation has refused or left in doubt.
 pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    const PASSING: [SqlState; 2] = [SqlState::SERIALIZATION_FAILURE, SqlState("40003")];
+    const PASSING: [SqlState; 2] = [SqlState::SERIALIZATION_FAILURE, remote::OUTCOME_UNKNOWN];
     let mut deadline = None;
     loop {
         let error = match attempt().await {
@@ -214,7 +214,7 @@ impl Office {
 
     /// If it passes, this node has shown no epoch of a later formation.
     pub fn check(&self) -> Result<()> {
-        self.peers.check_current().map_err(storage_error)
+        check_formation(&self.peers)
     }
 
     /// Waits until [`Self::check`] fails.

@@ -154,13 +154,13 @@ impl Database {
         }
     }
 
-    /// Has an epoch commit, even if nothing else calls for one. It waits a while for a formation.
+    /// Has an epoch commit, even if nothing else calls for one.
     pub async fn tick(&self) -> Result<()> {
-        let attempt = move || {
+        let nothing = || {
             let (changes, checked, vetted) = Default::default();
-            self.submit(Request::Write { changes, checked, vetted, generation: None }, None)
+            Request::Write { changes, checked, vetted, generation: None }
         };
-        patiently(attempt).await.map(drop)
+        self.repeat(&nothing).await
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.

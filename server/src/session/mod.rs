@@ -205,7 +205,7 @@ impl Session {
             link.canceller.clone(),
             link.terminator.clone(),
         );
-        let transaction = Transaction::default();
+        let transaction = Transaction::new(&database);
         Self {
             database,
             seat,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pgwire::messages::response::TransactionStatus;
-use weir_dataflow::{Committed, Layout, Request, storage_error};
+use weir_dataflow::{Committed, Layout, Request, read_only, storage_error};
 use weir_planner::catalog::{Relation, RelationId, Vetted};
 use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
@@ -16,7 +16,8 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Bounds, Database, Goal, Held, graph, patiently};
+use crate::database::remote::OUTCOME_UNKNOWN;
+use crate::database::{Bounds, Database, Goal, Held, check_formation, graph};
 use crate::pull::{Reading, Uncommitted};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -32,6 +33,7 @@ pub enum Mode {
 pub struct Transaction {
     pub mode: Mode,
     pub read_only: bool,
+    on_replica: bool,
     /// When its first statement ran, in microseconds since 1970.
     began: Option<i64>,
     /// Pinned by the first read.
@@ -58,11 +60,15 @@ pub struct Writes {
 }
 
 impl Transaction {
+    pub fn new(database: &Database) -> Self {
+        Self { read_only: database.is_replica, on_replica: database.is_replica, ..Self::default() }
+    }
+
     /// Called before each statement.
     pub fn touch(&mut self, settings: &Settings) {
         if self.began.is_none() {
-            (self.began, self.read_only) =
-                (Some(self.began()), settings.is_on("default_transaction_read_only"));
+            self.began = Some(self.began());
+            self.read_only = self.on_replica || settings.is_on("default_transaction_read_only");
         }
     }
 
@@ -83,7 +89,7 @@ impl Transaction {
     /// The epoch that a read would see, without pinning it.
     pub fn peek(&self, database: &Database) -> Result<Arc<Committed>> {
         let latest = database.hub.latest()?;
-        Ok(self.at.clone().unwrap_or(latest))
+        self.at.as_ref().map_or(Ok(latest), |at| check_formation(&at.peers).map(|()| at.clone()))
     }
 
     pub fn reading(&mut self, database: &Arc<Database>) -> Result<Reading> {
@@ -93,6 +99,7 @@ impl Transaction {
 
     pub fn check_writable(&self, verb: &str) -> Result<()> {
         match self.read_only {
+            _ if self.on_replica => Err(read_only()),
             true => Err(SqlError::new(
                 SqlState::READ_ONLY_SQL_TRANSACTION,
                 format!("cannot execute {verb} in a read-only transaction"),
@@ -181,7 +188,7 @@ impl Session {
 
     fn end(&mut self, committed: bool) {
         self.keep_savepoints(0);
-        let ended = std::mem::take(&mut self.transaction);
+        let ended = std::mem::replace(&mut self.transaction, Transaction::new(&self.database));
         self.portals.retain(|name, portal| {
             portal.as_ref().is_some_and(|portal| portal.hold)
                 && (committed || !ended.declared.contains(name))
@@ -220,33 +227,40 @@ impl Session {
             if error.code != SqlState::SERIALIZATION_FAILURE {
                 return Err(in_doubt(error));
             }
-            if self.transaction.mode != Mode::Implicit {
-                return Err(error);
-            }
-            self.recheck(&mut writes).await?;
+            let mended = match self.transaction.mode {
+                Mode::Implicit => self.recheck(&mut writes).await,
+                _ => Err(error),
+            };
+            let has_produced = self.database.is_peer && !bounds.is_empty();
+            mended.map_err(|error| if has_produced { unrepeatable(error) } else { error })?;
         }
-        self.share_restarts(&restarts, true).await.map_err(in_doubt)
+        self.share_restarts(&restarts, true).await.map_err(unrepeatable).map_err(in_doubt)
     }
 }
 
-/// For a failure after which the transaction must not simply be run again.
 fn in_doubt(error: SqlError) -> SqlError {
     match error.code {
-        SqlState::QUERY_CANCELED
-        | SqlState::CONNECTION_FAILURE
-        | SqlState::SERIALIZATION_FAILURE => SqlError::new(
-            SqlState("40003"),
-            format!("the outcome of the commit is unknown: {error}"),
-        ),
+        SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => {
+            SqlError::new(OUTCOME_UNKNOWN, format!("the outcome of the commit is unknown: {error}"))
+        }
         _ => error,
     }
+}
+
+/// Once some of the writes are stored, the client must not be told to run them again.
+fn unrepeatable(error: SqlError) -> SqlError {
+    if error.code != SqlState::SERIALIZATION_FAILURE {
+        return error;
+    }
+    SqlError::new(OUTCOME_UNKNOWN, format!("the commit was cut short: {error}"))
+        .with_detail("Some of the writes, or all, have been stored.")
 }
 
 /// If the engine refuses the tables' rows, `writes` is left with those and their keys, and `bounds`
 /// with where the records went, so that it can be called again.
 async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) -> Result<()> {
     writes.held.check()?;
-    let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
+    let (catalog, mut changes) = (database.hub.catalog(), Vec::new());
     let written: BTreeSet<_> = writes.tables.keys().copied().collect();
     for (&id, rows) in &writes.tables {
         let dropped = || {
@@ -289,13 +303,11 @@ async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) ->
         true => graph::downstream(catalog.iter(), is_written),
         false => catalog.iter().filter(|relation| is_written(relation)).cloned().collect(),
     };
-    let goal = &Goal::new(changed, std::mem::take(bounds));
-    let committed = |error: SqlError| {
-        let error =
-            if error.code == SqlState::SERIALIZATION_FAILURE { in_doubt(error) } else { error };
-        error.with_detail("The writes themselves have been committed.")
-    };
-    patiently(move || database.settle(goal)).await.map_err(committed)
+    database
+        .settle(&Goal::new(changed, std::mem::take(bounds)))
+        .await
+        .map_err(unrepeatable)
+        .map_err(|error| error.with_detail("The writes themselves have been committed."))
 }
 
 /// Appends records, and returns bounds that each partition's new ones lie within.

@@ -59,9 +59,6 @@ impl Caller {
     }
 
     fn check_writable(&self, function: &str) -> Result<()> {
-        if self.database.is_replica {
-            return Err(weir_dataflow::read_only());
-        }
         if !self.read_only {
             return Ok(());
         }
