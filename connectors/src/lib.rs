@@ -8,5 +8,5 @@ mod registry;
 mod schema;
 
 pub use feed::{Delivery, Feed, Subscription};
-pub use kafka::KafkaLog;
+pub use kafka::{Group, KafkaLog, Member, Membership};
 pub use registry::{RegistryConfig, Schemas};

@@ -99,6 +99,8 @@ pub enum Request {
         checked: Vec<RelationId>,
         /// The other constraints that it has checked them against.
         vetted: Vetted,
+        /// Of the formation in which it read the tables and took the keys. No other takes it.
+        generation: Option<journal::Generation>,
     },
 }
 
@@ -198,7 +200,9 @@ pub(crate) fn as_sql_error(error: &(dyn std::error::Error + 'static)) -> SqlErro
 pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
-        Error::Reforming(_) => SqlState::SERIALIZATION_FAILURE,
+        Error::Reforming(_) => {
+ return SqlError::new(SqlState::SERIALIZATION_FAILURE, error.to_string()).with_hint("Run the statement again.");
+}
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
         Error::Rejected(_)
         | Error::Refused { .. }

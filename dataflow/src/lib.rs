@@ -24,6 +24,7 @@ mod publisher;
 mod replica;
 mod retained;
 mod site;
+mod stub;
 mod worker;
 
 pub use changes::Changes;

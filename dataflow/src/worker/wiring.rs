@@ -342,3 +342,4 @@ fn work(
     }
     Ok((out, true))
 }
+use crate::stub::Stub as _;

@@ -25,8 +25,6 @@ pub struct Logins {
     salt_key: Vec<u8>,
     pub most: usize,
     connected: Connected,
-    /// Held from when a change to roles or grants is checked until it has committed.
-    pub changing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// A connection's place within the limits, which is free again when this is dropped.
@@ -66,7 +64,7 @@ impl Logins {
     fn new(password: Option<&str>, salt_key: Vec<u8>, most: usize) -> Self {
         let salt = scram::salt_for(NAME, &salt_key);
         let given = password.map(|password| Verifier::new(password, salt));
-        Self { given, salt_key, most, connected: Arc::default(), changing: Arc::default() }
+        Self { given, salt_key, most, connected: Arc::default() }
     }
 
     /// Whether the founder's password comes from the command line.

@@ -8,6 +8,7 @@ mod definition;
 mod freshness;
 pub mod graph;
 mod hub;
+mod locking;
 mod logins;
 mod queries;
 pub mod remote;
@@ -16,16 +17,17 @@ mod sequences;
 mod sources;
 pub mod topics;
 
-pub use advisory::{Advisory, Lock, LockDeadline, Locks};
+pub use advisory::{Lock, LockDeadline, Locks};
 pub use backends::{Backend, Backends, Presence, next_pid, shown_text};
 pub use backlog::Backlog;
-pub use claims::{Blocked, Claims, Held};
+pub use claims::{Held, Key};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
 pub use hub::{Hub, check_formation};
+pub use locking::{Office, patiently, reformed};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
-pub use sequences::Sequences;
+pub use sequences::{Batch, Move};
 pub use sources::way_on;
 
 use std::net::SocketAddr;
@@ -52,15 +54,12 @@ pub type Opened = OnceLock<Arc<Database>>;
 
 pub struct Database {
     pub hub: Arc<Hub>,
-    pub claims: Arc<Claims>,
-    pub advisory: Arc<Advisory>,
     pub backends: Arc<Backends>,
     /// When the server started, in microseconds since 1970.
     pub started: i64,
     pub address: SocketAddr,
     pub logins: Logins,
-    pub sequences: Sequences,
-    pub schemas: Arc<Schemas>,
+pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -136,11 +135,8 @@ impl Database {
             engine: Engine::start(log.clone(), store.clone(), (config, role), hub.clone())?,
             is_replica: flags.replica,
             hub,
-            claims: Arc::default(),
-            advisory: Arc::default(),
             backends: Arc::default(),
-            sequences: Sequences::default(),
-            schemas,
+schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
@@ -196,8 +192,11 @@ impl Database {
 
     /// Has an epoch commit, even if nothing else calls for one.
     pub async fn tick(&self) -> Result<()> {
-        let (changes, checked, vetted) = Default::default();
-        self.submit(Request::Write { changes, checked, vetted }, None).await.map(drop)
+        let nothing = || {
+            let (changes, checked, vetted) = Default::default();
+            Request::Write { changes, checked, vetted, generation: None }
+        };
+        self.repeat(&nothing).await
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.

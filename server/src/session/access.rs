@@ -14,6 +14,7 @@ use weir_planner::catalog::{Catalog, Kind, Relation, RelationId};
 use weir_planner::parse::{self, Access, Ksql, Listed, Rows, Statement};
 use weir_types::{Result, SqlError, SqlState};
 
+use crate::database::Held;
 use super::Session;
 use crate::database::Database;
 use crate::pull::Batches;
@@ -153,8 +154,8 @@ impl Session {
         self.transaction.check_writable(&tag)?;
         self.catch_up().await?;
         loop {
-            let changing = database.logins.changing.clone();
-            let turn = self.link.wait(async move { Ok(changing.lock_owned().await) }).await?;
+            let office = database.hub.office()?;
+ let turn = self.link.wait(Held::turn(&office, "access")).await?;
             let mut change = self
                 .binder(&*database.hub.latest()?, &Parameters::none())
                 .change_access(statement, scram::encrypt)?;

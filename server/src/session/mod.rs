@@ -197,7 +197,7 @@ impl Session {
         settings.fix_switch("is_superuser", is_superuser);
         settings.fix_switch("in_hot_standby", database.is_replica);
         settings.fix("max_connections", &database.logins.most.to_string());
-        let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
+        let agenda = Arc::new(Agenda::new(Locks::new(database.hub.clone())));
         link.agenda = Some(agenda.clone());
         let presence = database.backends.enter(
             link.pid,
