@@ -7,7 +7,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::BaseConsumer;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use weir_storage::log::Record;
 use weir_storage::{Error, Result};
@@ -17,6 +17,9 @@ use super::witness::Witness;
 
 /// The most that Kafka adds to a record.
 const RECORD_OVERHEAD: usize = 36;
+
+/// The shortest session that brokers allow by default.
+const SESSION_MS: &str = "6000";
 
 const FIXED_FOR_CONSUMERS: [(&str, &str); 6] = [
     ("isolation.level", "read_committed"),
@@ -70,6 +73,10 @@ impl Config {
         Ok(Self { brokers: brokers.to_owned(), properties: properties.to_vec(), queue_kib })
     }
 
+    fn given(&self, key: &str) -> Option<&str> {
+        self.properties.iter().rfind(|property| property.0 == key).map(|property| &*property.1)
+    }
+
     fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "weir");
@@ -115,13 +122,36 @@ impl Config {
         self.client(&[&tuning[..], &FIXED_FOR_CONSUMERS].concat()).create().map_err(refusal)
     }
 
+    /// A consumer that joins `group` as `name`.
+    pub fn member<C: ConsumerContext>(
+        &self,
+        group: &str,
+        name: &str,
+        context: C,
+    ) -> Result<BaseConsumer<C>> {
+        let session = self.given("session.timeout.ms").unwrap_or(SESSION_MS);
+        let tuning = [
+            ("session.timeout.ms", session),
+            // Members learn of a rebalance from their heartbeats.
+            ("heartbeat.interval.ms", "250"),
+            // This is also how long a request to join may go unanswered: minutes, by default.
+            ("max.poll.interval.ms", session),
+        ];
+        let mut config = self.client(&[&tuning[..], &FIXED_FOR_CONSUMERS].concat());
+        config.set("group.id", group).set("client.id", name).set("group.protocol", "classic");
+        config.set("partition.assignment.strategy", "cooperative-sticky");
+        // A static member would keep its place after it has left.
+        config.remove("group.instance.id");
+        config.create_with_context(context).map_err(refusal)
+    }
+
     pub fn producer(&self) -> Result<Sender> {
         self.sender(&[("linger.ms", "0")])
     }
 
     pub fn transactional(&self, id: &str) -> Result<Sender> {
         // The setting has two names, and the default must not compete with the user's choice.
-        let chosen = self.properties.iter().any(|property| property.0 == "compression.codec");
+        let chosen = self.given("compression.codec").is_some();
         self.sender(&[
             ("transactional.id", id),
             ("allow.auto.create.topics", "false"),
@@ -142,8 +172,8 @@ impl Config {
 
     /// The most bytes of key and value that a producer will send in a record.
     pub fn record_limit(&self) -> usize {
-        let given = self.properties.iter().rfind(|property| property.0 == "message.max.bytes");
-        let limit: usize = given.and_then(|property| property.1.parse().ok()).unwrap_or(1_000_000);
+        let given = self.given("message.max.bytes");
+        let limit: usize = given.and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000);
         limit.saturating_sub(RECORD_OVERHEAD)
     }
 

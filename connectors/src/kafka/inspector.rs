@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::metadata::Metadata;
+use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 use weir_storage::log::Offset;
@@ -16,7 +16,10 @@ use weir_storage::{Error, Result};
 use super::config::Config;
 use super::rights::Action;
 use super::witness::Witness;
-use super::{SHORT_TIMEOUT, TIMEOUT, c_name, code_of, failure, partition_list, requests, whole};
+use super::{
+    RETRY, SHORT_TIMEOUT, TIMEOUT, c_name, code_of, failure, partition_list, requests, settled,
+    whole,
+};
 
 /// How long a topic's number of partitions counts as recent.
 const RECENT: Duration = Duration::from_secs(3);
@@ -72,6 +75,13 @@ impl Inspector {
         self.outage(code).unwrap_or_else(|| action.failure(topic, code))
     }
 
+    pub fn explain_for_topic(&self, action: Action, topic: &str, error: &KafkaError) -> Error {
+        match code_of(error) {
+            Some(code) => self.explain_for(action, topic, code),
+            None => self.explain(error),
+        }
+    }
+
     pub fn metadata(&self, topic: Option<&str>, timeout: Duration) -> Result<Metadata> {
         let witness = self.catch_up();
         let timeout =
@@ -88,7 +98,14 @@ impl Inspector {
 
     /// A topic's partitions and the replicas of each, if there is such a topic.
     pub fn shape(&self, topic: &str, timeout: Duration) -> Result<Option<(u32, u16)>> {
-        let metadata = self.metadata(Some(topic), timeout)?;
+        let deadline = Instant::now() + timeout;
+        let is_new =
+            |topic: &MetadataTopic| topic.error().map(Code::from) == Some(Code::LeaderNotAvailable);
+        let mut metadata = self.metadata(Some(topic), timeout)?;
+        while metadata.topics().iter().any(is_new) && Instant::now() < deadline {
+            std::thread::sleep(RETRY);
+            metadata = self.metadata(Some(topic), timeout)?;
+        }
         self.counts.lock().remove(topic);
         let Some(found) = metadata.topics().first() else { return Ok(None) };
         match found.error().map(Code::from) {
@@ -117,8 +134,10 @@ impl Inspector {
     }
 
     pub fn topic_id(&self, topic: &str) -> Result<u128> {
-        requests::topic_id(self.client.client(), &c_name(topic)?)
-            .map_err(|code| self.explain_for(Action::LookUp, topic, code))
+        let name = c_name(topic)?;
+        let ask = || requests::topic_id(self.client.client(), &name).map_err(KafkaError::AdminOp);
+        settled(SHORT_TIMEOUT, ask)
+            .map_err(|error| self.explain_for_topic(Action::LookUp, topic, &error))
     }
 
     /// One offset for each partition, in one request to each leader.
@@ -157,7 +176,7 @@ impl Inspector {
         timeout: Duration,
     ) -> Result<TopicPartitionList> {
         let asked = partition_list(partitions.map(|(topic, partition)| (topic, partition, which)))?;
-        let found = self.client.offsets_for_times(asked, timeout);
-        found.and_then(whole).map_err(|error| self.explain(&error))
+        let ask = || self.client.offsets_for_times(asked.clone(), timeout).and_then(whole);
+        settled(timeout, ask).map_err(|error| self.explain(&error))
     }
 }

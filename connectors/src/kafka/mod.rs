@@ -1,6 +1,8 @@
 //! Apache Kafka as a [`Log`], through librdkafka.
 
 mod config;
+mod coordinators;
+mod group;
 mod inspector;
 mod layout;
 mod producer;
@@ -10,6 +12,8 @@ mod rights;
 mod sender;
 mod transactor;
 mod witness;
+
+pub use group::{Group, Member, Membership};
 
 use std::ffi::CString;
 use std::ops::Range;
@@ -28,6 +32,7 @@ use weir_storage::log::{Offset, Reader, Record, Retention, TopicSpec, Transactor
 use weir_storage::{Error, Log, Result};
 
 use self::config::Config;
+use self::coordinators::Coordinators;
 use self::inspector::Inspector;
 use self::producer::Producer;
 use self::reader::KafkaReader;
@@ -57,6 +62,7 @@ const LARGE_MESSAGES: (&str, &str) = ("max.message.bytes", "1048588");
 pub struct KafkaLog {
     config: Config,
     admin: AdminClient<DefaultClientContext>,
+    coordinators: Coordinators,
     inspector: Arc<Inspector>,
     producer: Producer,
 }
@@ -68,7 +74,14 @@ impl KafkaLog {
         let config = Config::new(brokers, properties, queue_bytes)?;
         let (admin, inspector) = (config.admin()?, Arc::new(Inspector::new(config.clone())?));
         let producer = Producer::new(config.clone(), inspector.clone())?;
-        Ok(Self { config, admin, inspector, producer })
+        let coordinators = Coordinators::new(config.clone());
+        Ok(Self { config, admin, coordinators, inspector, producer })
+    }
+
+    /// The consumer group `name`, whose leader is the member that has `topic`'s one partition.
+    pub fn group(&self, name: &str, topic: &str) -> Result<Group> {
+        c_name(name)?;
+        Ok(Group::new(name, topic, self.config.clone(), self.inspector.clone()))
     }
 
     fn create(&self, topic: &str, spec: &TopicSpec) -> Result<()> {
@@ -117,9 +130,11 @@ impl KafkaLog {
 
     fn settings(&self, topic: &str) -> Result<ConfigResource> {
         let asked = [ResourceSpecifier::Topic(topic)];
-        let described = block_on(self.admin.describe_configs(&asked, &admin_options()));
-        let found = described.map_err(|error| self.inspector.explain(&error))?.pop();
-        found.unwrap_or(Err(Code::UnknownTopic)).map_err(|code| Action::LookUp.failure(topic, code))
+        let found = settled(SHORT_TIMEOUT, || {
+            let mut found = block_on(self.admin.describe_configs(&asked, &admin_options()))?;
+            found.pop().unwrap_or(Err(Code::UnknownTopic)).map_err(KafkaError::AdminOp)
+        });
+        found.map_err(|error| self.inspector.explain_for_topic(Action::LookUp, topic, &error))
     }
 
     fn check_keeps_forever(&self, topic: &str) -> Result<()> {
@@ -220,8 +235,11 @@ impl Log for KafkaLog {
             return Ok(());
         }
         let numbered: Vec<_> = (0..).zip(positions.iter().copied()).collect();
-        let offsets = offset_list(topic, &numbered)?;
-        requests::commit_offsets(self.admin.inner(), &c_name(group)?, &offsets).map_err(|code| {
+        let (name, offsets) = (c_name(group)?, offset_list(topic, &numbered)?);
+        let committed = self
+            .coordinators
+            .ask(TIMEOUT, |client, wait| requests::commit_offsets(client, &name, &offsets, wait))?;
+        committed.map_err(|code| {
             let message = |why: &str| format!("cannot commit to consumer group \"{group}\": {why}");
             match code {
                 Code::GroupAuthorizationFailed => Error::Rejected(message(&denied("Read on it"))),
@@ -253,11 +271,11 @@ impl Log for KafkaLog {
 
     fn trim(&self, topic: &str, before: &[(u32, Offset)]) -> Result<()> {
         let asked = offset_list(topic, before)?;
-        let done = block_on(self.admin.delete_records(&asked, &admin_options()));
-        done.and_then(whole).map(drop).map_err(|error| match code_of(&error) {
-            Some(code) => self.inspector.explain_for(Action::Trim, topic, code),
-            None => self.inspector.explain(&error),
-        })
+        let done = settled(SHORT_TIMEOUT, || {
+            block_on(self.admin.delete_records(&asked, &admin_options())).and_then(whole)
+        });
+        done.map(drop)
+            .map_err(|error| self.inspector.explain_for_topic(Action::Trim, topic, &error))
     }
 }
 
@@ -275,6 +293,32 @@ fn soon(check: impl Fn() -> Result<()>) -> Result<()> {
         std::thread::sleep(RETRY);
     }
     Ok(())
+}
+
+/// Asks again, for up to `patience`, while a broker answers as it does just after a topic has been
+/// made or a partition's leader has changed.
+fn settled<T>(patience: Duration, ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let answer = ask();
+        let is_passing = matches!(
+            answer.as_ref().err().and_then(code_of),
+            Some(
+                Code::NotLeaderForPartition
+                    | Code::LeaderNotAvailable
+                    | Code::ReplicaNotAvailable
+                    | Code::OffsetNotAvailable
+                    | Code::FencedLeaderEpoch
+                    | Code::UnknownLeaderEpoch
+                    | Code::UnknownTopicOrPartition
+                    | Code::UnknownPartition
+            )
+        );
+        if !is_passing || Instant::now() > deadline {
+            return answer;
+        }
+        std::thread::sleep(RETRY);
+    }
 }
 
 fn setting<'a>(settings: &'a ConfigResource, name: &str) -> Option<&'a str> {
@@ -355,4 +399,28 @@ fn is_refusal(code: Code) -> bool {
             | Code::MessageSizeTooLarge
             | Code::MessageBatchTooLarge
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// How often a request is made that fails with `code` the first three times.
+    fn attempts(patience: Duration, code: Code) -> (usize, bool) {
+        let count = Cell::new(0);
+        let answer = settled(patience, || match count.replace(count.get() + 1) {
+            0..3 => Err(KafkaError::MetadataFetch(code)),
+            _ => Ok(()),
+        });
+        (count.get(), answer.is_ok())
+    }
+
+    #[test]
+    fn a_leader_that_is_not_ready_is_asked_again_and_a_refusal_stands() {
+        assert_eq!(attempts(TIMEOUT, Code::NotLeaderForPartition), (4, true));
+        assert_eq!(attempts(TIMEOUT, Code::TopicAuthorizationFailed), (1, false));
+        assert!(!attempts(Duration::ZERO, Code::NotLeaderForPartition).1);
+    }
 }
