@@ -15,14 +15,29 @@ struct Connection {
     reference: bool,
 }
 
+/// Shows the server's message and detail, which a script may expect.
+#[derive(Debug)]
+struct Refusal(postgres::Error);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0.as_db_error() {
+            Some(error) => error.fmt(f),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 impl DB for Connection {
-    type Error = postgres::Error;
+    type Error = Refusal;
     type ColumnType = DefaultColumnType;
 
-    fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, postgres::Error> {
+    fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Refusal> {
         let sql = if self.reference { &sql.replace("MATERIALIZED VIEW", "VIEW") } else { sql };
         let mut output = DBOutput::StatementComplete(0);
-        for message in self.client.simple_query(sql)? {
+        for message in self.client.simple_query(sql).map_err(Refusal)? {
             match (message, &mut output) {
                 (SimpleQueryMessage::RowDescription(columns), _) => {
                     output = DBOutput::Rows {
@@ -51,7 +66,7 @@ impl DB for Connection {
         Ok(output)
     }
 
-    fn error_sql_state(error: &postgres::Error) -> Option<String> {
+    fn error_sql_state(Refusal(error): &Refusal) -> Option<String> {
         error.code().map(|code| code.code().to_owned())
     }
 }
@@ -61,7 +76,7 @@ fn run_file(path: &Path, config: &Config, mut weir: Option<Weir>) -> Vec<String>
     let reference = weir.is_none();
     let runner = || {
         Runner::new(move || {
-            std::future::ready(config.connect(NoTls).map(|client| Connection { client, reference }))
+            std::future::ready(config.connect(NoTls).map_err(Refusal).map(|client| Connection { client, reference }))
         })
     };
     let (mut current, mut failures) = (runner(), Vec::new());

@@ -15,11 +15,7 @@ pub fn denied(object: &Relation) -> SqlError {
     refusal(format!("permission denied for {noun} {}", object.label()))
 }
 
-/// Whether any role may read it. PostgreSQL keeps its passwords in the two exceptions.
-fn is_open(object: &Relation) -> bool {
-    matches!(object.kind, Kind::System(_))
-        && !matches!(object.name.as_str(), "pg_authid" | "pg_shadow")
-}
+
 
 impl Catalog {
     pub fn role(&self, id: RelationId) -> Option<&Role> {
@@ -60,7 +56,7 @@ impl Catalog {
     pub fn allows(&self, role: RelationId, privilege: Privilege, object: &Relation) -> bool {
         let mut grants = object.grants.iter().filter(|grant| grant.privilege == privilege);
         self.owns(role, object)
-            || privilege == Privilege::Select && is_open(object)
+            
             || grants.any(|grant| grant.grantee.is_none_or(|grantee| self.is_member(role, grantee)))
     }
 

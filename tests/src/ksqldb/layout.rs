@@ -151,7 +151,7 @@ fn a_sink_writes_a_views_present_rows_and_then_its_changes_as_upserts_or_as_debe
     );
 
     let changes = site.written("sales_changes");
-    assert_eq!(changes.iter().map(key).collect::<Vec<_>>(), [r#"{"region":"north"}"#; 3]);
+    assert_eq!(changes.iter().map(key).collect::<Vec<_>>(), [r#"{\"region\":\"north\"}"#; 3]);
     let [five, seven] = [5, 7].map(|total| format!(r#"{{"region":"north","total":{total}}}"#));
     let timeless = changes.iter().map(|change| value(change).split_once(r#","ts_ms":"#).unwrap().0);
     assert_eq!(

@@ -51,7 +51,8 @@ fn parse(schema: RelationId, text: &str) -> Option<Definition> {
     let mut relation = Relation {
         id: RelationId(u32::MAX - oid),
         schema,
-        grants: vec![Grant { grantee: None, privilege: Privilege::Select }],
+        // PostgreSQL keeps its passwords in these two.
+        grants: Vec::from_iter((!matches!(name, "pg_authid" | "pg_shadow")).then_some(Grant { grantee: None, privilege: Privilege::Select })),
         ..Relation::new(name.to_owned(), Vec::new(), Kind::System(view), String::new())
     };
     let mut defaults = Vec::new();
