@@ -3,6 +3,10 @@
 //! It is a stream of batches like any query's, which never ends by itself. An empty batch says
 //! that there is nothing more for now, so that what has been sent can be flushed.
 
+mod audience;
+
+pub use audience::Audience;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,7 +73,7 @@ enum Unsent {
 struct Subscription {
     database: Arc<Database>,
     relation: Arc<Relation>,
-    layout: Layout,
+    audience: Arc<Audience>,
     backlog: Arc<Backlog>,
     /// For a stream, whose records are read from its topic.
     topic: Option<TopicCursor>,
@@ -83,6 +87,8 @@ struct Subscription {
     /// When the next progress row is due, if they are wanted.
     heartbeat: Option<Instant>,
     announced_idle: bool,
+    /// The empty batch.
+    nothing: RecordBatch,
 }
 
 /// A `temporary` view is dropped with the subscription.
@@ -91,7 +97,7 @@ pub fn subscribe(
     relation: Arc<Relation>,
     options: &Subscribe,
     temporary: Option<Provisional>,
-) -> Result<Batches> {
+) -> Result<(Batches, Arc<Audience>)> {
     let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes, 0)?;
     pull::check_populated(&relation, &at)?;
     let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
@@ -119,10 +125,12 @@ pub fn subscribe(
             (None, options.snapshot.then(scan).map(Unsent::Snapshot))
         }
     };
+    let audience = Audience::join(&relation, database.backlog_bytes);
+    let no_rows = column::batch_of_rows::<[Datum; 0]>(&relation.types(), &[]);
     let subscription = Subscription {
         database: database.clone(),
         relation,
-        layout,
+        audience: audience.clone(),
         backlog,
         topic,
         replay,
@@ -132,15 +140,17 @@ pub fn subscribe(
         positions: positions.unwrap_or_default(),
         heartbeat: options.progress.then(Instant::now),
         announced_idle: false,
+        nothing: label(0, Changes::inserts(no_rows)),
     };
     let next = |mut subscription: Subscription| async {
         Ok(Some((subscription.next().await?, subscription)))
     };
-    Ok(pull::slice(
-        stream::try_unfold(subscription, next).boxed(),
-        0,
-        options.limit.map(|limit| limit as usize),
-    ))
+    let batches = stream::try_unfold(subscription, next).boxed();
+    let batches = match options.limit {
+        Some(limit) => pull::slice(batches, 0, Some(limit as usize)),
+        None => batches,
+    };
+    Ok((batches, audience))
 }
 
 fn replay(view: &Relation, after: Epoch, at: &Committed) -> Result<Replay> {
@@ -174,10 +184,11 @@ impl Subscription {
         loop {
             if self.unsent.is_some() {
                 self.announced_idle = false;
-                if let Some(changes) = self.more().await? {
-                    return Ok(self.label(changes));
+                if let Some(batch) = self.more().await? {
+                    return Ok(batch);
                 }
                 self.unsent = None;
+                self.audience.forget_what_is_read();
                 if self.heartbeat.is_some() {
                     return Ok(self.progress());
                 }
@@ -189,10 +200,7 @@ impl Subscription {
                 return Ok(self.progress());
             }
             if !std::mem::replace(&mut self.announced_idle, true) {
-                return Ok(self.label(Changes::inserts(column::batch_of_rows::<[Datum; 0]>(
-                    &self.relation.types(),
-                    &[],
-                ))));
+                return Ok(self.nothing.clone());
             }
             match self.heartbeat {
                 Some(due) => timeout_at(due, self.changed()).await.unwrap_or(Ok(()))?,
@@ -242,31 +250,28 @@ impl Subscription {
         }
     }
 
-    async fn more(&mut self) -> Result<Option<Changes>> {
-        match (&mut self.unsent, &mut self.topic) {
-            (Some(Unsent::Snapshot(scan)), _) => scan.next(),
+    async fn more(&mut self) -> Result<Option<RecordBatch>> {
+        let changes = match (&mut self.unsent, &mut self.topic) {
+            (Some(Unsent::Snapshot(scan)), _) => scan.next()?,
             (Some(Unsent::Records(ends)), Some(topic)) => {
-                Ok(topic.next(ends).await?.map(Changes::inserts))
+                topic.next(ends).await?.map(Changes::inserts)
             }
-            (Some(Unsent::Changes(unread)), _) => {
-                unread.decode(&self.layout, &self.layout.all_columns())
-            }
-            _ => Ok(None),
-        }
+            (Some(Unsent::Changes(unread)), _) => return self.audience.decode(unread, self.epoch),
+            _ => None,
+        };
+        Ok(changes.map(|changes| label(self.epoch, changes)))
     }
 
     fn progress(&mut self) -> RecordBatch {
         (self.heartbeat, self.announced_idle) = (Some(Instant::now() + HEARTBEAT), false);
         let types = self.relation.types();
-        self.label(Changes {
-            rows: column::batch_of_rows(&types, &[vec![Datum::Null; types.len()]]),
-            weights: vec![0],
-        })
+        let rows = column::batch_of_rows(&types, &[vec![Datum::Null; types.len()]]);
+        label(self.epoch, Changes { rows, weights: vec![0] })
     }
+}
 
-    fn label(&self, Changes { rows, weights }: Changes) -> RecordBatch {
-        let labels = [vec![self.epoch as i64; weights.len()], weights]
-            .map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
-        column::batch([&labels, rows.columns()].concat(), rows.num_rows())
-    }
+fn label(epoch: Epoch, Changes { rows, weights }: Changes) -> RecordBatch {
+    let labels = [vec![epoch as i64; weights.len()], weights]
+        .map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
+    column::batch([&labels, rows.columns()].concat(), rows.num_rows())
 }

@@ -13,6 +13,7 @@ mod history;
 mod indexes;
 mod kafka;
 mod ksqldb;
+mod lookups;
 mod plans;
 mod protocol;
 mod random;

@@ -18,6 +18,7 @@ mod respell;
 mod sequence;
 mod session;
 mod statement;
+mod template;
 mod truncate;
 mod words;
 
@@ -34,6 +35,7 @@ pub(crate) use sequence::Overriding;
 pub use sequence::{CreateSequence, Identity, SequenceOptions};
 pub use sqlparser::ast as syntax;
 pub use statement::*;
+pub use template::Template;
 pub use truncate::Truncate;
 pub(crate) use truncate::is_truncation;
 pub use words::Options;

@@ -44,8 +44,9 @@ pub fn shown_text(sql: &str) -> Arc<str> {
     const LONGEST: usize = 1023;
     let start = &sql[..sql.floor_char_boundary(LONGEST)];
     let lower = start.to_ascii_lowercase();
-    let defines = || lower.split(|ch: char| !ch.is_alphanumeric()).any(|word| word == "define");
-    match lower.contains("password") || lower.contains("secret") || defines() {
+    let mut words = lower.split(|ch: char| !ch.is_alphanumeric());
+    let defines = lower.contains("define") && words.any(|word| word == "define");
+    match lower.contains("password") || lower.contains("secret") || defines {
         true => "<hidden, as it may hold a password>".into(),
         false => start.into(),
     }
@@ -97,7 +98,7 @@ impl Presence {
         it.query = query;
     }
 
-    pub fn rest(&self, status: TransactionStatus, application: String) {
+    pub fn rest(&self, status: TransactionStatus) {
         let mut it = self.backend.activity.lock();
         it.state = match status {
             TransactionStatus::Idle => {
@@ -108,7 +109,10 @@ impl Presence {
             TransactionStatus::Error => "idle in transaction (aborted)",
         };
         it.state_change = now();
-        it.application = application;
+    }
+
+    pub fn name_application(&self, name: &str) {
+        name.clone_into(&mut self.backend.activity.lock().application);
     }
 }
 

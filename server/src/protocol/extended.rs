@@ -1,7 +1,7 @@
 //! The extended protocol: Parse, Bind, Describe, Execute and Close.
 //!
-//! A prepared statement is its syntax and its parameters' types. It is planned anew for each
-//! execution, with the values in place, which takes microseconds and can never be stale.
+//! A prepared statement is its syntax and its parameters' types. Unless it is a key lookup, it is
+//! planned anew for each execution, with the values in place, and so can never be stale.
 
 use std::sync::Arc;
 
@@ -11,14 +11,13 @@ use pgwire::messages::extendedquery::{
     Bind, BindComplete, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
 };
 use pgwire::messages::response::EmptyQueryResponse;
-use weir_planner::bind::Parameters;
 use weir_planner::parse::parse;
 use weir_types::{Datum, Result, SqlError, Type, binary, text};
 
 use super::rows::is_binary;
 use super::{Encoding, Message, violation};
 use crate::database::shown_text;
-use crate::session::{Portal, Prepared, Session};
+use crate::session::{Prepared, Session};
 
 /// `character`, as which drivers bind some strings. It stands for its text less trailing blanks.
 const BLANK_PADDED: u32 = 1042;
@@ -78,8 +77,8 @@ impl Session {
 
     fn bind(&mut self, message: Bind) -> Result<()> {
         let source = message.statement_name.unwrap_or_default();
-        let Prepared { statement, types, oids, fields, origins, text: shown } =
-            self.prepared(&source)?.clone();
+        let prepared = self.prepared(&source)?;
+        let Prepared { types, oids, .. } = prepared;
         if message.parameters.len() != types.len() {
             let (given, needed) = (message.parameters.len(), types.len());
             return Err(violation(format!(
@@ -107,15 +106,11 @@ impl Session {
                 })
             })
         };
-        let values = Some(message.parameters.iter().enumerate().map(value).collect::<Result<_>>()?);
+        let values = message.parameters.iter().enumerate().map(value).collect::<Result<_>>()?;
         if !name.is_empty() {
             self.check_portal_is_free(&name)?;
         }
-        let portal = statement.map(|statement| {
-            Portal::new(statement, Parameters { types, values }, message.result_column_format_codes)
-                .described_as(fields, origins)
-                .shown_as(shown)
-        });
+        let portal = prepared.portal(values, message.result_column_format_codes);
         self.portals.insert(name, portal);
         self.link.send(Backend::BindComplete(BindComplete::new()));
         Ok(())

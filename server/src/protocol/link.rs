@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
+use futures::FutureExt;
 pub use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::response::{CommandComplete, ErrorResponse, NoticeResponse, SslResponse};
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, ProtocolVersion};
@@ -22,7 +23,7 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// Of every message until the client has logged in.
 const MAX_STARTUP_BYTES: usize = 10_000;
 /// Output is sent once there is this much, and input read ahead of a statement only this far.
-const BUFFER_BYTES: usize = 64 << 10;
+pub(super) const BUFFER_BYTES: usize = 64 << 10;
 
 /// How long a connection that is ending waits for its client to take the last of the output.
 const LAST_WORDS: Duration = Duration::from_secs(5);
@@ -59,6 +60,10 @@ pub fn idle_too_long() -> SqlError {
 
 fn termination() -> SqlError {
     SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+fn cancelled(why: &str) -> SqlError {
+    SqlError::new(SqlState::QUERY_CANCELED, format!("canceling statement due to {why}"))
 }
 
 async fn terminated(terminator: &watch::Sender<bool>) -> SqlError {
@@ -212,6 +217,11 @@ impl Link {
         }
     }
 
+    /// Whether the next message has come already, so that there is no wait to put a limit on.
+    pub fn has_message(&self) -> bool {
+        self.input.get(1..5).is_some_and(|mut length| self.input.len() > length.get_u32() as usize)
+    }
+
     /// Whether the last message is one that ReadyForQuery answers.
     pub fn ends_exchange(&self) -> bool {
         matches!(self.last_type, b'Q' | b'S')
@@ -226,15 +236,20 @@ impl Link {
         self.deadline = timeout.map(|timeout| Instant::now() + timeout);
     }
 
+    pub fn check_not_interrupted(&self) -> Result<()> {
+        self.check_not_terminated()?;
+        if self.cancelled.has_changed().unwrap_or(false) {
+            return Err(cancelled("user request"));
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(cancelled("statement timeout"));
+        }
+        Ok(())
+    }
+
     /// Waits for part of a statement, unless it is cancelled, times out, or loses its client or
     /// its database first.
     pub async fn wait<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let cancelled = |why| {
-            Err(SqlError::new(
-                SqlState::QUERY_CANCELED,
-                format!("canceling statement due to {why}"),
-            ))
-        };
         let agenda = self.agenda.clone();
         let work = async move {
             let outcome = work.await?;
@@ -243,13 +258,7 @@ impl Link {
             }
             Ok::<_, SqlError>(outcome)
         };
-        self.check_not_terminated()?;
-        if self.cancelled.has_changed().unwrap_or(false) {
-            return cancelled("user request");
-        }
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return cancelled("statement timeout");
-        }
+        self.check_not_interrupted()?;
         let Self { socket, input, deadline, .. } = self;
         let hung_up = async {
             while input.len() < BUFFER_BYTES {
@@ -268,8 +277,8 @@ impl Link {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            _ = self.cancelled.changed() => cancelled("user request"),
-            () = timed_out => cancelled("statement timeout"),
+            _ = self.cancelled.changed() => Err(cancelled("user request")),
+            () = timed_out => Err(cancelled("statement timeout")),
             () = hung_up => Err(gone()),
             reason = self.hub.halted() => Err(reason),
             reason = terminated(&self.terminator) => Err(reason),
@@ -293,6 +302,15 @@ impl Link {
                 None,
             );
         }
+    }
+
+    /// Sends runs of whole messages.
+    pub async fn send_encoded(&mut self, runs: &[Bytes]) -> Result<()> {
+        for run in runs {
+            self.output.extend_from_slice(run);
+            self.flush_if_full().await?;
+        }
+        Ok(())
     }
 
     pub fn complete(&mut self, tag: String) {
@@ -346,6 +364,10 @@ impl Link {
 
     pub async fn flush(&mut self) -> Result<()> {
         let Some(limit) = self.stall_limit else { return self.write_output().await };
+        // Nearly always the socket has room, and no timer is needed.
+        if let Some(outcome) = self.write_output().now_or_never() {
+            return outcome;
+        }
         loop {
             let before = self.output.len();
             if let Ok(outcome) = timeout(limit, self.write_output()).await {

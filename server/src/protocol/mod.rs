@@ -12,7 +12,7 @@ mod tls;
 
 pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
-pub use rows::Encoding;
+pub use rows::{Encoding, Style};
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -90,7 +90,9 @@ impl Session {
         self.link.begin_message();
         let (outcome, sql) = match message {
             Ok(Message::Query(query)) => {
-                (self.simple_query(&query.query).await, Some(query.query.into()))
+                let outcome = self.simple_query(&query.query).await;
+                let sql = outcome.is_err().then(|| Arc::<str>::from(query.query));
+                (outcome, sql)
             }
             Ok(Message::Sync(_)) => {
                 // The last statement's deadline may have passed while the client was silent.
@@ -118,16 +120,23 @@ impl Session {
 
     async fn ready(&mut self) -> Result<()> {
         for (name, value) in self.settings.take_reports() {
+            if name == "application_name" {
+                self.presence.name_application(&value);
+            }
             self.link.send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value)));
         }
-        let application = self.settings.get("application_name")?.1;
-        self.presence.rest(self.transaction_status(), application);
+        self.presence.rest(self.transaction_status());
         self.link.send(Backend::ReadyForQuery(ReadyForQuery::new(self.transaction_status())));
         self.link.flush().await
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
         self.prepared.remove("");
+        if let Some(tag) = self.look_up_text(sql)? {
+            self.end_implicit_transaction().await?;
+            self.link.complete(tag);
+            return Ok(());
+        }
         let statements = parse(sql, self.settings.context())?;
         self.presence.begin(shown_text(sql));
         if statements.is_empty() {

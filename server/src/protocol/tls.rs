@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use pgwire::tokio::tokio_rustls::rustls::{self, ServerConfig};
@@ -88,7 +88,17 @@ impl Socket {
 
     pub async fn write_all_buf(&mut self, output: &mut BytesMut) -> io::Result<()> {
         match self {
-            Socket::Plain(socket) => socket.write_all_buf(output).await,
+            // tokio's own would call `writev`, which takes a longer way through the kernel.
+            Socket::Plain(socket) => {
+                while !output.is_empty() {
+                    let written = socket.write(&output[..]).await?;
+                    if written == 0 {
+                        return Err(io::ErrorKind::WriteZero.into());
+                    }
+                    output.advance(written);
+                }
+                Ok(())
+            }
             Socket::Encrypted(socket) => {
                 socket.write_all_buf(output).await?;
                 socket.flush().await

@@ -12,6 +12,7 @@ use weir_types::{Datum, Dialect, Field, Result, SqlError, SqlState, column};
 use super::{Portal, Session, spelled, text_column};
 use crate::protocol::{Encoding, Link};
 use crate::pull::{self, Batches};
+use crate::push::Audience;
 
 pub struct Cursor {
     verb: &'static str,
@@ -27,6 +28,8 @@ pub struct Cursor {
     idle: bool,
     /// When it was last read, if it may be keeping an epoch.
     used: Option<Instant>,
+    /// The other subscribers, who may have encoded a batch already.
+    audience: Option<Arc<Audience>>,
 }
 
 /// How long to wait for a subscription's rows.
@@ -49,7 +52,20 @@ impl Cursor {
             live,
             idle: false,
             used: (!live).then(Instant::now),
+            audience: None,
         }
+    }
+
+    /// Of a query whose rows have all been sent.
+    pub fn ended(fields: Arc<[Field]>, origins: Origins) -> Self {
+        let batches: Batches = stream::empty().boxed();
+        let (rest, live, idle, used, audience) = Default::default();
+        let (verb, batches) = ("SELECT", batches.into());
+        Self { verb, fields, origins, batches, rest, live, idle, used, audience }
+    }
+
+    pub fn among(self, audience: Arc<Audience>) -> Self {
+        Self { audience: Some(audience), ..self }
     }
 
     /// A row may go on beyond the last field.
@@ -116,8 +132,16 @@ impl Cursor {
                 }
             }
             let now = batch.num_rows().min((most - sent).try_into().unwrap_or(usize::MAX));
-            self.rest = (now < batch.num_rows()).then(|| batch.slice(now, batch.num_rows() - now));
-            encoding.send(&batch.slice(0, now), link).await?;
+            if now < batch.num_rows() {
+                self.rest = Some(batch.slice(now, batch.num_rows() - now));
+                encoding.send(&batch.slice(0, now), link).await?;
+            } else if now > 0 {
+                let shared = self.audience.as_ref().and_then(|it| it.encode(&batch, encoding));
+                match shared {
+                    Some(messages) => link.send_encoded(&messages).await?,
+                    None => encoding.send(&batch, link).await?,
+                }
+            }
             sent += now as u64;
         }
         self.used = self.used.map(|_| Instant::now());

@@ -9,10 +9,19 @@ use super::Session;
 use crate::protocol::{Message, idle_too_long};
 
 impl Session {
+    /// Opens the transaction, if this is its first statement, and starts the statement's clocks.
+    pub(super) fn begin_statement(&mut self) {
+        self.transaction.touch(&self.settings);
+        self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
+        self.link.begin_statement(self.settings.statement_timeout());
+        self.link.stall_limit = self.settings.idle_timeout();
+    }
+
     /// Waits for the client's next message. The outer error ends the connection.
     pub async fn next_message(&mut self) -> Result<Result<Message>> {
         let may_pin = self.transaction.is_open() || !self.portals.is_empty();
-        let Some(timeout) = may_pin.then(|| self.settings.idle_timeout()).flatten() else {
+        let may_idle = may_pin && !self.link.has_message();
+        let Some(timeout) = may_idle.then(|| self.settings.idle_timeout()).flatten() else {
             return self.link.receive().await;
         };
         let end = self.transaction.is_open().then(|| Instant::now() + timeout);

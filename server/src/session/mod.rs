@@ -11,6 +11,7 @@ mod definition;
 mod functions;
 mod idle;
 mod ksql;
+mod lookup;
 mod prepared;
 mod read;
 mod removal;
@@ -40,6 +41,7 @@ use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
+use self::lookup::Memo;
 use self::savepoint::Savepoints;
 use self::sequence::Drawn;
 use self::transaction::Transaction;
@@ -59,6 +61,7 @@ pub struct Session {
     transaction: Transaction,
     savepoints: Savepoints,
     pub prepared: HashMap<String, Prepared>,
+    templates: HashMap<String, Memo>,
     /// Cursors too. `None` for an empty statement, or while the portal is running.
     pub portals: HashMap<String, Option<Portal>>,
 }
@@ -74,6 +77,7 @@ pub struct Prepared {
     pub origins: Origins,
     /// As `pg_stat_activity` shows it.
     pub text: Arc<str>,
+    memo: Memo,
 }
 
 /// A statement with its parameters' values and, once it has started, its remaining rows.
@@ -83,6 +87,8 @@ pub struct Portal {
     pub formats: Vec<i16>,
     /// Its prepared statement's.
     pub text: Arc<str>,
+    /// That statement's too, until the portal starts.
+    memo: Option<Memo>,
     /// The columns that the client has been told to expect.
     fields: Option<Arc<[Field]>>,
     origins: Origins,
@@ -105,6 +111,7 @@ impl Portal {
             parameters,
             formats,
             text: Arc::default(),
+            memo: None,
             fields,
             origins,
             cursor,
@@ -117,10 +124,6 @@ impl Portal {
 
     pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
         Self { fields, origins, ..self }
-    }
-
-    pub fn shown_as(self, text: Arc<str>) -> Self {
-        Self { text, ..self }
     }
 }
 
@@ -217,6 +220,7 @@ impl Session {
             transaction,
             savepoints: Savepoints::default(),
             prepared: HashMap::new(),
+            templates: HashMap::new(),
             portals: HashMap::new(),
         }
     }
@@ -338,16 +342,17 @@ impl Session {
         describe: bool,
         most: Option<u64>,
     ) -> Result<Option<String>> {
-        let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
+        let statement = portal.statement.clone();
         self.check_not_aborted(&statement)?;
         self.check_statement(&statement)?;
-        self.transaction.touch(&self.settings);
-        self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
-        self.link.begin_statement(self.settings.statement_timeout());
-        self.link.stall_limit = self.settings.idle_timeout();
+        self.begin_statement();
         if portal.cursor.is_none() {
             portal.savepoints = self.savepoints.made;
         }
+        if let Some(tag) = self.look_up(portal, describe, most)? {
+            return Ok(Some(tag));
+        }
+        let parameters = &portal.parameters;
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,

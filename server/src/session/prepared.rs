@@ -4,9 +4,20 @@ use std::sync::Arc;
 
 use weir_planner::bind::Parameters;
 use weir_planner::parse::{self, Statement, syntax};
-use weir_types::{Result, SqlError, SqlState, Type};
+use weir_types::{Datum, Result, SqlError, SqlState, Type};
 
+use super::lookup::Memo;
 use super::{Portal, Prepared, Session};
+
+impl Prepared {
+    /// `None` if the statement is empty.
+    pub fn portal(&self, values: Vec<Datum>, formats: Vec<i16>) -> Option<Portal> {
+        let parameters = Parameters { types: self.types.clone(), values: Some(values) };
+        let portal = Portal::new(self.statement.clone()?, parameters, formats)
+            .described_as(self.fields.clone(), self.origins.clone());
+        Some(Portal { text: self.text.clone(), memo: Some(self.memo.clone()), ..portal })
+    }
+}
 
 impl Session {
     pub fn check_statement_is_free(&self, name: &str) -> Result<()> {
@@ -33,6 +44,7 @@ impl Session {
             fields: fields.map(Arc::from),
             origins,
             text: Arc::default(),
+            memo: Memo::default(),
         })
     }
 
@@ -53,7 +65,7 @@ impl Session {
     /// Makes the portal of an `EXECUTE` one of the statement that it names.
     fn substitute(&self, portal: &mut Portal, name: &str, args: &[syntax::Expr]) -> Result<()> {
         self.check_not_aborted(&portal.statement)?;
-        let Prepared { statement, types, fields, .. } = self.prepared(name)?.clone();
+        let Prepared { statement, types, fields, memo, .. } = self.prepared(name)?.clone();
         if args.len() != types.len() {
             let message = format!("wrong number of parameters for prepared statement \"{name}\"");
             let detail = format!("Expected {} parameters but got {}.", types.len(), args.len());
@@ -68,6 +80,7 @@ impl Session {
             .ok_or_else(|| SqlError::unsupported("EXECUTE of an empty statement or an EXECUTE"))?;
         portal.parameters = Parameters { types, values: Some(values) };
         portal.fields = portal.fields.take().or(fields);
+        portal.memo = Some(memo);
         Ok(())
     }
 

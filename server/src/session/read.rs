@@ -62,9 +62,9 @@ impl Session {
                 .clone();
         }
         let fields = push::fields(&relation);
-        let batches = push::subscribe(&self.database, relation, subscribe, temporary)?;
+        let (batches, audience) = push::subscribe(&self.database, relation, subscribe, temporary)?;
         let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
-        Ok(Cursor::new("SELECT", fields, batches, true))
+        Ok(Cursor::new("SELECT", fields, batches, true).among(audience))
     }
 
     /// `CHECK MATERIALIZED VIEW`, at the latest epoch.

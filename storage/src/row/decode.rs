@@ -50,7 +50,7 @@ impl Decoder {
     }
 }
 
-fn mismatch() -> Error {
+pub(super) fn mismatch() -> Error {
     Error::corrupt("a row does not match its columns")
 }
 
@@ -186,14 +186,14 @@ impl Column {
 }
 
 #[inline]
-fn read_int(tag: u8, bytes: &mut &[u8]) -> Option<i64> {
+pub(super) fn read_int(tag: u8, bytes: &mut &[u8]) -> Option<i64> {
     let (length, sign) = if tag >= ZERO { (tag - ZERO, 0) } else { (ZERO - 1 - tag, -1) };
     let digits = bytes.split_off(..usize::from(length))?;
     Some(digits.iter().fold(sign, |value, &byte| value << 8 | i64::from(byte)))
 }
 
 #[inline]
-fn read_escaped<'a>(bytes: &mut &'a [u8]) -> Option<Cow<'a, [u8]>> {
+pub(super) fn read_escaped<'a>(bytes: &mut &'a [u8]) -> Option<Cow<'a, [u8]>> {
     let mut unescaped = Vec::new();
     loop {
         let plain = bytes.split_off(..memchr::memchr2(END, ESCAPE, bytes)?)?;

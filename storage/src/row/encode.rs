@@ -123,8 +123,9 @@ impl<'a> Column<'a> {
     }
 }
 
+/// Appends an integer of any width.
 #[inline]
-fn write_int(value: i64, out: &mut Vec<u8>) {
+pub fn write_int(value: i64, out: &mut Vec<u8>) {
     let magnitude = if value < 0 { !value } else { value };
     let length = 8 - (magnitude.leading_zeros() / 8) as u8;
     out.push(if value < 0 { ZERO - 1 - length } else { ZERO + length });
@@ -137,8 +138,9 @@ fn write_fixed(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// Appends text or bytes.
 #[inline]
-fn write_escaped(mut bytes: &[u8], out: &mut Vec<u8>) {
+pub fn write_escaped(mut bytes: &[u8], out: &mut Vec<u8>) {
     out.push(PRESENT);
     while let Some(at) = memchr::memchr2(END, ESCAPE, bytes) {
         out.extend_from_slice(&bytes[..at]);

@@ -17,9 +17,11 @@
 
 mod decode;
 mod encode;
+mod value;
 
 pub use decode::Decoder;
-pub use encode::Encoder;
+pub use encode::{Encoder, write_escaped, write_int};
+pub use value::Value;
 
 use arrow::array::ArrayRef;
 
@@ -163,6 +165,18 @@ mod tests {
             decoder.push(row).unwrap();
         }
         assert_eq!(decoder.finish(), columns);
+    }
+
+    #[test]
+    fn single_values_take_just_their_own_bytes() {
+        let columns = columns();
+        for (row, mut bytes) in Rows::encode(&columns, COUNT).iter().enumerate() {
+            for column in &columns {
+                let value = Value::read(&mut bytes, column.data_type()).unwrap();
+                assert_eq!(matches!(value, Value::Null), column.is_null(row));
+            }
+            assert!(bytes.is_empty());
+        }
     }
 
     #[test]
