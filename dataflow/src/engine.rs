@@ -31,7 +31,7 @@ pub struct Config {
 pub enum Role {
     /// It takes the database over, and halts if another server does.
     Alone,
-    Peer(Peering),
+    Peer(Box<Peering>),
     Replica,
 }
 
@@ -132,7 +132,7 @@ impl Engine {
         let host = Arc::new(Host::new((log, mirror), observer, config, is_peer, started));
         let cluster = match (role, host.clone()) {
             (Role::Alone, host) => take_over(&host, follower).map(|()| None),
-            (Role::Peer(peering), host) => Cluster::start(host, follower, peering).map(Some),
+            (Role::Peer(peering), host) => Cluster::start(host, follower, *peering).map(Some),
             (Role::Replica, own) => {
                 host.spawn("replica", move || replica::follow(&own, follower)).map(|()| None)
             }
@@ -201,8 +201,9 @@ pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
         Error::Reforming(_) => {
- return SqlError::new(SqlState::SERIALIZATION_FAILURE, error.to_string()).with_hint("Run the statement again.");
-}
+            return SqlError::new(SqlState::SERIALIZATION_FAILURE, error.to_string())
+                .with_hint("Run the statement again.");
+        }
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
         Error::Rejected(_)
         | Error::Refused { .. }

@@ -16,6 +16,7 @@ mod indexes;
 mod kafka;
 mod ksqldb;
 mod messy;
+mod lookups;
 mod plans;
 mod protocol;
 mod random;

@@ -108,6 +108,10 @@ pub trait Operator {
         None
     }
 
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         Vec::new()
     }

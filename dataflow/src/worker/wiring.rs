@@ -284,12 +284,12 @@ impl<'scope> Wiring<'_, 'scope> {
                 let ending = reached.filter(|reached| {
                     capabilities.first().is_some_and(|held| reached > held.time())
                 });
-                let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
+                let (operator, state) = (&mut *operator.borrow_mut(), context.state.borrow());
                 let turn = halt.contain(|| {
-                    let turn = |operator: &mut _| {
-                        work(operator, &mut queue, ending.map(|_| time.get()), &state)
+                    let turn = |operator: &mut Box<dyn Operator>| {
+                        work(&mut **operator, &mut queue, ending.map(|_| time.get()), &state)
                     };
-                    context.held.count(operator, |operator| operator.held_bytes(), turn)
+                    context.held.count(operator, |operator| Operator::held_bytes(&**operator), turn)
                 });
                 let (mut out, unfinished) = match turn {
                     Ok(turn) => turn,

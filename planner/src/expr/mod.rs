@@ -21,7 +21,7 @@ use crate::functions::FunctionRef;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expr {
     pub op: Op,
-    
+
     pub args: Vec<Expr>,
     pub ty: Type,
 }
@@ -36,7 +36,7 @@ pub enum Op {
     /// `now()` in a view, where it moves on by itself.
     Now,
     Call(FunctionRef),
-    
+
     /// To the expression's own type.
     Cast {
         explicit: bool,
@@ -73,9 +73,9 @@ pub enum Op {
     Lambda(Iteration, Vec<Expr>),
     /// Its argument's value, or NULL for a row for which that fails.
     OrNull,
- /// It must stay last: postcard numbers the variants, and skips this one only when reading.
- #[serde(skip)]
- Host(Host),
+    /// It must stay last: postcard numbers the variants, and skips this one only when reading.
+    #[serde(skip)]
+    Host(Host),
 }
 
 impl Op {

@@ -59,7 +59,7 @@ pub struct Database {
     pub started: i64,
     pub address: SocketAddr,
     pub logins: Logins,
-pub schemas: Arc<Schemas>,
+    pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
@@ -136,7 +136,7 @@ impl Database {
             is_replica: flags.replica,
             hub,
             backends: Arc::default(),
-schemas,
+            schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
@@ -223,13 +223,12 @@ fn role(flags: &Serve, log: &KafkaLog) -> Result<Role> {
     let listener = std::net::TcpListener::bind(listen).map_err(|error| {
         SqlError::invalid_parameter(format!("cannot listen on --peer {listen}: {error}"))
     })?;
-    Ok(Role::Peer(Peering {
+    Ok(Role::Peer(Box::new(Peering {
         group: log.group(&group, &manifest).map_err(storage_error)?,
         listener,
         peer,
         address: flags.listen.to_string(),
         secret: flags.peer_secret.clone(),
         standbys: flags.standbys.unwrap_or(0).into(),
-        blocking: |wait| tokio::task::block_in_place(wait),
-    }))
+        blocking: |wait| tokio::task::block_in_place(wait), })))
 }

@@ -14,9 +14,9 @@ use weir_planner::catalog::{Catalog, Kind, Relation, RelationId};
 use weir_planner::parse::{self, Access, Ksql, Listed, Rows, Statement};
 use weir_types::{Result, SqlError, SqlState};
 
-use crate::database::Held;
 use super::Session;
 use crate::database::Database;
+use crate::database::Held;
 use crate::pull::Batches;
 use crate::scram;
 
@@ -155,7 +155,7 @@ impl Session {
         self.catch_up().await?;
         loop {
             let office = database.hub.office()?;
- let turn = self.link.wait(Held::turn(&office, "access")).await?;
+            let turn = self.link.wait(Held::turn(&office, "access")).await?;
             let mut change = self
                 .binder(&*database.hub.latest()?, &Parameters::none())
                 .change_access(statement, scram::encrypt)?;

@@ -187,10 +187,12 @@ impl Session {
             if self.link.wait(settled).await?.is_some() {
                 return Ok(());
             }
-let now = database.hub.latest().ok();
-let remaining = now.as_ref().map_or(Ok(None), |at| goal.remaining(at))?;
-let message = match remaining {
-_ if let Some(why) = now.as_ref().and_then(|at| goal.stall(at)) => format!("\"{name}\" is waiting: {why}"),
+            let now = database.hub.latest().ok();
+            let remaining = now.as_ref().map_or(Ok(None), |at| goal.remaining(at))?;
+            let message = match remaining {
+                _ if let Some(why) = now.as_ref().and_then(|at| goal.stall(at)) => {
+                    format!("\"{name}\" is waiting: {why}")
+                }
                 Some(records @ 1..) => {
                     format!("\"{name}\" is catching up: about {records} records to go")
                 }

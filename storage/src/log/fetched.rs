@@ -62,8 +62,8 @@ pub struct Fetched {
     /// Where reading goes on. Transaction markers and compaction leave gaps, so this can lie
     /// beyond the last record, and advance with no record at all.
     pub next: Offset,
- /// The reader is known to have reached the end of the partition.
- pub at_end: bool,
+    /// The reader is known to have reached the end of the partition.
+    pub at_end: bool,
     /// Two for each record: its key, then its headers and value.
     parts: Rows,
     records: Vec<Entry>,
