@@ -102,17 +102,12 @@ pub async fn subscribe(
     relation: Arc<Relation>,
     options: &Subscribe,
     temporary: Option<Provisional>,
-<<<<<<< HEAD
-) -> Result<Batches> {
+) -> Result<(Batches, Arc<Audience>)> {
     if let Some(after) = options.after.filter(|_| database.is_peer || database.is_replica) {
         let arrival = database.hub.until(|now| Ok((now.snapshot.epoch >= after).then_some(())));
         timeout(ARRIVAL, arrival).await.unwrap_or(Ok(()))?;
     }
     let (at, backlog) = database.subscribe(&relation, 0).await?;
-=======
-) -> Result<(Batches, Arc<Audience>)> {
-    let (at, backlog) = database.hub.subscribe(&relation, database.backlog_bytes, 0)?;
->>>>>>> lookup
     pull::check_populated(&relation, &at)?;
     let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
     let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));

@@ -65,17 +65,12 @@ impl Session {
                 .clone();
         }
         let fields = push::fields(&relation);
-<<<<<<< HEAD
-        let batches =
+        let subscribed =
             self.link.wait(push::subscribe(&self.database, relation, subscribe, temporary)).await;
         formation.as_deref().map_or(Ok(()), check_formation)?;
-        let batches = self.while_allowed(batches?, move |catalog| permit.check(catalog));
-        Ok(Cursor::new("SELECT", fields, batches, true))
-=======
-        let (batches, audience) = push::subscribe(&self.database, relation, subscribe, temporary)?;
-        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
+        let (batches, audience) = subscribed?;
+let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
         Ok(Cursor::new("SELECT", fields, batches, true).among(audience))
->>>>>>> lookup
     }
 
     /// The formation that a statement's own plan is about to be made in. The next one drops it,

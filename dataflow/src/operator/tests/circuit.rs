@@ -143,7 +143,7 @@ pub struct Circuit {
     time: Time,
     state: State,
     journal: Journal,
- keeper: Keeper,
+    keeper: Keeper,
     /// The last epoch, which reaches RocksDB only after the next has been computed.
     uncommitted: Vec<weir_storage::journal::Sealed>,
     _folder: TempDir,
@@ -164,7 +164,8 @@ impl Circuit {
         };
         let follower = Mirror::open(log, store.clone(), config).unwrap();
         let (mirror, journal) = (follower.mirror().clone(), Journal::claim(follower).unwrap());
-        let keeper = Keeper::recover(mirror, vec![0, 1], (0, journal.committed().clone()), &()).unwrap();
+        let keeper =
+            Keeper::recover(mirror, vec![0, 1], (0, journal.committed().clone()), &()).unwrap();
         let state = State::open(store, shards, &[0, 1]).unwrap();
         let root = Part::new(relation.plan().unwrap(), relation.id, &state);
         Self {
@@ -173,7 +174,8 @@ impl Circuit {
             root,
             time: Time::default(),
             state,
-            journal, keeper,
+            journal,
+            keeper,
             uncommitted: Vec::new(),
             _folder: folder,
         }
@@ -208,8 +210,10 @@ impl Circuit {
         self.view.retain(|_, copies| *copies != 0);
 
         self.root.flush(&mut self.state, rng);
-        self.journal.commit(|generation| self.keeper.append(generation, &self.uncommitted)).unwrap();
- self.keeper.apply(&self.uncommitted, self.journal.committed().clone()).unwrap();
+        self.journal
+            .commit(|generation| self.keeper.append(generation, &self.uncommitted))
+            .unwrap();
+        self.keeper.apply(&self.uncommitted, self.journal.committed().clone()).unwrap();
         self.uncommitted = self.state.seal().unwrap();
         if rng.u8(..4) == 0 {
             self.root = Part::new(self.relation.plan().unwrap(), self.relation.id, &self.state);
