@@ -4,11 +4,13 @@
 //! members are skipped and missing ones are NULL. A value that doesn't fit fails the record.
 
 mod bytes;
+mod layout;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberInt, Peek};
 use weir_types::{Datum, Dialect, Field, Result, SqlError, Type, Zone, text};
 
 use super::{Cell, Rules, blame, invalid, scalar};
+use layout::Layout;
 
 pub(super) use bytes::{check_depth, utf8};
 
@@ -19,6 +21,7 @@ const REMEMBERED: usize = 256;
 pub struct ObjectReader {
     /// The members of the last record. The next usually has the same, in the same order.
     members: Vec<Member>,
+    layout: Layout,
 }
 
 #[derive(Default)]
@@ -31,7 +34,9 @@ struct Member {
 impl ObjectReader {
     pub fn read(&mut self, bytes: &[u8], cells: &mut [Cell], rules: Rules) -> Result<()> {
         let bytes = utf8(bytes)?;
-        while !self.read_members(&bytes, cells, rules)? {}
+        if self.layout.read(&bytes, cells, rules).is_none() {
+            while !self.read_members(&bytes, cells, rules)? {}
+        }
         Ok(())
     }
 
@@ -43,16 +48,16 @@ impl ObjectReader {
             return Err(not_an_object(bytes));
         }
         let (mut name, mut position) = (json.known_object().map_err(malformed)?, 0);
-        let mut flat = true;
+        let (mut flat, mut end) = (true, 0);
+        self.layout.begin();
         while let Some(member) = name {
             let column = self.column(position, member, cells, rules);
-            let peek = json.peek().map_err(malformed)?;
-            if matches!(peek, Peek::Array | Peek::Object) && std::mem::take(&mut flat) {
-                check_depth(bytes)?;
-            }
+            let column = column.filter(|&(column, exact)| exact || !cells[column].exact);
+            let (peek, start) = (peek_member(&mut json, bytes, &mut flat)?, json.current_index());
+            self.layout.note(&bytes[end..start], column.map(|column| column.0));
             match column {
-                Some((column, exact)) if exact || !cells[column].exact => {
-                    let (cell, start) = (&mut cells[column], json.current_index());
+                Some((column, exact)) => {
+                    let cell = &mut cells[column];
                     cell.exact = exact;
                     if let Err(error) = fill(&mut json, peek, cell, rules) {
                         if exact || overruled(open(&bytes[start..]), &cell.field).is_none() {
@@ -62,11 +67,14 @@ impl ObjectReader {
                         return Ok(false);
                     }
                 }
-                _ => json.known_skip(peek).map_err(malformed)?,
+                None => json.known_skip(peek).map_err(malformed)?,
             }
+            end = json.current_index();
             (name, position) = (json.next_key().map_err(malformed)?, position + 1);
         }
-        json.finish().map(|()| true).map_err(malformed)
+        json.finish().map_err(malformed)?;
+        self.layout.end(&bytes[end..]);
+        Ok(true)
     }
 
     #[inline]
@@ -88,6 +96,16 @@ impl ObjectReader {
         }
         member.column
     }
+}
+
+/// The kind of a member's value. The first that is nested has the record's depth checked.
+#[inline]
+fn peek_member(json: &mut Jiter, record: &[u8], flat: &mut bool) -> Result<Peek> {
+    let peek = json.peek().map_err(malformed)?;
+    if matches!(peek, Peek::Array | Peek::Object) && std::mem::take(flat) {
+        check_depth(record)?;
+    }
+    Ok(peek)
 }
 
 /// The field that a member fills, and whether their names match exactly.
@@ -159,6 +177,12 @@ fn fill(json: &mut Jiter, peek: Peek, cell: &mut Cell, rules: Rules) -> Result<(
             return Ok(());
         }
         text::parse(written, &Type::Text, Zone::default())
+    } else if peek.is_num()
+        && matches!(cell.field.ty, Type::Int4 | Type::Int8 | Type::Timestamp | Type::Timestamptz)
+        // A fraction, or too many digits, leaves the reader where it was.
+        && let Ok(NumberInt::Int(whole)) = json.known_int(peek)
+    {
+        scalar::from_integer(whole, &cell.field.ty, rules)
     } else {
         read_value(json, peek, &cell.field.ty, rules)
     };

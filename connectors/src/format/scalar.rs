@@ -40,6 +40,21 @@ pub fn from_number(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
     }
 }
 
+/// Reads a JSON number that has no fraction or exponent.
+#[inline]
+pub fn from_integer(whole: i64, ty: &Type, rules: Rules) -> Result<Datum> {
+    let value = match ty {
+        Type::Int4 => i32::try_from(whole).ok().map(Datum::Int4),
+        Type::Int8 => Some(Datum::Int8(whole)),
+        Type::Timestamp | Type::Timestamptz => moment::whole_micros(whole, rules.unit)
+            .and_then(|at| time::check_timestamp(at).ok())
+            .map(Datum::Int8),
+        _ => None,
+    };
+    // The dialects differ only over what doesn't fit.
+    value.map_or_else(|| from_number(&whole.to_string(), ty, rules), Ok)
+}
+
 /// Reads text that may be either: a delimited field, or a map's key.
 pub fn from_plain(written: &str, ty: &Type, rules: Rules) -> Result<Datum> {
     match (rules.dialect, ty) {

@@ -103,7 +103,13 @@ pub(super) fn fraction(decimals: &str) -> Option<f64> {
     }
 }
 
-/// Goes by way of a float, which settles near-ties as they are settled in PostgreSQL.
+/// More than six digits go by way of a float, which settles near-ties as PostgreSQL does.
 pub(super) fn fraction_micros(decimals: &str) -> Option<i64> {
-    fraction(decimals).map(|seconds| (seconds * 1e6).round_ties_even() as i64)
+    match decimals.strip_prefix('.') {
+        Some(digits) if digits.len() <= 6 && is_digits(digits) => {
+            let padded = digits.bytes().chain(std::iter::repeat(b'0')).take(6);
+            Some(padded.fold(0, |micros, digit| micros * 10 + i64::from(digit - b'0')))
+        }
+        _ => fraction(decimals).map(|seconds| (seconds * 1e6).round_ties_even() as i64),
+    }
 }

@@ -26,6 +26,9 @@ fn a_value_is_read_in_any_spelling() {
     let cases = [
         (Type::Int4, r#""12.0""#, "12"),
         (Type::Int8, r#""1E3""#, "1000"),
+        (Type::Int4, "-0", "0"),
+        (Type::Int4, "12.0", "12"),
+        (Type::Int8, "-9223372036854775808", "-9223372036854775808"),
         (cents.clone(), "1.2500", "1.25"),
         (cents.clone(), r#""125e-2""#, "1.25"),
         (Type::Float8, "9007199254740992", "9.007199254740992e+15"),
@@ -57,6 +60,7 @@ fn a_value_that_would_change_is_refused() {
         (Type::NUMERIC, "0.123456789012345678901234567890123456789", "without rounding"),
         (Type::NUMERIC, "1e-70", "without rounding"),
         (Type::Int8, "1.0000000000000000000000000000000000000001", "without rounding"),
+        (Type::Int4, "2147483648", "2147483648 is out of range for type integer"),
         (Type::Int4, r#""1.000""#, "thousands separator"),
         (Type::Int4, r#""""#, "invalid input syntax for type integer"),
         (Type::Float8, "9007199254740993", "without rounding"),
@@ -118,6 +122,36 @@ fn a_member_in_another_case_cannot_spoil_the_exact_one() {
     assert!(read(STRICT, &Type::Int4, r#"{"V": "x", "w": 0}"#).starts_with("column"));
     assert!(member(STRICT, &inner, r#"{"E": "x"}"#).starts_with("column"));
     assert_eq!(read(STRICT, &Type::Int4, r#"{"v": 1, "v": 2}"#), "2");
+}
+
+#[test]
+fn a_record_is_read_the_same_whatever_came_before_it() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let deep = "[".repeat(MAX_DEPTH) + &"]".repeat(MAX_DEPTH);
+    let odd =
+        ["2.5", "01", "null", r#""x\n""#, r#""\u0000""#, "[1]", "1,", " 4", "", deep.as_str()];
+    let read = |reader: &mut ObjectReader, record: &str| {
+        let mut cells = [("n", Type::Int4), ("t", Type::Text)]
+            .map(|(name, ty)| Cell::new(Field::new(name, ty)));
+        let outcome = reader.read(record.as_bytes(), &mut cells, STRICT);
+        outcome.map(|()| cells.map(|cell| cell.get().clone()))
+    };
+    let (mut reader, mut names) = (ObjectReader::default(), Vec::new());
+    for _ in 0..20_000 {
+        if rng.u8(..10) == 0 {
+            let count = rng.usize(..5);
+            names = (0..count).map(|_| ["n", "N", "t", "T", "other"][rng.usize(..5)]).collect();
+        }
+        let member = |name: &&str| match rng.u8(..8) {
+            0 => format!("\"{name}\": {}", odd[rng.usize(..odd.len())]),
+            _ => format!("\"{name}\": {}", rng.i16(..)),
+        };
+        let members: Vec<_> = names.iter().map(member).collect();
+        let end = if rng.u8(..10) == 0 { ["", "}\n", "}}"][rng.usize(..3)] } else { "}" };
+        let record = format!("{{{}{end}", members.join(","));
+        let alone = read(&mut ObjectReader::default(), &record);
+        assert_eq!(read(&mut reader, &record), alone, "{record}");
+    }
 }
 
 #[test]

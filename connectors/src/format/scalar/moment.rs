@@ -56,14 +56,19 @@ pub fn from_count(written: &str, ty: &Type, unit: TimeUnit) -> Result<Datum> {
 /// To the nearest microsecond, or `None` if there are too many.
 #[inline]
 fn micros(written: &str, ty: &Type, unit: TimeUnit) -> Result<Option<i64>> {
-    Ok(match (written.parse::<i64>(), unit) {
-        (Ok(count), TimeUnit::Seconds) => count.checked_mul(1_000_000),
-        (Ok(count), TimeUnit::Millis) => count.checked_mul(1000),
-        (Ok(count), TimeUnit::Micros) => Some(count),
-        (Ok(count), TimeUnit::Nanos) => Some(count / 1000 + count % 1000 / 500),
-        (Err(_), _) => {
-            let each = Numeric::new(1_000_000, unit.digits())?;
-            number::nearest(written, ty)?.checked_mul(each).ok().and_then(Numeric::to_i64)
-        }
-    })
+    if let Ok(count) = written.parse() {
+        return Ok(whole_micros(count, unit));
+    }
+    let each = Numeric::new(1_000_000, unit.digits())?;
+    Ok(number::nearest(written, ty)?.checked_mul(each).ok().and_then(Numeric::to_i64))
+}
+
+#[inline]
+pub fn whole_micros(count: i64, unit: TimeUnit) -> Option<i64> {
+    match unit {
+        TimeUnit::Seconds => count.checked_mul(1_000_000),
+        TimeUnit::Millis => count.checked_mul(1000),
+        TimeUnit::Micros => Some(count),
+        TimeUnit::Nanos => Some(count / 1000 + count % 1000 / 500),
+    }
 }
