@@ -3,6 +3,8 @@
 //! They have no operator of their own: a tumbling window is computed from its row, hopping windows
 //! are a series for each row, and sessions are found by window functions.
 
+mod session;
+
 use sqlparser::ast::{self, ObjectName, TableFactor};
 use weir_types::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use weir_types::{Datum, Interval, Result, SqlError, SqlState, Type};
@@ -14,11 +16,9 @@ use super::row::members;
 use super::scope::Scope;
 use super::select::Clause;
 use super::{Binder, blame, refuse};
-use crate::aggregate;
-use crate::expr::{Comparison, Expansion, Expr, Op, SetCall, SortKey};
+use crate::expr::{Expansion, Expr, SetCall};
 use crate::parse::Name;
 use crate::plan::{Plan, passed};
-use crate::window::{Call, Edge, Frame, Function, Window};
 
 const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 const MAX_WINDOWS_PER_ROW: i64 = 10_000;
@@ -130,14 +130,6 @@ fn interval(micros: i64) -> Expr {
     Expr::literal(Interval { months: 0, days: 0, micros }, Type::Interval)
 }
 
-/// The greatest value from the start of a partition to `end`.
-fn greatest(value: Expr, end: Edge) -> Call {
-    let ty = value.ty.clone();
-    let max = aggregate::Call::new(aggregate::Function::Max, vec![value], ty.clone());
-    let frame = Frame { start: Edge::Unbounded, end };
-    Call { function: Function::Aggregate(max), args: Vec::new(), frame, ty }
-}
-
 impl Binder<'_> {
     /// The rows with their windows, and the name that they go by.
     pub(super) fn time_window(
@@ -183,7 +175,7 @@ impl Binder<'_> {
                 for syntax in keys.iter().chain(more_keys).copied().flat_map(members) {
                     let (extended, key) = self.column_of(plan, syntax, &scope)?;
                     check_comparable(&key.ty, false).map_err(|error| blame(error, syntax))?;
-                    partition.push(key.keyed());
+                    partition.push(key);
                     plan = extended;
                 }
                 self.sessions(plan, time, gap, partition)?
@@ -280,51 +272,14 @@ impl Binder<'_> {
         let column = self.ids.anonymous(time.ty.clone());
         // The windows that hold a row start after its time less the size, up to its time.
         let earlier = self.call("+", vec![time.clone(), interval(slide - size)])?;
-        let first = self.call("date_bin", vec![interval(slide), earlier, origin])?;
+        let first = self.call("date_bin", vec![interval(slide), earlier, origin.clone()])?;
+        // Rather than the time itself, so that rows with the same windows can be merged.
+        let last = self.call("date_bin", vec![interval(slide), time, origin])?;
         let (function, args, _) =
-            self.overload("generate_series", vec![first, time, interval(slide)])?;
+            self.overload("generate_series", vec![first, last, interval(slide)])?;
         let starts =
             Expansion { calls: vec![SetCall { function, args, width: 1 }], ordinality: false };
         let (start, end) = (column.expr(), self.call("+", vec![column.expr(), interval(size)])?);
         Ok((plan.expand(starts, vec![column], &mut self.ids), start, end))
-    }
-
-    /// A row opens a session unless the one before it is within the gap.
-    fn sessions(
-        &mut self,
-        plan: Plan,
-        time: Expr,
-        gap: i64,
-        mut partition: Vec<Expr>,
-    ) -> Result<(Plan, Expr, Expr)> {
-        let (ty, null) = (time.ty.clone(), Expr::null(time.ty.clone()));
-        let order = [SortKey { expr: time.clone(), descending: false, nulls_first: false }];
-        let lag = Call {
-            function: Function::Lag,
-            args: vec![time.clone(), Expr::literal(1, Type::Int4), null.clone()],
-            frame: Frame { start: Edge::Unbounded, end: Edge::Unbounded },
-            ty: ty.clone(),
-        };
-        let (plan, previous) = self.over(plan, lag, &partition, &order);
-        let deadline = self.call("+", vec![previous, interval(gap)])?;
-        let continues = time.clone().compare(Comparison::LtEq, deadline);
-        let opening = Expr::new(Op::Case, vec![continues, null, time.clone()], ty);
-        let (plan, start) = self.over(plan, greatest(opening, Edge::Groups(0)), &partition, &order);
-        partition.push(start.clone());
-        let (plan, last) = self.over(plan, greatest(time, Edge::Unbounded), &partition, &[]);
-        Ok((plan, start, self.call("+", vec![last, interval(gap)])?))
-    }
-
-    fn over(
-        &mut self,
-        plan: Plan,
-        call: Call,
-        partition: &[Expr],
-        order: &[SortKey],
-    ) -> (Plan, Expr) {
-        let column = self.ids.anonymous(call.ty.clone());
-        let (result, partition, order) = (column.expr(), partition.to_vec(), order.to_vec());
-        let window = Window { partition, order, calls: vec![call], ..Window::default() };
-        (plan.window(window, vec![column], &mut self.ids), result)
     }
 }

@@ -1,9 +1,13 @@
 //! Set-returning functions, which make many rows of each.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
+use arrow::datatypes::Int64Type;
 use serde::{Deserialize, Serialize};
-use weir_types::{Datum, Result, SqlError, Type, column};
+use weir_types::time::check_timestamp;
+use weir_types::{Datum, Interval, Result, SqlError, Type, column};
 
 use super::Expr;
 use crate::functions::{FunctionRef, RowIter};
@@ -25,7 +29,28 @@ pub struct Expansion {
     pub ordinality: bool,
 }
 
+/// A series of timestamps from one column to another, a fixed time apart, such as `HOP` makes.
+#[derive(Clone, Copy)]
+struct Hops {
+    bounds: [usize; 2],
+    micros: i64,
+}
+
 impl Expansion {
+    pub fn is_hopping(&self) -> bool {
+        self.hops().is_some()
+    }
+
+    fn hops(&self) -> Option<Hops> {
+        let [call] = self.calls.as_slice() else { return None };
+        let [.., start, stop, step] = call.args.as_slice() else { return None };
+        let &Datum::Interval(Interval { months: 0, days: 0, micros }) = step.as_literal()? else {
+            return None;
+        };
+        let hops = Hops { bounds: [start.as_column()?, stop.as_column()?], micros };
+        (call.function.name == "generate_series" && micros > 0 && !self.ordinality).then_some(hops)
+    }
+
     /// The new columns for one input row.
     fn rows(&self, input: &[Datum]) -> Result<RowIter> {
         let start = |call: &SetCall| {
@@ -64,11 +89,17 @@ pub struct Expander {
     /// The input row being expanded, and the rest of its set once that is begun.
     row: usize,
     set: Option<RowIter>,
+    /// In place of that set, the row's last hop.
+    hop: Option<i64>,
 }
+
+/// New columns, and the input row that each of their rows came from.
+type Added = (Vec<ArrayRef>, Vec<u32>);
 
 impl Expander {
     pub fn new(expansion: &Expansion, added: &[Type], input: RecordBatch) -> Self {
-        Self { expansion: expansion.clone(), added: added.to_vec(), input, row: 0, set: None }
+        let (expansion, added) = (expansion.clone(), added.to_vec());
+        Self { expansion, added, input, row: 0, set: None, hop: None }
     }
 
     /// Up to `most` more rows, with the input row that each came from; `None` at the end. A row's
@@ -76,8 +107,26 @@ impl Expander {
     pub fn next_batch(
         &mut self,
         most: usize,
-        mut failed: impl FnMut(usize, SqlError) -> Result<()>,
+        failed: impl FnMut(usize, SqlError) -> Result<()>,
     ) -> Result<Option<(RecordBatch, Vec<u32>)>> {
+        let (added, sources) = match self.expansion.hops() {
+            Some(hops) => self.next_hops(hops, most, failed)?,
+            None => self.next_rows(most, failed)?,
+        };
+        if sources.is_empty() {
+            return Ok(None);
+        }
+        let mut columns =
+            take_arrays(self.input.columns(), &UInt32Array::from(sources.clone()), None)?;
+        columns.extend(added);
+        Ok(Some((column::batch(columns, sources.len()), sources)))
+    }
+
+    fn next_rows(
+        &mut self,
+        most: usize,
+        mut failed: impl FnMut(usize, SqlError) -> Result<()>,
+    ) -> Result<Added> {
         let (mut added, mut sources) = (Vec::new(), Vec::new());
         while self.row < self.input.num_rows() && added.len() < most {
             let start = || {
@@ -95,12 +144,38 @@ impl Expander {
                 }
             }
         }
-        if added.is_empty() {
-            return Ok(None);
+        Ok((column::batch_of_rows(&self.added, &added).columns().to_vec(), sources))
+    }
+
+    /// What calling the function would give, with nothing allocated for each row.
+    fn next_hops(
+        &mut self,
+        hops: Hops,
+        most: usize,
+        mut failed: impl FnMut(usize, SqlError) -> Result<()>,
+    ) -> Result<Added> {
+        let input = &self.input;
+        let [starts, stops] = hops.bounds.map(|at| input.column(at).as_primitive::<Int64Type>());
+        let (mut added, mut sources) = (Vec::<i64>::new(), Vec::new());
+        while self.row < input.num_rows() && added.len() < most {
+            let row = self.row;
+            let next = match self.hop {
+                Some(last) => check_timestamp(last.saturating_add(hops.micros)),
+                None => Ok(starts.value(row)),
+            };
+            match next {
+                Ok(at) if at <= stops.value(row) && starts.is_valid(row) && stops.is_valid(row) => {
+                    added.push(at);
+                    sources.push(row as u32);
+                    self.hop = Some(at);
+                }
+                end => {
+                    end.err().map_or(Ok(()), |error| failed(row, error))?;
+                    (self.row, self.hop) = (row + 1, None);
+                }
+            }
         }
-        let mut columns =
-            take_arrays(self.input.columns(), &UInt32Array::from(sources.clone()), None)?;
-        columns.extend_from_slice(column::batch_of_rows(&self.added, &added).columns());
-        Ok(Some((column::batch(columns, sources.len()), sources)))
+        let added: ArrayRef = Arc::new(Int64Array::from(added));
+        Ok((vec![added], sources))
     }
 }

@@ -12,10 +12,11 @@ impl Relation {
     pub fn explain(&self, catalog: &Catalog) -> Vec<String> {
         let Some(plan) = self.plan() else { return Vec::new() };
         if let Some(query) = self.query() {
-            let line = query
-                .sink
-                .as_ref()
-                .map_or(if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(), |sink| format!("Sink to topic {}", sink.topic));
+            let line =
+                query.sink.as_ref().map_or(
+                    if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(),
+                    |sink| format!("Sink to topic {}", sink.topic),
+                );
             return tree(line, [plan.explain(catalog)].into_iter());
         }
         let stored = match &self.key {
@@ -60,6 +61,9 @@ impl Node {
             Operator::Project(exprs) => show_projection(exprs, outputs(), &names),
             Operator::Exchange(keys) if keys.is_empty() => "Exchange to one worker".to_owned(),
             Operator::Exchange(keys) => format!("Exchange by {}", Expr::show_all(keys, &names)),
+            Operator::Aggregate(aggregate) if aggregate.copy_of.is_some() => {
+                return vec![aggregate.show(&names)];
+            }
             Operator::Aggregate(aggregate) => aggregate.show(&names),
             Operator::Join(join, sides) => {
                 let counts = if sides.iter().any(|side| side.matches.is_some()) {
@@ -107,9 +111,12 @@ impl Aggregate {
             }
         });
         let calls: Vec<_> = self.calls.iter().map(|call| call.0.clone()).collect();
+        let line = show_aggregate(&self.keys, &calls, names);
+        if self.copy_of.is_some() {
+            return format!("{line} [shared with the same one above]");
+        }
         format!(
-            "{} [state: a row per group{}{}]",
-            show_aggregate(&self.keys, &calls, names),
+            "{line} [state: a row per group{}{}]",
             extra.format(""),
             if self.expiries.is_some() { ", until it expires" } else { "" }
         )

@@ -17,14 +17,15 @@ pub fn lower(plan: Plan, key: Option<Vec<usize>>) -> Result<(Node, u32)> {
     let mut root = lowering.lower(plan)?;
     root.node.key = key.or(root.node.key);
     let key = storage_key(&root.node.types(), root.node.key.as_deref());
-    Ok((root.exchanged(key).node, lowering.tables))
+    Ok((root.exchanged(key).node.with_copies_marked(), lowering.tables))
 }
 
 /// As `lower`, for a plan that keeps no rows. Those of a `push` query come together on one worker.
 pub fn lower_records(plan: Plan, push: bool) -> Result<(Node, u32)> {
     let mut lowering = Lowering { tables: StateTable::RESERVED };
     let root = lowering.lower(plan)?;
-    Ok((if push { root.exchanged(Vec::new()) } else { root }.node, lowering.tables))
+    let root = if push { root.exchanged(Vec::new()) } else { root };
+    Ok((root.node.with_copies_marked(), lowering.tables))
 }
 
 /// A node, and the columns by whose shard its rows are spread over the workers.
@@ -185,6 +186,7 @@ impl Lowering {
                         groups: self.table(),
                         lifetime,
                         expiries,
+                        copy_of: None,
                     }),
                     (Some(key.clone()), Some(key)),
                 )

@@ -7,6 +7,7 @@ mod audit;
 mod events;
 mod explain;
 mod lower;
+mod share;
 mod sliding;
 
 pub(crate) use lower::{lower, lower_records};
@@ -75,6 +76,9 @@ pub struct Aggregate {
     pub lifetime: Lifetime,
     /// The groups in the order that they expire, if they do.
     pub expiries: Option<StateTable>,
+    /// The `groups` of an earlier aggregate with the same output, which is used in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<StateTable>,
 }
 
 /// How one aggregate call is kept up to date.
