@@ -7,12 +7,15 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Datum as Operand, Scalar, UInt32Array, make_comparator,
 };
 use arrow::compute::kernels::cmp;
-use arrow::compute::{SortOptions, take};
+use arrow::compute::{SortOptions, or_kleene, take};
 use arrow::datatypes::Float64Type;
 use weir_types::{Datum, Numeric, Result, Type, column};
 
 use super::{Comparison, Expr, Op};
 use crate::functions::at;
+
+/// Comparing a column with each of this many values is faster than hashing it.
+const SHORT_LIST: usize = 8;
 
 pub fn canonical(array: &ArrayRef, ty: &Type) -> ArrayRef {
     match ty {
@@ -104,7 +107,7 @@ pub fn quantified(
         && lists.len() == 1
         && lists.is_valid(0)
     {
-        return Ok(membership(values, &lists.value(0), &test.args[0].ty));
+        return membership(values, &lists.value(0), &test.args[0].ty);
     }
     let elements = |row| {
         let (list, offsets) = (at(lists, row), lists.value_offsets());
@@ -129,12 +132,20 @@ pub fn quantified(
         .collect())
 }
 
-fn membership(values: &ArrayRef, elements: &ArrayRef, ty: &Type) -> BooleanArray {
+fn membership(values: &ArrayRef, elements: &ArrayRef, ty: &Type) -> Result<BooleanArray> {
+    if elements.len() <= SHORT_LIST {
+        let mut found = BooleanArray::from(vec![false; values.len()]);
+        for index in 0..elements.len() {
+            let equal = compare(Comparison::Eq, values, &elements.slice(index, 1), &ty.base())?;
+            found = or_kleene(&found, &equal)?;
+        }
+        return Ok(found);
+    }
     let set: HashSet<_> = column::datums(&canonical(elements, ty)).into_iter().collect();
     let (values, absent) = (canonical(values, ty), (!set.contains(&Datum::Null)).then_some(false));
     let test = |row| match column::get(&values, row) {
         Datum::Null => set.is_empty().then_some(false),
         value => set.contains(&value).then_some(true).or(absent),
     };
-    (0..values.len()).map(test).collect()
+    Ok((0..values.len()).map(test).collect())
 }

@@ -3,16 +3,18 @@
 //! Inside, an array of one value stands for that value in every row, so constants are never
 //! spread out. An error fails the whole batch; a view then halves the batch to find its row.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array,
 };
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{
-    and_kleene, concat, filter_record_batch, is_null, not, nullif, or_kleene, take,
+    and_kleene, concat, filter, interleave, is_null, not, nullif, or_kleene, take,
 };
+use arrow::datatypes::DataType;
 use weir_types::{Datum, Result, SqlError, SqlState, column};
 
 use super::{Expr, Op, compare};
@@ -48,12 +50,21 @@ impl Expr {
         if chosen.count_set_bits() == chosen.len() || self.cannot_fail() {
             return self.eval(batch);
         }
-        let values =
-            self.eval(&filter_record_batch(batch, &BooleanArray::new(chosen.clone(), None))?)?;
-        let mut positions = 0..;
-        let sources: UInt32Array =
-            chosen.iter().map(|chosen| chosen.then(|| positions.next())?).collect();
+        let values = self.eval(&self.narrowed(batch, chosen)?)?;
+        let mut sources = vec![0_u32; chosen.len()];
+        chosen.set_indices().zip(0_u32..).for_each(|(row, source)| sources[row] = source);
+        let sources = UInt32Array::new(sources.into(), Some(NullBuffer::new(chosen.clone())));
         Ok(take(&values, &sources, None)?)
+    }
+
+    /// The chosen rows. The columns that it doesn't read keep their places, but aren't copied.
+    fn narrowed(&self, batch: &RecordBatch, chosen: &BooleanBuffer) -> Result<RecordBatch> {
+        let (rows, mask) = (chosen.count_set_bits(), BooleanArray::new(chosen.clone(), None));
+        let mut columns = vec![new_null_array(&DataType::Null, rows); batch.num_columns()];
+        for index in BTreeSet::from_iter(self.columns()) {
+            columns[index] = filter(batch.column(index), &mask)?;
+        }
+        Ok(column::batch(columns, rows))
     }
 
     pub(crate) fn cannot_fail(&self) -> bool {
@@ -173,15 +184,30 @@ impl Expr {
     }
 
     fn case(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let (default, branches) = self.args.split_last().expect("CASE has a default");
-        let (mut open, mut taken) = (BooleanBuffer::new_set(batch.num_rows()), Vec::new());
-        for branch in branches.chunks(2) {
-            let chosen = &open & &equal_to(true, &branch[0].eval_where(batch, &open)?);
+        let rows = batch.num_rows();
+        // For each row, which of the results has its value, and where.
+        let (mut results, mut sources) = (Vec::new(), vec![(0, 0); rows]);
+        let mut open = BooleanBuffer::new_set(rows);
+        for branch in self.args.chunks(2) {
+            let chosen = match branch {
+                [condition, _] => &open & &equal_to(true, &condition.eval_where(batch, &open)?),
+                _ => open.clone(),
+            };
             open = &open & &!&chosen;
-            taken.push((branch[1].eval_where(batch, &chosen)?, BooleanArray::new(chosen, None)));
+            let result = &branch[branch.len() - 1];
+            let (values, narrowed) = match chosen.count_set_bits() {
+                0 => continue,
+                count if count == rows => return result.compact(batch),
+                _ if result.cannot_fail() => (result.compact(batch)?, false),
+                _ => (result.compact(&result.narrowed(batch, &chosen)?)?, true),
+            };
+            for (nth, row) in chosen.set_indices().enumerate() {
+                sources[row] = (results.len(), at(&values, if narrowed { nth } else { row }));
+            }
+            results.push(values);
         }
-        let rest = default.eval_where(batch, &open)?;
-        taken.iter().try_fold(rest, |rest, (values, chosen)| Ok(zip(chosen, values, &rest)?))
+        let results: Vec<&dyn Array> = results.iter().map(|values| values.as_ref()).collect();
+        Ok(interleave(&results, &sources)?)
     }
 
     fn coalesce(&self, batch: &RecordBatch) -> Result<ArrayRef> {

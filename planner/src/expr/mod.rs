@@ -6,10 +6,12 @@ mod eval;
 mod expand;
 mod host;
 mod lambda;
+mod shared;
 
 pub(crate) use display::{KSQL_OPERATORS, shown_name};
 pub use expand::{Expander, Expansion, SetCall};
 pub use lambda::Iteration;
+pub use shared::Shared;
 
 pub use host::{Host, HostBody};
 

@@ -209,12 +209,13 @@ macro_rules! typed {
             body: impl for<'a> Fn($($marker::Value<'a>),+) -> Result<R::Value> + Send + Sync + 'static,
         ) -> &mut Function {
             let columnar = move |args: &[ArrayRef], rows: usize| {
-                $(let $array: &$marker::Array = downcast(&args[$index])?;)+
+                $(let $array = Operand::<$marker>::of(&args[$index])?;)+
                 let mut out = R::builder(rows);
                 for row in 0..rows {
-                    let valid = $($array.is_valid(at($array, row)))&&+;
-                    let value = valid.then(|| body($($marker::get($array, at($array, row))),+));
-                    R::push(&mut out, value.transpose()?);
+                    match ($($array.get(row),)+) {
+                        ($(Some($array),)+) => R::push(&mut out, Some(body($($array),+)?)),
+                        _ => R::push(&mut out, None),
+                    }
                 }
                 Ok(R::finish(out))
             };
@@ -224,9 +225,27 @@ macro_rules! typed {
     };
 }
 
-fn downcast<A: 'static>(array: &ArrayRef) -> Result<&A> {
-    let wrong = || SqlError::internal(format!("an argument held as {}", array.data_type()));
-    array.as_any().downcast_ref().ok_or_else(wrong)
+/// An argument's value in each row. One that stands for all rows is decoded once.
+pub enum Operand<'a, T: Input> {
+    Constant(Option<T::Value<'a>>),
+    Column(&'a T::Array),
+}
+
+impl<'a, T: Input> Operand<'a, T> {
+    pub fn of(array: &'a ArrayRef) -> Result<Self> {
+        let wrong = || SqlError::internal(format!("an argument held as {}", array.data_type()));
+        let column = Self::Column(array.as_any().downcast_ref().ok_or_else(wrong)?);
+        Ok(if array.len() == 1 { Self::Constant(column.get(0)) } else { column })
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<T::Value<'a>> {
+        match *self {
+            Self::Constant(value) => value,
+            Self::Column(array) if array.is_valid(row) => Some(T::get(array, row)),
+            Self::Column(_) => None,
+        }
+    }
 }
 
 impl Registry {
@@ -234,6 +253,17 @@ impl Registry {
     typed!(f2: A a 0, B b 1);
     typed!(f3: A a 0, B b 1, C c 2);
     typed!(f4: A a 0, B b 1, C c 2, D d 3);
+
+    /// Declares a strict function over whole arrays, which can reuse work from row to row.
+    pub fn columnar(
+        &mut self,
+        name: &'static str,
+        params: &[Param],
+        returns: Type,
+        body: fn(&[ArrayRef], usize) -> Result<ArrayRef>,
+    ) -> &mut Function {
+        self.add(name, params, returns.into(), Body::Columnar(Box::new(body)))
+    }
 
     /// Declares a function over datums: slower, but of any types and any number of arguments.
     pub fn row(

@@ -6,6 +6,7 @@ mod number;
 
 use std::ops::Range;
 
+use itertools::Either;
 use weir_types::native::{Bool, Bytea, Int4, Text};
 use weir_types::text::check_size;
 use weir_types::{Datum, Result, SqlError, SqlState};
@@ -188,6 +189,14 @@ fn cut_bytes(bytes: &[u8], span: Range<usize>) -> Vec<u8> {
     bytes[span.start.min(bytes.len())..span.end.min(bytes.len())].to_vec()
 }
 
+/// What lies between the delimiters. One of a single character is found several times faster.
+fn parts<'a>(text: &'a str, delimiter: &str) -> impl Iterator<Item = &'a str> {
+    match delimiter.parse::<char>() {
+        Ok(character) => Either::Left(text.split(character)),
+        Err(_) => Either::Right(text.split(delimiter)),
+    }
+}
+
 fn split_part(text: &str, delimiter: &str, field: i32) -> Result<String> {
     if field == 0 {
         return Err(SqlError::invalid_parameter("field position must not be zero"));
@@ -196,11 +205,11 @@ fn split_part(text: &str, delimiter: &str, field: i32) -> Result<String> {
     let part = if delimiter.is_empty() {
         (nth == 1).then_some(text)
     } else if field > 0 {
-        text.split(delimiter).nth(nth - 1)
+        parts(text, delimiter).nth(nth - 1)
     } else {
         // Delimiters that overlap are found from the left, whichever end the count is from.
-        let index = text.split(delimiter).count().checked_sub(nth);
-        index.and_then(|index| text.split(delimiter).nth(index))
+        let index = parts(text, delimiter).count().checked_sub(nth);
+        index.and_then(|index| parts(text, delimiter).nth(index))
     };
     Ok(part.unwrap_or_default().to_owned())
 }
@@ -226,7 +235,7 @@ fn replace(text: &str, from: &str, to: &str) -> Result<String> {
         return Ok(text.to_owned());
     }
     let mut out = String::with_capacity(text.len());
-    for (index, part) in text.split(from).enumerate() {
+    for (index, part) in parts(text, from).enumerate() {
         append(&mut out, if index > 0 { to } else { "" })?;
         append(&mut out, part)?;
     }

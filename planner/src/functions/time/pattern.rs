@@ -1,5 +1,7 @@
 //! The pattern language of `to_char`, `to_date` and `to_timestamp`, such as `FMDDth Mon YYYY`.
 
+use weir_types::time::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Key {
     Hour12,
@@ -107,6 +109,18 @@ const KEYWORDS: &[(&str, Key)] = &[
 ];
 
 impl Key {
+    /// The field can change only when the wall clock reaches a multiple of this many microseconds.
+    pub fn grain(self) -> i64 {
+        match self {
+            Key::Millisecond | Key::Microsecond | Key::Fraction(_) => 1,
+            Key::ZoneName | Key::ZoneHour | Key::ZoneMinute | Key::Offset => 1,
+            Key::Second | Key::SecondOfDay => MICROS_PER_SECOND,
+            Key::Minute => MICROS_PER_MINUTE,
+            Key::Hour12 | Key::Hour24 | Key::Meridiem { .. } => MICROS_PER_HOUR,
+            _ => MICROS_PER_DAY,
+        }
+    }
+
     /// Whether the field is written in digits.
     pub fn is_number(self) -> bool {
         !matches!(

@@ -1,35 +1,73 @@
 //! `to_char` of timestamps and intervals.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, StringBuilder};
 use chrono::{Datelike, NaiveDate};
-use weir_types::native::{self, Nullable, SessionZone, Text, Timestamp, Timestamptz};
+use weir_types::native::{self, Nullable, SessionZone, Text, Timestamp};
 use weir_types::text::MAX_VALUE_BYTES;
 use weir_types::time::{
-    Clock, JULIAN_EPOCH, MONTH_NAMES, WEEKDAY_NAMES, day_number, era_year, split,
+    Clock, JULIAN_EPOCH, MICROS_PER_DAY, MONTH_NAMES, WEEKDAY_NAMES, day_number, era_year, split,
 };
-use weir_types::{Interval, Result, SqlError, SqlState, Zone};
+use weir_types::{Interval, Result, SqlError, SqlState, Type, Zone};
 
 use super::pattern::{Case, Field, Item, Key, Pattern};
 use super::period;
-use crate::functions::registry::Registry;
+use crate::functions::registry::{Operand, Param, Registry};
 
 const ROMAN_MONTHS: [&str; 12] =
     ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.f2::<Timestamp, Text, Nullable<Text>>("to_char", |at, pattern| {
-        Subject::timestamp(at, None).format(pattern)
+    let params = [Type::Timestamp.into(), Type::Text.into()];
+    registry.columnar("to_char", &params, Type::Text, |args, rows| timestamps(None, args, rows));
+    let params = [Param::Zone, Type::Timestamptz.into(), Type::Text.into()];
+    registry.columnar("to_char", &params, Type::Text, |args, rows| {
+        timestamps(Some(Operand::<SessionZone>::of(&args[0])?), &args[1..], rows)
     });
-    registry.f3::<SessionZone, Timestamptz, Text, Nullable<Text>>(
-        "to_char",
-        |zone, at, pattern| {
-            Subject::timestamp(Zone::to_local(zone, at)?, Some((zone, at))).format(pattern)
-        },
-    );
     registry.f2::<native::Interval, Text, Nullable<Text>>("to_char", |interval, pattern| {
         Subject::interval(interval).format(pattern)
     });
+}
+
+/// Rows mostly come in the order of their times, so the text of one often does for the next.
+fn timestamps(
+    zones: Option<Operand<'_, SessionZone>>,
+    args: &[ArrayRef],
+    rows: usize,
+) -> Result<ArrayRef> {
+    let (times, patterns) = (Operand::<Timestamp>::of(&args[0])?, Operand::<Text>::of(&args[1])?);
+    let mut out = StringBuilder::with_capacity(rows, 0);
+    let (mut last_pattern, mut grain, mut last_period, mut text) = ("", 1, None, None);
+    for row in 0..rows {
+        let Some((at, pattern)) = times.get(row).zip(patterns.get(row)) else {
+            out.append_null();
+            continue;
+        };
+        if pattern != last_pattern {
+            (last_pattern, grain, last_period) = (pattern, finest(pattern), None);
+        }
+        let zone = zones.as_ref().and_then(|zones| zones.get(row));
+        let local = zone.map_or(Ok(at), |zone| zone.to_local(at))?;
+        // When clocks go back, only the offset tells two instants apart.
+        let current = Some((local.div_euclid(grain), local - at));
+        if current != last_period {
+            last_period = current;
+            text = Subject::timestamp(local, zone.map(|zone| (zone, at))).format(pattern)?;
+        }
+        out.append_option(text.as_deref());
+    }
+    Ok(Arc::new(out.finish()))
+}
+
+/// The length of the periods within which a pattern gives the same text.
+fn finest(pattern: &str) -> i64 {
+    let grains = Pattern::new(pattern).filter_map(|item| match item {
+        Item::Field(field) => Some(field.key.grain()),
+        Item::Separator(_) | Item::Literal(_) => None,
+    });
+    grains.min().unwrap_or(MICROS_PER_DAY)
 }
 
 /// The fields of the value to print.
