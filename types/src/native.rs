@@ -17,7 +17,7 @@ use crate::Type;
 /// A type that a function can take.
 pub trait Input: 'static {
     type Array: Array + 'static;
-    type Value<'a>;
+    type Value<'a>: Copy;
 
     /// `None` for the session's time zone, which the binder supplies and users don't write.
     fn parameter() -> Option<Type>;

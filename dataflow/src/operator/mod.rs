@@ -133,9 +133,7 @@ pub fn build(
         stream::Operator::Values { rows, emitted } => {
             Box::new(values::Values::new(&node.types(), rows, table(*emitted), state))
         }
-        stream::Operator::Filter(predicate) => {
-            Box::new(scalar::Filter { predicate: predicate.clone(), input: input() })
-        }
+        stream::Operator::Filter(predicate) => Box::new(scalar::Scalar::filter(predicate, input())),
         stream::Operator::Sliding { filter, keys, rows, passed } => {
             Box::new(sliding::Sliding::new(
                 filter,
@@ -148,9 +146,7 @@ pub fn build(
         stream::Operator::Events(events, first) => {
             events::build(events, node, table(*first), time, state)
         }
-        stream::Operator::Project(exprs) => {
-            Box::new(scalar::Project { exprs: exprs.clone(), input: input() })
-        }
+        stream::Operator::Project(exprs) => Box::new(scalar::Scalar::project(exprs, input())),
         stream::Operator::Aggregate(plan) => {
             Box::new(aggregate::Aggregate::new(plan, table, state))
         }

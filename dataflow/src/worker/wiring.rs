@@ -15,7 +15,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
-use weir_planner::catalog::{Kind, Query, Relation, RelationId, Topic};
+use weir_planner::catalog::{Kind, Query, Relation, RelationId, StateTable, Topic};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
 use weir_storage::State;
@@ -91,6 +91,7 @@ impl Dataflow {
                 context,
                 clock,
                 failures,
+                aggregates: Vec::new(),
                 inputs,
                 operators,
                 time,
@@ -191,6 +192,8 @@ struct Wiring<'a, 'scope> {
     /// Tells an operator with no input when an epoch ends.
     clock: Stream<'scope>,
     failures: Vec<Stream<'scope>>,
+    /// The output of each so far, by its table of groups.
+    aggregates: Vec<(StateTable, Stream<'scope>)>,
     inputs: Vec<Input>,
     operators: Vec<Shared<Box<dyn Operator>>>,
     time: Rc<Cell<Time>>,
@@ -203,6 +206,21 @@ impl<'scope> Wiring<'_, 'scope> {
     }
 
     fn node(&mut self, node: &Node) -> Stream<'scope> {
+        let stream::Operator::Aggregate(aggregate) = &node.operator else { return self.wire(node) };
+        let original = self.aggregates.iter().find(|built| Some(built.0) == aggregate.copy_of);
+        if let Some((_, output)) = original.cloned() {
+            // A copy's scans keep their numbers, and what they are fed goes nowhere.
+            for _ in node.scans() {
+                self.input();
+            }
+            return output;
+        }
+        let output = self.wire(node);
+        self.aggregates.push((aggregate.groups, output.clone()));
+        output
+    }
+
+    fn wire(&mut self, node: &Node) -> Stream<'scope> {
         let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
         let operator =
             operator::build(node, self.view, self.time.get(), &self.context.state.borrow());

@@ -230,5 +230,6 @@ fn role(flags: &Serve, log: &KafkaLog) -> Result<Role> {
         address: flags.listen.to_string(),
         secret: flags.peer_secret.clone(),
         standbys: flags.standbys.unwrap_or(0).into(),
-        blocking: |wait| tokio::task::block_in_place(wait), })))
+        blocking: |wait| tokio::task::block_in_place(wait),
+    })))
 }

@@ -69,7 +69,7 @@ impl Session {
             self.link.wait(push::subscribe(&self.database, relation, subscribe, temporary)).await;
         formation.as_deref().map_or(Ok(()), check_formation)?;
         let (batches, audience) = subscribed?;
-let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
+        let batches = self.while_allowed(batches, move |catalog| permit.check(catalog));
         Ok(Cursor::new("SELECT", fields, batches, true).among(audience))
     }
 

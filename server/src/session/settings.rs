@@ -175,6 +175,7 @@ pub struct Settings {
     /// What the client has been told, unless nothing has changed since.
     told: Values,
     unreported: bool,
+    idle_timeout: Option<Duration>,
     zone: Zone,
     /// Its variables belong to no transaction.
     context: Context,
@@ -207,6 +208,7 @@ impl Settings {
             initial,
             outcomes: None,
             told: Values::new(),
+            idle_timeout: None,
             unreported: true,
             zone: Zone::default(),
             context: Context::default(),
@@ -335,6 +337,8 @@ impl Settings {
 
     fn changed(&mut self) {
         (self.zone, self.unreported) = (self.current["TimeZone"].parse().unwrap_or_default(), true);
+        self.idle_timeout = duration(&self.current["idle_in_transaction_session_timeout"])
+            .filter(|timeout| !timeout.is_zero());
         let is_ksql = self.current["dialect"] == "ksqldb";
         self.context.dialect = if is_ksql { Dialect::Ksqldb } else { Dialect::Postgres };
     }
@@ -401,8 +405,7 @@ impl Settings {
     }
 
     pub fn idle_timeout(&self) -> Option<Duration> {
-        duration(&self.current["idle_in_transaction_session_timeout"])
-            .filter(|timeout| !timeout.is_zero())
+        self.idle_timeout
     }
 
     pub fn lock_timeout(&self) -> Option<Duration> {

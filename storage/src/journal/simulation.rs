@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use self::faulty_log::{Broker, Connection};
 use super::*;
 use crate::state::{Cached, Table};
-use crate::{Epoch, KeyRange, Snapshot, State, Store, TableId};
+use crate::{Epoch, KeyRange, Log, Snapshot, State, Store, TableId};
 
 const SHARDS: Shards = Shards(3);
 const TABLE: TableId = TableId(9);
