@@ -1,6 +1,7 @@
 //! What the leading node does in each round: forms the cluster, or moves it towards balance.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use weir_storage::{Journal, Result};
@@ -9,15 +10,20 @@ use super::message::{Purpose, Status};
 use super::{Cluster, Roster, at_once, placement};
 use crate::site::Site;
 
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
 pub struct Lead {
     cluster: Arc<Cluster>,
     /// The most that any node had of each shard in the last round.
     reached: Option<Vec<u64>>,
+ /// When it last tried to form the cluster, and how long it leaves before the next try.
+ tried: Option<(Instant, Duration)>,
 }
 
 impl Lead {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, reached: None }
+        Self { cluster, reached: None, tried: None }
     }
 
     /// Returns false once this node is leaving, and may.
@@ -29,7 +35,10 @@ impl Lead {
             return Ok(true);
         }
         let Some(site) = site else {
-            let nodes = self.survey(members, &[]);
+            if self.tried.is_some_and(|(at, pause)| at.elapsed() < pause) {
+ return Ok(true);
+}
+ let nodes = self.survey(members, &[]);
             return self.form(&nodes, &placement::quickest(&nodes)).map(|()| true);
         };
         let roster = &site.peers.roster.nodes;
@@ -96,7 +105,10 @@ impl Lead {
 
     fn form(&mut self, nodes: &[Status], owners: &[usize]) -> Result<()> {
         let (cluster, host) = (&self.cluster, &self.cluster.host);
-        self.reached = None;
+        // Formations that fail at once are tried ever less often, as each leaves a claim in the manifest.
+        let recent = self.tried.filter(|(at, pause)| at.elapsed() < *pause + LONGEST_PAUSE);
+        let pause = recent.map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(2 * pause));
+        (self.reached, self.tried) = (None, Some((Instant::now(), pause)));
         let chosen = (0..nodes.len()).filter(|at| owners.contains(at)).collect_vec();
         let journal = Journal::claim(host.mirror.follower())?;
         let roster = Roster {
@@ -117,6 +129,6 @@ impl Lead {
             cluster.visit::<()>(&roster.nodes[at].1, &Purpose::Form(roster.clone(), at))
         });
         let formed = told.into_iter().try_collect().and_then(|()| site.coordinate(journal));
-        formed.inspect_err(|error| drop(site.peers.cut(error.to_string())))
+        formed.inspect_err(|error| drop(site.peers.cut_for(error)))
     }
 }

@@ -140,6 +140,13 @@ impl Peers {
         Error::Reforming(why)
     }
 
+    pub(crate) fn cut_for(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        match error.downcast_ref() {
+            Some(Error::Reforming(why)) => self.cut(why),
+            _ => self.cut(error.to_string()),
+        }
+    }
+
     pub(crate) fn lost(&self, node: usize, error: &Error) -> Error {
         let address = &self.roster.nodes[node].1;
         tracing::debug!(address, %error, "a connection between nodes has failed");

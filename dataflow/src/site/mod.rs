@@ -132,8 +132,7 @@ impl Site {
         if self.peers.check().is_ok() && (is_fatal || !self.host.is_peer) {
             self.host.halt(Some(as_sql_error(error)));
         }
-        self.peers.cut(error.to_string())
-    }
+        self.peers.cut_for(error) }
 
     pub fn take_mesh(&self, from: usize, wire: Wire) -> Result<()> {
         let _ = self.mesh.0.send((from, self.peers.adopt(wire)?.socket));
@@ -181,7 +180,7 @@ impl Site {
         let committed = journal.committed().clone();
         let prepare = || {
             self.prepare(committed.clone())
-                .inspect_err(|error| drop(self.peers.cut(error.to_string())))
+                .inspect_err(|error| drop(self.peers.cut_for(error)))
         };
         self.peers
             .ask_all(|_| Work::Prepare(committed.clone()), prepare)
