@@ -5,7 +5,7 @@ CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
 	$(wildcard tests/clients/examples/*.sh)
 
-.PHONY: build demo lint test test-bi bench
+.PHONY: build demo lint test test-bi test-faults bench
 
 build:
 	scripts/setup build
@@ -29,6 +29,12 @@ lint:
 
 test: lint
 	cargo test --locked --workspace
+
+# For example: WEIR_FAULTS=50 WEIR_SEED=7 make test-faults
+test-faults:
+	scripts/setup test
+	$(if $(WEIR_BIN),,cargo build --locked --workspace)
+	WEIR_FAULTS=$${WEIR_FAULTS:-200} cargo test --locked --workspace --lib cluster::faults -- --nocapture
 
 test-bi:
 	scripts/setup bi

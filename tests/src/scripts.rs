@@ -7,7 +7,8 @@ use std::path::Path;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Record, Runner};
 
-use crate::harness::{Kafka, Reference, Weir, files};
+use crate::cluster;
+use crate::harness::{Kafka, Reference, Weir, files, project};
 
 struct Connection {
     client: Client,
@@ -110,4 +111,22 @@ fn on_kafka() {
     for folder in ["views", "weir"] {
         run_folders(&[folder], |name| Some(Weir::on(Kafka::shared(), &format!("{folder}-{name}"))));
     }
+}
+
+#[test]
+fn on_a_node_that_does_not_coordinate() {
+    let run = |name: &&str| {
+        let mut nodes = cluster::start(&name.replace('/', "-of-two-"), 2, &[]);
+        let (worker, path) = (nodes.remove(1), project().join(format!("tests/sql/{name}.slt")));
+        run_file(&path, &worker.config(), Some(worker))
+    };
+    let names = [
+        "queries/aggregates",
+        "queries/indexes",
+        "queries/ordering",
+        "queries/transactions",
+        "views/joins",
+    ];
+    let failures: Vec<_> = names.iter().flat_map(run).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -21,7 +21,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, Timestamp, TopicPartitionList};
 use tempfile::TempDir;
 
-use super::{Cleanup, PATIENCE, eventually, free_port, project, succeed};
+use super::{Cleanup, PATIENCE, Proxy, eventually, free_port, project, succeed};
 
 /// A record's key and value.
 pub type Record = (Option<String>, Option<String>);
@@ -31,6 +31,8 @@ pub struct Kafka {
     port: u16,
     /// Where SASL and TLS start, if it has them.
     secured_ports: Vec<u16>,
+    /// Further listeners, as `scripts/kafka` takes them.
+    proxied: String,
     folder: PathBuf,
     _cleanup: Cleanup,
 }
@@ -43,17 +45,28 @@ impl Kafka {
     }
 
     pub fn private() -> Self {
-        Self::launch(Vec::new())
+        Self::launch(Vec::new(), String::new())
     }
 
-    fn launch(secured_ports: Vec<u16>) -> Self {
+    /// A private broker, and proxies to it. A client that starts at a proxy uses no other way in.
+    pub fn behind_proxies(count: usize) -> (Self, Vec<Proxy>) {
+        let listener = |_| {
+            let port = free_port();
+            let proxy = Proxy::to(port);
+            (format!("{port}:{}", proxy.port), proxy)
+        };
+        let (listeners, proxies): (Vec<_>, _) = (0..count).map(listener).unzip();
+        (Self::launch(Vec::new(), listeners.join(" ")), proxies)
+    }
+
+    fn launch(secured_ports: Vec<u16>, proxied: String) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap().keep());
         let cleanup = Cleanup::new(
             "\"$1\" down \"$2\"; rm -rf \"$2\"",
             &[&project().join("scripts/kafka"), &folder],
         );
         let brokers = format!("127.0.0.1:{port}");
-        let kafka = Self { brokers, port, secured_ports, folder, _cleanup: cleanup };
+        let kafka = Self { brokers, port, secured_ports, proxied, folder, _cleanup: cleanup };
         kafka.up();
         kafka
     }
@@ -61,6 +74,7 @@ impl Kafka {
     pub fn up(&self) {
         succeed(
             Command::new(project().join("scripts/kafka"))
+                .env("KAFKA_PROXIED", &self.proxied)
                 .args(["up", &self.port.to_string()])
                 .arg(&self.folder)
                 .args(self.secured_ports.iter().map(u16::to_string)),

@@ -9,6 +9,9 @@ use tempfile::TempDir;
 
 use super::{Kafka, eventually, free_port, succeed};
 
+/// How much of a server's log a failed test shows.
+const LINES_SHOWN: usize = 200;
+
 pub struct Weir {
     pub port: u16,
     pub flags: Vec<String>,
@@ -17,6 +20,8 @@ pub struct Weir {
     folder: TempDir,
     process: Option<Child>,
     starts: usize,
+    /// The end of what it printed before it was last started.
+    earlier_log: String,
 }
 
 impl Weir {
@@ -30,7 +35,8 @@ impl Weir {
     pub fn with_flags(flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
         let (port, folder) = (free_port(), TempDir::new().unwrap());
-        Self { port, flags, password: None, folder, process: None, starts: 0 }
+        let earlier_log = String::new();
+        Self { port, flags, password: None, folder, process: None, starts: 0, earlier_log }
     }
 
     pub fn embedded() -> Self {
@@ -41,26 +47,36 @@ impl Weir {
         Self::with_flags(&["--brokers", &kafka.brokers, "--cluster", cluster]).started()
     }
 
+    /// Adds a flag, or gives it another value.
+    pub fn set(&mut self, flag: &str, value: impl ToString) {
+        self.unset(flag);
+        self.flags.extend([flag.to_owned(), value.to_string()]);
+    }
+
+    pub fn unset(&mut self, flag: &str) {
+        if let Some(at) = self.flags.iter().position(|given| given == flag) {
+            self.flags.drain(at..at + 2);
+        }
+    }
+
     pub fn started(mut self) -> Self {
         self.start();
         self
     }
 
-    /// Each start has another number of workers than the last.
+    /// Each start has another number of workers than the last, unless the flags give it.
     pub fn spawn(&mut self) {
+        if self.starts > 0 {
+            self.earlier_log = self.tail();
+        }
         let log = File::create(self.folder.path().join("log")).unwrap();
         let (listen, http) =
             (format!("127.0.0.1:{}", self.port), format!("127.0.0.1:{}", self.port + 1));
         let mut command = Command::new(Self::binary());
-        command.args([
-            "serve",
-            "--listen",
-            &listen,
-            "--http",
-            &http,
-            "--workers",
-            ["2", "3", "1"][self.starts % 3],
-        ]);
+        command.args(["serve", "--listen", &listen, "--http", &http]);
+        if !self.flags.iter().any(|flag| flag == "--workers") {
+            command.args(["--workers", ["2", "3", "1"][self.starts % 3]]);
+        }
         command.arg("--data-dir").arg(self.folder.path().join("data")).args(&self.flags);
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         self.starts += 1;
@@ -69,7 +85,7 @@ impl Weir {
     pub fn start(&mut self) {
         self.spawn();
         eventually("the server answers", || {
-            assert!(self.process().try_wait().unwrap().is_none(), "the server has exited");
+            self.assert_alive();
             self.try_connect().ok()
         });
     }
@@ -111,10 +127,28 @@ impl Weir {
         self.process.as_mut().expect("the server is running")
     }
 
+    pub fn pid(&mut self) -> u32 {
+        self.process().id()
+    }
+
+    /// Fails if it has exited, and not through [`kill`](Self::kill).
+    #[track_caller]
+    pub fn assert_alive(&mut self) {
+        let status = self.process.as_mut().and_then(|process| process.try_wait().unwrap());
+        assert_eq!(status, None, "the server on port {} has exited", self.port);
+    }
+
     pub fn signal(&mut self, name: &str) {
-        succeed(
-            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.process().id())]),
-        );
+        succeed(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.pid())]));
+    }
+
+    /// SIGTERM, which it must take well.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal("TERM");
+        let status = self.exit_status();
+        assert!(status.success(), "the server on port {} ended with {status}", self.port);
+        self.process = None;
     }
 
     /// Waits for the server to exit by itself.
@@ -144,13 +178,20 @@ impl Weir {
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
+
+    /// The last lines that it has printed, over all its starts.
+    fn tail(&self) -> String {
+        let whole = format!("{}(start {})\n{}", self.earlier_log, self.starts, self.log());
+        let lines: Vec<_> = whole.lines().collect();
+        lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n") + "\n"
+    }
 }
 
 impl Drop for Weir {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!("The server's log:\n{}", self.log());
+            eprintln!("The log of the server on port {}:\n{}", self.port, self.tail());
         }
     }
 }

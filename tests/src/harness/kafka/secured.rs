@@ -18,7 +18,7 @@ impl Kafka {
     /// Its user `weir` has the password `sesame`, and no rights but those that tests grant.
     pub fn secured() -> &'static Kafka {
         static SECURED: LazyLock<Kafka> =
-            LazyLock::new(|| Kafka::launch(vec![free_port(), free_port()]));
+            LazyLock::new(|| Kafka::launch(vec![free_port(), free_port()], String::new()));
         &SECURED
     }
 
