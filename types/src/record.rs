@@ -177,9 +177,9 @@ pub struct RecordSchema {
     pub keyed: bool,
     pub key_format: Format,
     pub value_format: Format,
-    
+
     pub key_schema: PartSchema,
-    
+
     pub value_schema: PartSchema,
     /// Whether a lone value column is the member of an object, or else bare.
     pub wrap_single_value: bool,

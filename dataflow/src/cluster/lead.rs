@@ -17,8 +17,8 @@ pub struct Lead {
     cluster: Arc<Cluster>,
     /// The most that any node had of each shard in the last round.
     reached: Option<Vec<u64>>,
- /// When it last tried to form the cluster, and how long it leaves before the next try.
- tried: Option<(Instant, Duration)>,
+    /// When it last tried to form the cluster, and how long it leaves before the next try.
+    tried: Option<(Instant, Duration)>,
 }
 
 impl Lead {
@@ -36,9 +36,9 @@ impl Lead {
         }
         let Some(site) = site else {
             if self.tried.is_some_and(|(at, pause)| at.elapsed() < pause) {
- return Ok(true);
-}
- let nodes = self.survey(members, &[]);
+                return Ok(true);
+            }
+            let nodes = self.survey(members, &[]);
             return self.form(&nodes, &placement::quickest(&nodes)).map(|()| true);
         };
         let roster = &site.peers.roster.nodes;

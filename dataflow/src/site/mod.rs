@@ -132,7 +132,8 @@ impl Site {
         if self.peers.check().is_ok() && (is_fatal || !self.host.is_peer) {
             self.host.halt(Some(as_sql_error(error)));
         }
-        self.peers.cut_for(error) }
+        self.peers.cut_for(error)
+    }
 
     pub fn take_mesh(&self, from: usize, wire: Wire) -> Result<()> {
         let _ = self.mesh.0.send((from, self.peers.adopt(wire)?.socket));
@@ -178,10 +179,8 @@ impl Site {
     /// Brings every node to the journal's last commit, and starts the threads that make the next.
     pub fn coordinate(self: &Arc<Self>, mut journal: Journal) -> Result<()> {
         let committed = journal.committed().clone();
-        let prepare = || {
-            self.prepare(committed.clone())
-                .inspect_err(|error| drop(self.peers.cut_for(error)))
-        };
+        let prepare =
+            || self.prepare(committed.clone()).inspect_err(|error| drop(self.peers.cut_for(error)));
         self.peers
             .ask_all(|_| Work::Prepare(committed.clone()), prepare)
             .map_err(|error| journal.explain(error))?;

@@ -77,7 +77,6 @@ pub struct Aggregate {
     /// The groups in the order that they expire, if they do.
     pub expiries: Option<StateTable>,
     /// The `groups` of an earlier aggregate with the same output, which is used in its place.
-    
     pub copy_of: Option<StateTable>,
 }
 

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use weir_connectors::format::Encoder;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
 use weir_planner::bind::{Parameters, Write, WriteKind};
-use weir_planner::catalog::{Relation};
+use weir_planner::catalog::Relation;
 use weir_planner::expr::Expr;
 use weir_planner::parse::{CopyOptions, Name, syntax};
 use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};

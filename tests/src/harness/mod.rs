@@ -1,10 +1,12 @@
 //! Starts the processes that tests need, on loopback, and makes sure that they end.
 
 mod kafka;
+mod proxy;
 mod reference;
 mod weir;
 
 pub use kafka::{Kafka, Record};
+pub use proxy::*;
 pub use reference::Reference;
 pub use weir::Weir;
 
