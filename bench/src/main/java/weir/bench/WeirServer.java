@@ -28,7 +28,7 @@ public final class WeirServer implements AutoCloseable {
     command.addAll(List.of("--memory", options.memoryMib + "MiB"));
     override(command, options.weirArguments);
     override(command, arguments);
-    process = new Child("weir", command, scratch.folder());
+    process = new Child("weir-" + port, command, scratch.folder());
     session = process.await(this::connect);
   }
 

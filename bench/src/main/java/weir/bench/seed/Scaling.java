@@ -1,20 +1,24 @@
 package weir.bench.seed;
 
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Set;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 import weir.bench.Bench;
+import weir.bench.Child;
 import weir.bench.Scratch;
 import weir.bench.Suite;
 import weir.bench.WeirServer;
 import weir.bench.workload.PageViews;
 
-/** How Weir's throughput bends with keys, workers, skew and views: Weir against itself. */
+/** How Weir's throughput bends with keys, workers, nodes, skew and views. */
 public final class Scaling implements Suite {
   private static final String KEYS = "scaling/keys";
   private static final String WORKERS = "scaling/workers";
+  private static final String NODES = "scaling/nodes";
   private static final String HOT_KEY = "scaling/hot_key";
   private static final String VIEWS = "scaling/views";
   private static final String UNIT = "records/s";
@@ -41,11 +45,26 @@ public final class Scaling implements Suite {
         return build(weir);
       }
     }
+
+    /** On two nodes of one worker, which share the memory that one server would have. */
+    double rateOnTwoNodes(Bench bench) throws Exception {
+      try (Scratch scratch = bench.scratch();
+          WeirServer first = node(bench, scratch);
+          WeirServer second = node(bench, scratch)) {
+        String shares = "SELECT count(*) || ' ' || (max(shards) - min(shards)) FROM weir.nodes";
+        Instant deadline = Instant.now().plus(Duration.ofMinutes(1));
+        while (!"2 0".equals(second.value(shares)) && Instant.now().isBefore(deadline)) {
+          Thread.sleep(100);
+        }
+        first.expect(shares, "2 0");
+        return build(first);
+      }
+    }
   }
 
   @Override
   public List<String> names() {
-    return List.of(KEYS, WORKERS, HOT_KEY, VIEWS);
+    return List.of(KEYS, WORKERS, NODES, HOT_KEY, VIEWS);
   }
 
   @Override
@@ -70,6 +89,15 @@ public final class Scaling implements Suite {
           () -> users.rate(bench, "--workers", "2"),
           () -> users.rate(bench, "--workers", "1"));
     }
+    if (selected.contains(NODES)) {
+      bench.compare(
+          NODES,
+          "weir-1-node",
+          UNIT,
+          true,
+          () -> users.rateOnTwoNodes(bench),
+          () -> users.rate(bench, "--workers", "2"));
+    }
     if (selected.contains(HOT_KEY)) {
       Grouping hot = new Grouping(views, "account", "", views::account);
       bench.compare(
@@ -85,6 +113,12 @@ public final class Scaling implements Suite {
           () -> follow(100, few, bench),
           () -> follow(1, few, bench));
     }
+  }
+
+  private static WeirServer node(Bench bench, Scratch scratch) throws Exception {
+    String peer = "127.0.0.1:" + Child.freePort();
+    String memory = Math.max(LEAST_MEMORY_MIB, bench.options.memoryMib / 2) + "MiB";
+    return bench.weir(scratch, "--peer", peer, "--workers", "1", "--memory", memory);
   }
 
   /** Both sides get a quarter of the larger state, which an untimed run finds. */
