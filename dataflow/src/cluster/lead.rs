@@ -52,7 +52,7 @@ impl Lead {
     fn survey(&self, members: &[(u128, String, bool)], together: &[(u128, String)]) -> Vec<Status> {
         let is_known = |node: &Status| together.iter().any(|known| known.0 == node.id);
         let mut nodes = self.cluster.statuses(members, &[]);
-        if nodes.len() > 2 && !nodes.iter().all(is_known) {
+        if nodes.len() > 1 && !nodes.iter().all(is_known) {
             let answered =
                 nodes.iter().map(|node| (node.id, node.peer.clone(), false)).collect_vec();
             nodes = self

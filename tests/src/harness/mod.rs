@@ -6,7 +6,7 @@ mod reference;
 mod weir;
 
 pub use kafka::{Kafka, Record};
-pub use proxy::*;
+pub use proxy::{Cut, Proxy};
 pub use reference::Reference;
 pub use weir::Weir;
 

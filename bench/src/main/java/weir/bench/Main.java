@@ -4,9 +4,9 @@ import java.nio.file.Files;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
-import weir.bench.nexmark.Nexmark;
 import weir.bench.live.Freshness;
 import weir.bench.live.Interference;
+import weir.bench.nexmark.Nexmark;
 import weir.bench.pull.Pull;
 import weir.bench.seed.Ceiling;
 import weir.bench.seed.Restore;
@@ -19,7 +19,8 @@ public final class Main {
   private static final int PROCEED = 10;
 
   private static final List<Suite> SUITES =
-      List.of(new Nexmark(), 
+      List.of(
+          new Nexmark(),
           new Seed(),
           new Ceiling(),
           new Freshness(),
