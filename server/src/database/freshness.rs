@@ -155,7 +155,12 @@ impl Database {
         // that they are bound for would look silent, and it would make them late.
         let mut reached = goal.bounds.clone();
         self.go_round(Goal { flushes: false, ..goal.clone() }, &mut reached).await?;
-        if goal.needs_flush() { self.go_round(goal.clone(), &mut reached).await } else { Ok(()) }
+        if goal.needs_flush() {
+            self.go_round(goal.clone(), &mut reached).await?;
+        }
+        // This node may have been the first to show the epoch. A reply comes once all have.
+        let has_waited = !goal.bounds.is_empty() || !goal.plans.is_empty();
+        if self.is_peer && has_waited { self.tick().await } else { Ok(()) }
     }
 
     /// As `settle`, however long the cluster is without a formation.
