@@ -76,7 +76,12 @@ fn run_file(path: &Path, config: &Config, mut weir: Option<Weir>) -> Vec<String>
     let reference = weir.is_none();
     let runner = || {
         Runner::new(move || {
-            std::future::ready(config.connect(NoTls).map_err(Refusal).map(|client| Connection { client, reference }))
+            std::future::ready(
+                config
+                    .connect(NoTls)
+                    .map_err(Refusal)
+                    .map(|client| Connection { client, reference }),
+            )
         })
     };
     let (mut current, mut failures) = (runner(), Vec::new());

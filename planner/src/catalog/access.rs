@@ -15,8 +15,6 @@ pub fn denied(object: &Relation) -> SqlError {
     refusal(format!("permission denied for {noun} {}", object.label()))
 }
 
-
-
 impl Catalog {
     pub fn role(&self, id: RelationId) -> Option<&Role> {
         match &self.get(id)?.kind {
@@ -56,7 +54,6 @@ impl Catalog {
     pub fn allows(&self, role: RelationId, privilege: Privilege, object: &Relation) -> bool {
         let mut grants = object.grants.iter().filter(|grant| grant.privilege == privilege);
         self.owns(role, object)
-            
             || grants.any(|grant| grant.grantee.is_none_or(|grantee| self.is_member(role, grantee)))
     }
 

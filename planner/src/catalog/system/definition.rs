@@ -52,7 +52,10 @@ fn parse(schema: RelationId, text: &str) -> Option<Definition> {
         id: RelationId(u32::MAX - oid),
         schema,
         // PostgreSQL keeps its passwords in these two.
-        grants: Vec::from_iter((!matches!(name, "pg_authid" | "pg_shadow")).then_some(Grant { grantee: None, privilege: Privilege::Select })),
+        grants: Vec::from_iter(
+            (!matches!(name, "pg_authid" | "pg_shadow"))
+                .then_some(Grant { grantee: None, privilege: Privilege::Select }),
+        ),
         ..Relation::new(name.to_owned(), Vec::new(), Kind::System(view), String::new())
     };
     let mut defaults = Vec::new();
