@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 use weir_planner::catalog::{Catalog, RelationId};
-use weir_storage::log::{Record, Retention, TopicSpec, Transactor};
+use weir_storage::log::{RecordRef, Retention, TopicSpec, Transactor};
 use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot};
 
 use crate::cluster::message::Work;
@@ -28,6 +28,8 @@ const STUCK_FOR: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Marker = BTreeMap<RelationId, Epoch>;
+/// One epoch of a sink's records.
+type Chunks = Vec<Vec<u8>>;
 /// The last marker, by which workers let go of what they retain.
 pub type Published = Arc<Mutex<Marker>>;
 
@@ -131,15 +133,15 @@ impl Publisher {
             let (mut marker, mut batches, mut done) =
                 (self.published.lock().clone(), Vec::new(), Vec::new());
             for &(id, sink) in &due {
-                let (records, is_all) =
+                let (epochs, is_all) =
                     unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
-                batches.extend((!records.is_empty()).then_some((sink.topic.as_str(), records)));
+                batches.extend((!epochs.is_empty()).then_some((sink.topic.as_str(), epochs)));
                 done.extend(is_all.then_some(id));
             }
             // A later id is that of a sink which only a later server knows.
             let last = at.catalog.iter().next_back().map(|relation| relation.id);
             marker.retain(|&id, _| at.catalog.get(id).is_some() || Some(id) > last);
-            match self.commit(&mut *transactor, &key, &marker, batches) {
+            match self.commit(&mut *transactor, &key, &marker, &batches) {
                 Ok(()) => {
                     (*self.published.lock(), self.transactor) = (marker, Some((transactor, key)));
                     self.pending.retain(|id| !done.contains(id));
@@ -165,12 +167,12 @@ impl Publisher {
         }
     }
 
-    fn commit<'a>(
-        &'a mut self,
+    fn commit(
+        &mut self,
         transactor: &mut dyn Transactor,
         key: &[u8],
         marker: &Marker,
-        mut batches: Vec<(&'a str, Vec<Record>)>,
+        batches: &[(&str, Vec<Chunks>)],
     ) -> Result<()> {
         if batches.is_empty() {
             return Ok(());
@@ -180,13 +182,13 @@ impl Publisher {
             .then(|| self.log.ends(&self.markers))
             .transpose()?;
         let value = postcard::to_extend(marker, vec![FORMAT_VERSION])?;
-        batches.push((
-            &self.markers,
-            vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }],
-        ));
-        transactor.commit(
-            &batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>(),
-        )?;
+        let last = [RecordRef { key: Some(key), value: Some(&value[..]), ..RecordRef::default() }];
+        let records =
+            batches.iter().map(|(_, epochs)| in_order(epochs)).collect::<Result<Vec<_>>>()?;
+        let mut all: Vec<_> =
+            batches.iter().zip(&records).map(|(batch, records)| (batch.0, &records[..])).collect();
+        all.push((self.markers.as_str(), &last[..]));
+        transactor.commit(&all)?;
         if let Some(Err(error)) = obsolete.map(|ends| self.log.trim(&self.markers, &[(0, ends[0])]))
         {
             tracing::warn!(%error, "cannot trim the sinks' markers");
@@ -226,32 +228,34 @@ impl Publisher {
     }
 }
 
-/// A sink's records in order, from the epochs after `epoch`, which is moved past them. Also says
-/// whether they are all that it has.
+/// A sink's epochs after `epoch`, which is moved past them. Also says whether they are all that it
+/// has.
 fn unpublished(
     sink: RelationId,
     epoch: &mut Epoch,
     snapshot: &Snapshot,
-) -> Result<(Vec<Record>, bool)> {
-    let (mut replay, mut records, mut bytes) =
+) -> Result<(Vec<Chunks>, bool)> {
+    let (mut replay, mut epochs, mut bytes) =
         (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
     while bytes < TRANSACTION_BYTES {
-        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((records, true)) };
-        let mut entries = Vec::<([i64; 2], &[u8])>::new();
-        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
-        entries.sort_by_key(|entry| entry.0);
-        for (_, encoded) in entries {
-            let (key, value, timestamp): (Option<&[u8]>, Option<&[u8]>, _) =
-                postcard::from_bytes(encoded)?;
-            records.push(Record {
-                partition: None,
-                key: key.map(<[u8]>::to_vec),
-                value: value.map(<[u8]>::to_vec),
-                timestamp,
-            });
-            bytes += encoded.len();
-        }
+        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((epochs, true)) };
+        bytes += chunks.iter().map(Vec::len).sum::<usize>();
+        epochs.push(chunks);
         *epoch = next;
     }
-    Ok((records, false))
+    Ok((epochs, false))
+}
+
+fn in_order(epochs: &[Chunks]) -> Result<Vec<RecordRef<'_>>> {
+    let (mut records, mut entries) = (Vec::new(), Vec::<([i64; 2], &[u8])>::new());
+    for chunks in epochs {
+        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
+        entries.sort_by_key(|entry| entry.0);
+        records.reserve(entries.len());
+        for (_, encoded) in entries.drain(..) {
+            let (key, value, timestamp) = postcard::from_bytes(encoded)?;
+            records.push(RecordRef { partition: None, key, value, timestamp });
+        }
+    }
+    Ok(records)
 }

@@ -5,10 +5,12 @@
 //!                 FF | shard      ->  the last epoch that has been let go
 //! ```
 //!
-//! Chunks are large, so an epoch costs a few writes however many rows it changed.
+//! Chunks are large, so an epoch costs a few writes however many rows it changed. They are
+//! compressed as they are made, since they are copied many times on their way to disk.
 
 use std::ops::ControlFlow;
 
+use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use weir_planner::catalog::{RelationId, StateTable};
 use weir_storage::state::{Cached, Change, Stored, Table};
 use weir_storage::{Epoch, Error, KeyRange, Result, Shard, Snapshot, State, TableId};
@@ -27,16 +29,45 @@ impl serde::Serialize for Bytes<'_> {
     }
 }
 
-/// Entries one after another, in chunks.
-pub fn pack(entries: impl Iterator<Item = impl serde::Serialize>) -> Result<Vec<Vec<u8>>> {
-    let mut chunks = Vec::<Vec<u8>>::new();
-    for entry in entries {
-        let chunk = chunks.pop_if(|last| last.len() < CHUNK_BYTES).unwrap_or_default();
-        chunks.push(postcard::to_extend(&entry, chunk)?);
-    }
-    Ok(chunks)
+/// Puts entries one after another, in compressed chunks.
+#[derive(Default)]
+pub struct Packer {
+    open: Vec<u8>,
+    chunks: Vec<Vec<u8>>,
 }
 
+impl Packer {
+    #[inline]
+    pub fn push(&mut self, entry: &impl serde::Serialize) -> Result<()> {
+        self.open = postcard::to_extend(entry, std::mem::take(&mut self.open))?;
+        if self.open.len() >= CHUNK_BYTES {
+            self.cut();
+        }
+        Ok(())
+    }
+
+    fn cut(&mut self) {
+        self.chunks.push(compress_prepend_size(&self.open));
+        self.open.clear();
+    }
+
+    pub fn finish(mut self) -> Vec<Vec<u8>> {
+        if !self.open.is_empty() {
+            self.cut();
+        }
+        self.chunks
+    }
+}
+
+pub fn pack(entries: impl Iterator<Item = impl serde::Serialize>) -> Result<Vec<Vec<u8>>> {
+    let mut packer = Packer::default();
+    for entry in entries {
+        packer.push(&entry)?;
+    }
+    Ok(packer.finish())
+}
+
+/// Visits the entries of a chunk that a [`Replay`] has given.
 pub fn unpack<'a, T: serde::Deserialize<'a>>(
     mut chunk: &'a [u8],
     mut visit: impl FnMut(T),
@@ -208,14 +239,16 @@ impl Replay {
                     self.heads.push((found, shard));
                     return Ok(ControlFlow::Break(()));
                 }
-                chunks.push(value.get(size_of::<i64>()..).unwrap_or_default().to_vec());
+                let chunk = value.get(size_of::<i64>()..).unwrap_or_default();
+                let damaged = |error| Error::Corrupt(format!("a retained chunk: {error}"));
+                chunks.push(decompress_size_prepended(chunk).map_err(damaged)?);
                 Ok(ControlFlow::Continue(()))
             },
         );
         scanned.map(drop)
     }
 
-    /// The next epoch that gave anything, and its chunks.
+    /// The next epoch that gave anything, and its chunks, decompressed.
     pub fn next_epoch(&mut self) -> Result<Option<(Epoch, Vec<Vec<u8>>)>> {
         let Some(&(epoch, _)) = self.heads.iter().min() else { return Ok(None) };
         let mut chunks = Vec::new();

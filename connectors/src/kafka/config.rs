@@ -9,7 +9,6 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
-use weir_storage::log::Record;
 use weir_storage::{Error, Result};
 
 use super::sender::Sender;
@@ -70,6 +69,11 @@ impl Config {
         Ok(Self { brokers: brokers.to_owned(), properties: properties.to_vec(), queue_kib })
     }
 
+    /// Whether the user has given a setting.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.properties.iter().any(|property| property.0 == key)
+    }
+
     fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "weir");
@@ -121,11 +125,13 @@ impl Config {
 
     pub fn transactional(&self, id: &str) -> Result<Sender> {
         // The setting has two names, and the default must not compete with the user's choice.
-        let chosen = self.properties.iter().any(|property| property.0 == "compression.codec");
+        let chosen = self.is_set("compression.codec");
         self.sender(&[
             ("transactional.id", id),
             ("allow.auto.create.topics", "false"),
             ("linger.ms", "5"),
+            // librdkafka visits each record several times, so they should stay in the CPU's cache.
+            ("queue.buffering.max.messages", "32768"),
             (if chosen { "compression.codec" } else { "compression.type" }, "lz4"),
         ])
     }
@@ -147,9 +153,9 @@ impl Config {
         limit.saturating_sub(RECORD_OVERHEAD)
     }
 
-    pub fn check_sizes(&self, records: &[Record]) -> Result<()> {
+    pub fn check_sizes(&self, mut sizes: impl Iterator<Item = usize>) -> Result<()> {
         let limit = self.record_limit();
-        match records.iter().map(Record::size).find(|&size| size > limit) {
+        match sizes.find(|&size| size > limit) {
             Some(size) => Err(Error::Rejected(format!(
                 "a record of {} bytes exceeds message.max.bytes",
                 size + RECORD_OVERHEAD

@@ -12,7 +12,7 @@ use rdkafka::ClientConfig;
 use rdkafka::bindings::{self as sys, rd_kafka_type_t, rd_kafka_vtype_t as Tag};
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
-use weir_storage::log::{Offset, Record};
+use weir_storage::log::{Offset, RecordRef};
 
 use super::{TIMEOUT, check, layout};
 
@@ -53,10 +53,10 @@ impl Sender {
     }
 
     /// Queues a copy of a record. Unless this fails, a [`poll`](Self::poll) will report on `ticket`.
-    pub fn send(&self, topic: &CStr, record: &Record, ticket: usize) -> Result<(), Code> {
+    pub fn send(&self, topic: &CStr, record: RecordRef, ticket: usize) -> Result<(), Code> {
         let parts =
             |bytes: Option<&[u8]>| bytes.map_or((null(), 0), |bytes| (bytes.as_ptr(), bytes.len()));
-        let (key, value) = (parts(record.key.as_deref()), parts(record.value.as_deref()));
+        let (key, value) = (parts(record.key), parts(record.value));
         // SAFETY: each tag is followed by the types that rdkafka.h gives for it. The bytes are
         // copied during the call, and the ticket is never read as a pointer.
         let code = unsafe {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::Offset as KafkaOffset;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use weir_storage::log::{Offset, Record, Transactor};
+use weir_storage::log::{Offset, RecordRef, Transactor, partition_of};
 use weir_storage::{Error, Result};
 
 use super::config::Config;
@@ -25,6 +25,8 @@ const STALL: Duration = Duration::from_millis(500);
 /// How long to wait for a commit's markers, which the brokers write after they answer it.
 const MARKER_WAIT: Duration = Duration::from_secs(1);
 const MARKER_POLL: Duration = Duration::from_millis(1);
+/// How many records at a time are grouped by partition: half of what the producer queues.
+const STRETCH: usize = 16384;
 
 pub struct KafkaTransactor {
     config: Config,
@@ -55,7 +57,7 @@ impl KafkaTransactor {
 }
 
 impl Transactor for KafkaTransactor {
-    fn commit(&mut self, batches: &[(&str, &[Record])]) -> Result<()> {
+    fn commit(&mut self, batches: &[(&str, &[RecordRef])]) -> Result<()> {
         let batches: Vec<_> = batches.iter().copied().filter(|batch| !batch.1.is_empty()).collect();
         if batches.is_empty() {
             return Ok(());
@@ -78,7 +80,7 @@ impl Transactor for KafkaTransactor {
 /// A record's ticket is the index of its batch.
 struct Transaction<'a> {
     owner: &'a mut KafkaTransactor,
-    batches: &'a [(&'a str, &'a [Record])],
+    batches: &'a [(&'a str, &'a [RecordRef<'a>])],
     /// Records that have been sent, and not yet reported on.
     waiting: usize,
     /// For each batch and partition, the offset after its last record, or 0.
@@ -91,34 +93,37 @@ struct Transaction<'a> {
 
 impl Transaction<'_> {
     fn run(&mut self) -> Result<()> {
-        let batches = self.batches;
+        let (batches, mut counts) = (self.batches, Vec::new());
         for &(topic, records) in batches {
-            self.owner.config.check_sizes(records).map_err(|error| refused(topic, error))?;
-            existing(topic, self.owner.inspector.recent_partitions(topic))?;
+            let sizes = records.iter().map(RecordRef::size);
+            self.owner.config.check_sizes(sizes).map_err(|error| refused(topic, error))?;
+            counts.push(existing(topic, self.owner.inspector.recent_partitions(topic))?);
         }
         self.owner.sender.begin().map_err(|why| self.owner.unavailable(why))?;
         for (batch, &(topic, records)) in batches.iter().enumerate() {
             if self.owner.proven.contains(topic) {
-                self.send(batch, records)?;
+                self.send(batch, records, counts[batch])?;
                 continue;
             }
             self.settle()?;
             // Left to itself, the client may take a second to look the topic up.
             let _ = self.owner.sender.client().fetch_metadata(Some(topic), SHORT_TIMEOUT);
             self.trying = Some(batch);
-            self.send(batch, &records[..1])?;
+            self.send(batch, &records[..1], counts[batch])?;
             self.settle()?;
             self.trying = None;
             self.owner.proven.insert(topic.to_owned());
-            self.send(batch, &records[1..])?;
+            self.send(batch, &records[1..], counts[batch])?;
         }
         self.settle()?;
         self.owner.sender.commit().map_err(|why| self.owner.unavailable(why))
     }
 
-    fn send(&mut self, batch: usize, records: &[Record]) -> Result<()> {
+    fn send(&mut self, batch: usize, records: &[RecordRef], partitions: u32) -> Result<()> {
         let topic = c_name(self.batches[batch].0)?;
-        for record in records {
+        // Where another partitioner puts a record isn't known here.
+        let groups = if self.owner.config.is_set("partitioner") { 1 } else { partitions };
+        for &record in records.chunks(STRETCH).flat_map(|stretch| grouped(stretch, groups)) {
             while let Err(code) = self.owner.sender.send(&topic, record, batch) {
                 match code {
                     Code::QueueFull if self.waiting > 0 => self.wait()?,
@@ -235,6 +240,23 @@ impl Transaction<'_> {
     }
 }
 
+/// The records, partition after partition, and each partition's in order.
+///
+/// librdkafka links a partition's records in a list, which it walks several times. That costs half
+/// as much if they were allocated one after another. It still chooses the partitions itself.
+fn grouped<'a>(records: &'a [RecordRef<'a>], partitions: u32) -> Vec<&'a RecordRef<'a>> {
+    // One with no key may go anywhere, so nothing may overtake it.
+    if partitions <= 1 || records.iter().any(|record| record.key.is_none()) {
+        return records.iter().collect();
+    }
+    let mut groups = vec![Vec::new(); partitions as usize];
+    for record in records {
+        let by_key = || partition_of(record.key.unwrap_or_default(), partitions);
+        groups[(record.partition.unwrap_or_else(by_key) % partitions) as usize].push(record);
+    }
+    groups.concat()
+}
+
 fn refused(topic: &str, why: impl ToString) -> Error {
     Error::Refused { topic: topic.to_owned(), why: why.to_string() }
 }
@@ -245,5 +267,30 @@ fn existing(topic: &str, partitions: Result<Option<u32>>) -> Result<u32> {
         Ok(count) => count.ok_or_else(|| refused(topic, "it does not exist")),
         Err(Error::Rejected(why)) => Err(refused(topic, why)),
         Err(other) => Err(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grouping_keeps_the_order_of_each_partition() {
+        let keys: Vec<_> = (0..100).map(|number| [number % 17]).collect();
+        let mut records: Vec<_> = (0..)
+            .zip(&keys)
+            .map(|(at, key)| RecordRef {
+                key: Some(key.as_slice()),
+                timestamp: Some(at),
+                ..RecordRef::default()
+            })
+            .collect();
+        let mut wanted = records.clone();
+        wanted.sort_by_key(|record| partition_of(record.key.unwrap(), 4));
+        assert_ne!(wanted, records);
+        assert!(grouped(&records, 4).into_iter().eq(&wanted));
+
+        records[50].key = None;
+        assert!(grouped(&records, 4).into_iter().eq(&records));
     }
 }

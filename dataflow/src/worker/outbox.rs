@@ -4,12 +4,11 @@ use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use weir_storage::row::Rows;
 
-use crate::operator::Result;
-use crate::retained::{Bytes, pack};
+use crate::gathered::Gathered;
 use crate::{Changes, Delta};
 
 #[derive(Default)]
-pub struct Outbox(pub Vec<Changes>);
+pub struct Outbox(Gathered);
 
 /// The two numbers, from column `first` on, that put a row in order.
 fn order(changes: &Changes, first: usize, row: usize) -> [i64; 2] {
@@ -26,20 +25,24 @@ fn copies(changes: &Changes) -> impl Iterator<Item = usize> {
 }
 
 impl Outbox {
-    /// A sink's encoded records, for the publisher to put in order with the other workers'.
-    pub fn take_chunks(&mut self) -> Result<Vec<Vec<u8>>> {
-        let batches = std::mem::take(&mut self.0);
-        let entries = batches.iter().flat_map(|changes| {
-            let records = changes.rows.column(2).as_binary::<i32>();
-            copies(changes).map(|row| (order(changes, 0, row), Bytes(records.value(row))))
-        });
-        Ok(pack(entries)?)
+    pub fn push(&mut self, changes: Changes) {
+        self.0.push(changes);
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// A sink's chunks of records, for the publisher to put in order with the other workers'.
+    pub fn take_chunks(&mut self) -> Vec<Vec<u8>> {
+        let chunk = |changes: Changes| changes.rows.column(0).as_binary::<i32>().value(0).to_vec();
+        self.0.take().into_iter().map(chunk).collect()
     }
 
     /// A push query's rows, in order. They have all come to this worker.
     pub fn take_delta(&mut self) -> Delta {
         let (mut rows, mut places, mut delta) = (Vec::new(), Vec::new(), Delta::default());
-        for changes in std::mem::take(&mut self.0) {
+        for changes in self.0.take() {
             places.extend(copies(&changes).map(|row| {
                 (order(&changes, changes.rows.num_columns() - 2, row), rows.len(), row)
             }));

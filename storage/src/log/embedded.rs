@@ -24,7 +24,9 @@ use rocksdb::{
 use serde::{Deserialize, Serialize};
 
 use super::partitioner::partition_of;
-use super::{Fetched, Log, Message, Offset, Reader, Record, Retention, TopicSpec, Transactor};
+use super::{
+    Fetched, Log, Message, Offset, Reader, Record, RecordRef, Retention, TopicSpec, Transactor,
+};
 use crate::{Error, FORMAT_VERSION, Result};
 
 const TOPICS: u8 = 0;
@@ -76,9 +78,9 @@ impl Extent {
     }
 
     /// Adds records to `batch`, telling `placed` where each goes. It refuses those that Kafka would.
-    fn append(
+    fn append<'a>(
         &mut self,
-        records: &[Record],
+        records: impl Iterator<Item = RecordRef<'a>>,
         batch: &mut WriteBatch,
         mut placed: impl FnMut(u32, Offset),
     ) -> Result<()> {
@@ -93,7 +95,7 @@ impl Extent {
                     record.size()
                 )));
             }
-            let key = record.key.as_deref();
+            let key = record.key;
             if key.is_none() && self.retention.is_compacted() {
                 return Err(Error::Rejected("a compacted topic's records need keys".to_owned()));
             }
@@ -103,7 +105,7 @@ impl Extent {
             let offset = bounds.end;
             bounds.end += 1;
             let timestamp = record.timestamp.unwrap_or(now).max(-1);
-            let stored = postcard::to_stdvec(&(key, &record.value, timestamp))?;
+            let stored = postcard::to_stdvec(&(key, record.value, timestamp))?;
             batch.put(self.key(partition, offset), stored);
             placed(partition, offset);
         }
@@ -180,7 +182,7 @@ impl EmbeddedLog {
         Ok(())
     }
 
-    fn append_together(&self, batches: &[(&str, &[Record])]) -> Result<()> {
+    fn append_together(&self, batches: &[(&str, &[RecordRef])]) -> Result<()> {
         let refused = |topic: &str, why: String| Error::Refused { topic: topic.to_owned(), why };
         let gone = |topic: &str| refused(topic, "it does not exist".to_owned());
         let mut topics = BTreeMap::new();
@@ -195,7 +197,7 @@ impl EmbeddedLog {
             }
             let mut changed = extent.clone();
             for &(_, records) in batches.iter().filter(|batch| batch.0 == name) {
-                let appended = changed.append(records, &mut batch, |_, _| ());
+                let appended = changed.append(records.iter().copied(), &mut batch, |_, _| ());
                 appended.map_err(|error| refused(name, error.to_string()))?;
             }
             changed.save(name, &mut batch)?;
@@ -323,8 +325,8 @@ impl Log for EmbeddedLog {
     fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
         let mut places = Vec::with_capacity(records.len());
         self.change(topic, |extent, batch| {
-            extent
-                .append(records, batch, |partition, offset| places.push(Some((partition, offset))))
+            let placed = |partition, offset| places.push(Some((partition, offset)));
+            extent.append(records.iter().map(RecordRef::from), batch, placed)
         })?;
         Ok(places)
     }
@@ -354,7 +356,7 @@ struct EmbeddedTransactor {
 }
 
 impl Transactor for EmbeddedTransactor {
-    fn commit(&mut self, batches: &[(&str, &[Record])]) -> Result<()> {
+    fn commit(&mut self, batches: &[(&str, &[RecordRef])]) -> Result<()> {
         let newest = self.newest.lock();
         if *newest != self.number {
             return Err(Error::Unavailable("a newer transactor has fenced this one".to_owned()));

@@ -6,6 +6,7 @@ mod partitioner;
 
 pub use embedded::EmbeddedLog;
 pub use fetched::{Fetched, Message, pack_header};
+pub use partitioner::partition_of;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -87,7 +88,7 @@ pub trait Transactor: Send {
     /// It fails with [`Refused`](crate::Error::Refused) if one topic is at fault, and nothing is
     /// appended. After any error, make a new transactor at once: until then the transaction may be
     /// open, and hold up readers.
-    fn commit(&mut self, batches: &[(&str, &[Record])]) -> Result<()>;
+    fn commit(&mut self, batches: &[(&str, &[RecordRef])]) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +131,30 @@ pub struct Record {
 impl Record {
     /// The bytes of its key and value.
     pub fn size(&self) -> usize {
-        self.key.iter().chain(&self.value).map(Vec::len).sum()
+        RecordRef::from(self).size()
+    }
+}
+
+/// A [`Record`] whose bytes lie elsewhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RecordRef<'a> {
+    pub partition: Option<u32>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub timestamp: Option<i64>,
+}
+
+impl RecordRef<'_> {
+    /// The bytes of its key and value.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
+    }
+}
+
+impl<'a> From<&'a Record> for RecordRef<'a> {
+    fn from(record: &'a Record) -> Self {
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        Self { partition: record.partition, key, value, timestamp: record.timestamp }
     }
 }

@@ -14,6 +14,7 @@ use weir_types::Type;
 
 use super::{Emitter, numbers};
 use crate::Changes;
+use crate::gathered::Gathered;
 use crate::operator::timeline::Timeline;
 use crate::operator::{Operator, Output, Result, Time};
 
@@ -21,7 +22,7 @@ pub struct Hold {
     types: Vec<Type>,
     window: Option<(Expr, i64)>,
     /// This epoch's changes, until its time is known.
-    arrived: Vec<Changes>,
+    arrived: Gathered,
     held: Timeline,
     /// Pausing and resuming make the operator anew.
     paused: bool,
@@ -37,7 +38,7 @@ impl Hold {
         state: &State,
     ) -> Self {
         let held = Timeline::new(table, state, false);
-        Self { types, window, arrived: Vec::new(), held, paused, released: false }
+        Self { types, window, arrived: Gathered::default(), held, paused, released: false }
     }
 
     /// An expiry would cancel its window's held row, or look like a deletion once it is released.
@@ -63,7 +64,7 @@ impl Operator for Hold {
     }
 
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
-        for changes in std::mem::take(&mut self.arrived) {
+        for changes in self.arrived.take() {
             let changes = self.without_expiries(changes, time)?;
             if !self.paused {
                 out.push(changes);
@@ -87,6 +88,10 @@ impl Operator for Hold {
         }
         out.changes.extend(emitter.finish());
         Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.arrived.bytes()
     }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {

@@ -20,8 +20,7 @@ use crate::Changes;
 use crate::operator::Result;
 use crate::operator::timeline::{Timeline, instant, read_instant};
 
-/// How many bytes decide an event's order, and how many come before its key.
-const ORDER: usize = 17;
+/// How many bytes come before an event's key.
 const HEADER: usize = 30;
 
 /// How to read one input's events.
@@ -57,10 +56,11 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    #[inline]
     fn read(bytes: &'a [u8], weight: i64) -> Self {
         let length = u32::from_be_bytes([bytes[25], bytes[26], bytes[27], bytes[28]]);
         let (key, row) = bytes[HEADER..].split_at(length as usize);
-        let [clock, arrival, time] = [0, 9, ORDER].map(|at| read_instant(&bytes[at..]));
+        let [clock, arrival, time] = [0, 9, 17].map(|at| read_instant(&bytes[at..]));
         Self {
             clock,
             rank: bytes[8],
@@ -109,36 +109,49 @@ impl Inbox {
         Ok(())
     }
 
-    /// Trades the events whose clock has reached the `frontier` for those waiting that are before
-    /// it, and then gives them all in order.
-    pub fn in_step<'a>(
-        &'a mut self,
-        waiting: &mut Timeline,
-        frontier: i64,
-        state: &State,
-    ) -> Result<impl Iterator<Item = Event<'a>> + use<'a>> {
+    pub fn bytes(&self) -> usize {
+        self.events.size() + size_of_val(&self.weights[..])
+    }
+
+    /// Takes in the waiting events that are due.
+    pub fn recall(&mut self, waiting: &mut Timeline, frontier: i64, state: &State) -> Result<()> {
         let mut end = instant(frontier).to_vec();
-        // With no partition behind, not even an event at the last instant waits.
         end.extend((frontier == i64::MAX).then_some(u8::MAX));
-        for (bytes, weight) in
-            self.events.iter().zip(&mut self.weights).filter(|event| event.0 >= &end[..])
-        {
-            let shard = state.shards().of(Event::read(bytes, 0).key);
-            waiting.add(state, shard, bytes, std::mem::take(weight));
-        }
         for &shard in state.owned() {
             for (bytes, weight) in waiting.take(state, shard, &end)? {
                 self.events.push(&bytes);
                 self.weights.push(weight);
             }
         }
-        Ok(self.in_order())
+        Ok(())
+    }
+
+    /// Leaves the events that are not due to wait.
+    pub fn defer(&mut self, waiting: &mut Timeline, frontier: i64, state: &State) {
+        for (bytes, weight) in self.events.iter().zip(&mut self.weights) {
+            if !is_due(read_instant(bytes), frontier) {
+                let shard = state.shards().of(Event::read(bytes, 0).key);
+                waiting.add(state, shard, bytes, std::mem::take(weight));
+            }
+        }
+    }
+
+    pub fn in_any_order(&self) -> impl Iterator<Item = Event<'_>> + Clone {
+        self.events.iter().zip(&self.weights).map(|(bytes, &weight)| Event::read(bytes, weight))
     }
 
     pub fn in_order(&self) -> impl Iterator<Item = Event<'_>> + Clone {
+        let events = self.in_any_order().enumerate().filter(|(_, event)| event.weight != 0);
         let mut order: Vec<_> =
-            (0..self.weights.len()).filter(|&at| self.weights[at] != 0).collect();
-        order.sort_by_key(|&at| &self.events.get(at)[..ORDER]);
-        order.into_iter().map(|at| Event::read(self.events.get(at), self.weights[at]))
+            events.map(|(at, event)| (event.clock, event.rank, event.arrival, at)).collect();
+        // A stable sort, since it merges the stretches that arrive sorted.
+        order.sort();
+        order.into_iter().map(|(.., at)| Event::read(self.events.get(at), self.weights[at]))
     }
+}
+
+/// Whether an event with this clock may be taken. With no partition behind, not even one at the
+/// last instant waits.
+pub fn is_due(clock: i64, frontier: i64) -> bool {
+    clock < frontier || frontier == i64::MAX
 }

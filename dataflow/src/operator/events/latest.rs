@@ -79,6 +79,10 @@ impl Operator for Latest {
         Ok(())
     }
 
+    fn held_bytes(&self) -> usize {
+        self.inbox.bytes()
+    }
+
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         vec![&mut self.rows]
     }

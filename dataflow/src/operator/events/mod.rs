@@ -1,7 +1,7 @@
 //! The operators to which the order of records matters, or their event time.
 //!
 //! Workers decode records in parallel, so these gather an epoch's events, put them in order when it
-//! ends, and take them one by one. Rows stay encoded from then until they are emitted.
+//! ends, and take them one by one. Rows that need ordering stay encoded until they are emitted.
 
 mod changelog;
 mod hold;
@@ -50,7 +50,7 @@ pub fn build(
             time,
             expires,
             types,
-            changes: Default::default(),
+            arrived: Default::default(),
         }),
         Events::Lookup { outer, keys, stamps } => Box::new(lookup::Lookup::new(
             outer,

@@ -195,6 +195,10 @@ impl Operator for Sessions {
         Ok(())
     }
 
+    fn held_bytes(&self) -> usize {
+        self.inbox.bytes()
+    }
+
     fn due_at(&self) -> Option<i64> {
         self.due
     }

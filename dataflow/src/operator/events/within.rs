@@ -169,7 +169,9 @@ impl Operator for Within {
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
         let mut inbox = std::mem::take(&mut self.inbox);
         let mut emitter = Emitter::new(self.sides.iter().flat_map(|side| &side.types));
-        for event in inbox.in_step(&mut self.waiting, time.frontier, state)? {
+        inbox.recall(&mut self.waiting, time.frontier, state)?;
+        inbox.defer(&mut self.waiting, time.frontier, state);
+        for event in inbox.in_order() {
             self.take(&event, time.expired, state, &mut emitter, out)?;
         }
         for &shard in state.owned() {
@@ -181,6 +183,10 @@ impl Operator for Within {
             self.expiries.first(state)?.map(|expiry| read_instant(&expiry).saturating_add(1));
         out.changes.extend(emitter.finish());
         Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.inbox.bytes()
     }
 
     fn due_at(&self) -> Option<i64> {

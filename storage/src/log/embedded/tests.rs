@@ -74,7 +74,8 @@ fn a_transaction_appends_everything_or_nothing() {
     let log = EmbeddedLog::open(folder.path()).unwrap();
     log.ensure_topic("a", &PLAIN).unwrap();
     log.ensure_topic("b", &TopicSpec { retention: Retention::Compacted, ..PLAIN }).unwrap();
-    let (keyed, keyless) = ([record(Some("k"), Some(1))], [record(None, Some(2))]);
+    let records = [record(Some("k"), Some(1)), record(None, Some(2))];
+    let [keyed, keyless] = records.each_ref().map(|record| [RecordRef::from(record)]);
 
     for culprit in ["b", "missing"] {
         let batches = [("a", &keyed[..]), (culprit, &keyless[..])];
@@ -93,7 +94,7 @@ fn a_transactor_fences_earlier_ones_with_its_id() {
     let log = EmbeddedLog::open(folder.path()).unwrap();
     log.ensure_topic("t", &PLAIN).unwrap();
     let [mut old, mut other, mut new] = ["a", "b", "a"].map(|id| log.transactor(id).unwrap());
-    let records = [record(None, None)];
+    let records = [RecordRef::default()];
     let batches = [("t", &records[..])];
     assert!(matches!(old.commit(&batches), Err(Error::Unavailable(_))));
     other.commit(&batches).unwrap();
