@@ -7,6 +7,7 @@
 //! strictly a value must fit its column.
 
 mod clock;
+mod columnar;
 mod compose;
 mod convert;
 mod debezium;
@@ -25,6 +26,7 @@ mod spelling;
 use weir_types::record::{RecordSchema, TimeUnit};
 use weir_types::{Datum, Dialect, Field, SqlError, SqlState, Type, Zone, text};
 
+pub use columnar::ColumnEncoder;
 pub use decode::{Decoded, Decoder, Failure};
 pub use encode::Encoder;
 pub use shape::sampled_columns;
