@@ -14,6 +14,7 @@ mod cluster;
 mod committer;
 mod coordinator;
 mod engine;
+mod gathered;
 mod halt;
 mod host;
 mod layout;

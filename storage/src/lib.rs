@@ -27,4 +27,4 @@ pub use store::Store;
 pub type Epoch = u64;
 
 /// The version of every format in `docs/storage.md`.
-pub const FORMAT_VERSION: u8 = 2;
+pub const FORMAT_VERSION: u8 = 3;

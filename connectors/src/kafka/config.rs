@@ -72,7 +72,7 @@ impl Config {
         Ok(Self { brokers: brokers.to_owned(), properties: properties.to_vec(), queue_kib })
     }
 
-    fn given(&self, key: &str) -> Option<&str> {
+    pub(super) fn given(&self, key: &str) -> Option<&str> {
         self.properties.iter().rfind(|property| property.0 == key).map(|property| &*property.1)
     }
 

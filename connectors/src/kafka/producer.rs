@@ -75,7 +75,7 @@ impl Producer {
 
     pub fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
         // Checked first, so that one large record doesn't leave those before it produced.
-        self.config.check_sizes(records)?;
+        self.config.check_sizes(records.iter().map(Record::size))?;
         let (client, name, (waiter, outcomes)) = (self.client()?, c_name(topic)?, mpsc::channel());
         let first = client.next_ticket.fetch_add(records.len(), Ordering::Relaxed);
         let explain = |code| {
@@ -95,7 +95,7 @@ impl Producer {
         for (ticket, record) in (first..).zip(records) {
             loop {
                 client.waiters.lock().insert(ticket, waiter.clone());
-                let Err(code) = client.sender.send(&name, record, ticket) else { break };
+                let Err(code) = client.sender.send(&name, record.into(), ticket) else { break };
                 client.waiters.lock().remove(&ticket);
                 if code != Code::QueueFull {
                     return Err(explain(code));

@@ -122,7 +122,7 @@ impl Transaction<'_> {
     fn send(&mut self, batch: usize, records: &[RecordRef], partitions: u32) -> Result<()> {
         let topic = c_name(self.batches[batch].0)?;
         // Where another partitioner puts a record isn't known here.
-        let groups = if self.owner.config.is_set("partitioner") { 1 } else { partitions };
+        let groups = if self.owner.config.given("partitioner").is_some() { 1 } else { partitions };
         for &record in records.chunks(STRETCH).flat_map(|stretch| grouped(stretch, groups)) {
             while let Err(code) = self.owner.sender.send(&topic, record, batch) {
                 match code {

@@ -117,7 +117,7 @@ impl Dataflow {
                     records
                         .inspect(move |changes| {
                             held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| {
-                                outbox.0.push(changes.clone())
+                                outbox.push(changes.clone())
                             })
                         })
                         .probe_with(&probe);
