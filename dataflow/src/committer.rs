@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use weir_storage::{Error, Journal, Result};
 use crate::cluster::message::{Applied, Apply, Work};
 use crate::publisher::Output;
 use crate::site::Site;
-use crate::{Delta, Progress};
+use crate::{Delta, Measure, Progress};
 
 /// How often an idle server looks at the manifest.
 const TICK: Duration = Duration::from_millis(100);
@@ -25,6 +25,9 @@ pub struct Commit {
     pub catalog: Arc<Catalog>,
     pub progress: Progress,
     pub acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
+    /// When its first input came, if it has any, and when it took no more.
+    pub opened: Option<Instant>,
+    pub closed: Instant,
 }
 
 pub struct Committer {
@@ -79,15 +82,16 @@ impl Committer {
             });
             let Err(Error::Unavailable(why)) = outcome else { return outcome.map(|()| deltas) };
             tracing::warn!(why, "cannot commit; retrying");
+            site.host.observer.measured(Measure::CommitRetry);
             std::thread::sleep(TICK);
         }
     }
 
     fn commit(
         &mut self,
-        Commit { touched, catalog, progress, acknowledgements }: Commit,
+        Commit { touched, catalog, progress, acknowledgements, opened, closed }: Commit,
     ) -> Result<()> {
-        let deltas = self.log()?;
+        let (sealed, deltas) = (Instant::now(), self.log()?);
         let in_use =
             self.applied.iter().flat_map(|node| &node.in_use).copied().unique().collect_vec();
         let (now, stalls) = (progress.now, progress.stalls.clone());
@@ -102,6 +106,11 @@ impl Committer {
         };
         let own = || self.site.apply(apply(0), Some((catalog.clone(), progress)));
         self.applied = self.site.peers.ask_all(|node| Work::Apply(apply(node)), own)?;
+        self.site.host.observer.measured(Measure::Epoch {
+            closing: sealed - closed,
+            committing: sealed.elapsed(),
+            freshness: opened.map(|opened| opened.elapsed()),
+        });
         let _ = self.publisher.send(Output { snapshot: self.site.snapshot()?, catalog, touched });
         let _ = self.committed.send(());
         acknowledgements.into_iter().for_each(|acknowledge| acknowledge());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::bounded;
 use serde::{Deserialize, Serialize};
@@ -46,10 +47,22 @@ pub struct Committed {
     pub followed: Option<Vec<RelationId>>,
 }
 
+/// What an [`Observer`] may want to count.
+pub enum Measure {
+    /// In bytes of changelog.
+    Restoring { done: u64, total: u64 },
+    /// The log didn't answer, so a commit will be tried again.
+    CommitRetry,
+    /// Every node shows an epoch that this one has coordinated. Its freshness is how long its first
+    /// input took, unless only the clock called for it.
+    Epoch { closing: Duration, committing: Duration, freshness: Option<Duration> },
+}
+
 /// Told of what happens, in order, from the engine's threads. It must not block.
 pub trait Observer: Send + Sync {
     /// What a start is doing or waiting for.
     fn starting(&self, status: String);
+    fn measured(&self, measure: Measure);
     /// A formation's first call gives the recovered state; each later one, an epoch and its changes.
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>);
     /// Every sink's output up to this epoch is in its topic, but for those that are stuck.

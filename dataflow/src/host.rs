@@ -11,7 +11,7 @@ use weir_storage::{Error, Log, Result};
 use weir_types::SqlError;
 
 use crate::site::Site;
-use crate::{Committed, Config, Delta, Observer, Peers, storage_error};
+use crate::{Committed, Config, Delta, Measure, Observer, Peers, storage_error};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -88,6 +88,7 @@ impl Host {
     }
 
     pub fn report(&self, Progress { done, total }: Progress) {
+        self.observer.measured(Measure::Restoring { done, total });
         let (done, total) = (done >> 20, total.div_ceil(1 << 20));
         self.observer.starting(format!("restoring from the changelog: {done} of {total} MiB"));
     }

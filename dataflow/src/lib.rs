@@ -30,11 +30,14 @@ mod worker;
 pub use changes::Changes;
 pub use cluster::{Blocking, HANDOVER, NodeInfo, Peering, Peers, Roster};
 pub use coordinator::{Remedy, Resumption, Retry};
-pub use engine::{Committed, Config, Engine, Observer, Request, Role, read_only, storage_error};
+pub use engine::{
+    Committed, Config, Engine, Measure, Observer, Request, Role, read_only, storage_error,
+};
 pub use layout::{Delta, Layout, RowDecoder, state_table};
 pub use ledger::Ledger;
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;
+pub use worker::{Profile, Stats, Usage};
 
 /// How many rows go into a batch that an operator or a scan makes.
 pub const BATCH_ROWS: usize = 4096;

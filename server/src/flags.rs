@@ -11,6 +11,8 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use weir_connectors::RegistryConfig;
 
+use crate::logging;
+
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
 
 /// A streaming database that speaks the PostgreSQL protocol.
@@ -60,6 +62,14 @@ pub struct Serve {
     /// Where to serve /healthz and /readyz
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5478", value_parser = address)]
     pub http: SocketAddr,
+
+    /// Whether /metrics, which has no login, shows relations' names [default: if --http is loopback]
+    #[arg(long, env = "WEIR_METRICS_NAMES", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub metrics_names: Option<bool>,
+
+    /// How the log, on standard error, is written
+    #[arg(long, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
 
     /// Holds RocksDB and, with no broker, the embedded topics
     #[arg(long, env = "WEIR_DATA_DIR", value_name = "DIR", default_value = "./weir-data")]

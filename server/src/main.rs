@@ -7,13 +7,14 @@ mod copy;
 mod database;
 mod flags;
 mod http;
+mod logging;
+mod metrics;
 mod protocol;
 mod pull;
 mod push;
 mod scram;
 mod session;
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 
 use std::sync::Arc;
@@ -21,7 +22,6 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 use weir_types::SqlState;
 
 use crate::database::{Database, Hub};
@@ -37,23 +37,13 @@ const STACK_BYTES: usize = 256 << 20;
 /// How long a stop waits for the last commit, which the broker may not be there to take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
-const DEFAULT_LOG: &str = "info,rdkafka::client=off";
-
 const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopback only. Set one with --password-file, WEIR_PASSWORD or ALTER ROLE weir PASSWORD '...'";
 
 type Failure = Box<dyn std::error::Error>;
 
 fn main() {
     let flags = flags::parse();
-    let filter =
-        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG));
-    let stderr = std::io::stderr;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .init();
+    logging::start(flags.log_format);
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
@@ -71,7 +61,7 @@ fn main() {
 #[expect(unsafe_code, reason = "the standard library has no exit that skips C's exit handlers")]
 fn exit(outcome: Result<(), Failure>) -> ! {
     if let Err(error) = &outcome {
-        eprintln!("weir: {error}");
+        logging::last_words(&**error);
     }
     // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
     unsafe { libc::_exit(outcome.is_err().into()) }

@@ -1,5 +1,6 @@
 //! All state at one committed epoch, whichever node has it.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -215,13 +216,22 @@ impl Snapshot {
         })
     }
 
+    /// The size of each table over some shards.
+    pub fn sizes(&self, shards: &[Shard]) -> Result<BTreeMap<TableId, Size>> {
+        let mut sizes = BTreeMap::<TableId, Size>::new();
+        for &shard in shards {
+            let _ = self.scan(shard, TableId::SIZES, &KeyRange::all(), |table, size| {
+                let table = table.iter().fold(0, |id, &byte| id << 8 | u32::from(byte));
+                let total = sizes.entry(TableId(table)).or_default();
+                *total = *total + postcard::from_bytes::<Size>(size)?;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(sizes)
+    }
+
     /// The size of all tables in a shard.
     pub(crate) fn shard_size(&self, shard: Shard) -> Result<Size> {
-        let mut total = Size::default();
-        self.scan(shard, TableId::SIZES, &KeyRange::all(), |_, size| {
-            total = total + postcard::from_bytes(size)?;
-            Ok(ControlFlow::Continue(()))
-        })
-        .map(|_| total)
+        Ok(self.sizes(&[shard])?.into_values().fold(Size::default(), |total, size| total + size))
     }
 }

@@ -70,6 +70,11 @@ impl Store {
         Ok(self.db.flush()?)
     }
 
+    /// One of RocksDB's numeric properties.
+    pub fn property(&self, name: &str) -> Option<u64> {
+        self.db.property_int_value(name).ok().flatten()
+    }
+
     pub(crate) fn position(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.db.get(POSITION_KEY)?)
     }

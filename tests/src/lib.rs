@@ -17,6 +17,7 @@ mod kafka;
 mod ksqldb;
 mod lookups;
 mod messy;
+mod observability;
 mod plans;
 mod protocol;
 mod random;

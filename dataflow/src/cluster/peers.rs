@@ -17,6 +17,7 @@ use weir_storage::{Elsewhere, Epoch, Error, Page, Result, Shard, Shards, Stretch
 
 use super::message::{Purpose, Work};
 use super::wire::{Credentials, Wire};
+use crate::Stats;
 
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 /// A node answers clients only this long after a ping that was returned. It is less than the next,
@@ -64,6 +65,8 @@ pub struct Peers {
     pub roster: Roster,
     /// This node's index.
     pub me: usize,
+    /// Of this node's workers.
+    pub stats: Stats,
     link: Option<(Arc<Credentials>, Blocking)>,
     idle: Vec<Mutex<Vec<Wire>>>,
     /// When the last ping that each other node returned was sent.
@@ -100,6 +103,7 @@ impl Peers {
             heard: Mutex::new(vec![Instant::now(); roster.nodes.len()]),
             roster,
             me,
+            stats: Stats::default(),
             link,
             cause: OnceLock::new(),
             open: Mutex::new(Some((Vec::new(), signal))),

@@ -25,6 +25,7 @@ const LONGEST_WAIT: i64 = 600_000_000;
 
 impl Coordinator {
     pub(super) fn close(&mut self) -> Result<()> {
+        let (opened, began) = (self.pace.opened, Instant::now());
         let now = clock().max(self.registry.progress.now);
         self.registry.progress.now = now;
         self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
@@ -48,8 +49,9 @@ impl Coordinator {
 
         let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
         let acknowledgements = std::mem::take(&mut self.acknowledgements);
+        let commit = Commit { touched, catalog, progress, acknowledgements, opened, closed: began };
         // If the committer has ended, `run` is about to learn of it.
-        let _ = self.commits.send(Commit { touched, catalog, progress, acknowledgements });
+        let _ = self.commits.send(commit);
         (self.committing, self.pace) = (true, Pace::default());
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());

@@ -48,6 +48,8 @@ impl Lag {
 pub struct Pace {
     /// The most that it holds in memory on any node.
     pub held: usize,
+    /// When it first had a reason to close.
+    pub opened: Option<Instant>,
     /// The latest that it may close; `None` while there is nothing in it.
     deadline: Option<Instant>,
     /// Until when more of a backlog is expected.
@@ -63,6 +65,7 @@ impl Pace {
     }
 
     pub fn due_by(&mut self, deadline: Instant) {
+        self.opened.get_or_insert_with(Instant::now);
         self.deadline = Some(self.deadline.map_or(deadline, |known| known.min(deadline)));
     }
 

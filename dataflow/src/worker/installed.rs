@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use weir_connectors::format::Decoder;
 use weir_planner::catalog::{Relation, RelationId};
@@ -75,18 +76,23 @@ impl Installed {
         mut visit: impl FnMut(&mut dyn Cached) -> Result<()>,
     ) -> Result<()> {
         self.cached_bytes = 0;
-        for operator in &self.dataflow.operators {
+        let meters = &self.dataflow.meters;
+        for (operator, meter) in self.dataflow.operators.iter().zip(&meters.operators) {
             for cache in operator.borrow_mut().caches() {
+                let _timer = meter.time();
                 visit(cache)?;
                 self.cached_bytes += cache.cached_bytes();
             }
         }
+        meters.cached_bytes.store(self.cached_bytes, Ordering::Relaxed);
         Ok(())
     }
 
     /// Writes its state, once it has settled, and returns the changes to its rows.
     pub fn finish(&mut self, time: Time, state: &mut State) -> Result<Delta> {
         self.each_cache(|cache| Ok(cache.flush(state)?))?;
+        let end = self.dataflow.meters.steps[0].clone();
+        let _timer = end.time();
         self.cursors.flush(state)?;
         self.dataflow.errors.borrow_mut().finish(state)?;
         let this = Kept { epoch: time.epoch, now: time.now };
@@ -101,6 +107,7 @@ impl Installed {
             return Ok(self.dataflow.outbox.borrow_mut().take_delta());
         }
         let delta = self.dataflow.rows.borrow_mut().finish(state)?;
+        end.give(delta.len());
         if let Some(history) = self.relation.history {
             let ends = |kept: Kept| kept.now.saturating_add(history);
             let oldest =

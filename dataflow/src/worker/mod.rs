@@ -3,15 +3,18 @@
 
 mod backfill;
 mod held;
+mod hot_keys;
 mod installed;
 mod materialize;
 mod outbox;
 mod pool;
 mod records;
+mod stats;
 mod wiring;
 
 pub use pool::Workers;
 pub use records::{Pass, Records};
+pub use stats::{Profile, Stats, Usage};
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -199,12 +202,18 @@ impl<'a> Worker<'a> {
             latest: None,
             cached_bytes: 0,
         };
+        self.peers.stats.enrol(
+            self.timely.index(),
+            &installed.relation,
+            &installed.dataflow.meters,
+        );
         self.relations.insert(id, installed);
         Ok(())
     }
 
     fn uninstall(&mut self, id: RelationId) -> Option<Installed> {
         let old = self.relations.remove(&id)?;
+        self.peers.stats.withdraw(self.timely.index(), id);
         self.cached_bytes -= old.cached_bytes;
         old.scans
             .iter()

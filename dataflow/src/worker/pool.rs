@@ -49,7 +49,7 @@ impl Workers {
         let (commands, queues): (Vec<_>, Vec<_>) = (0..count).map(|_| bounded(QUEUE)).unzip();
         let (queues, (reply, replies)) =
             (Mutex::new(queues.into_iter().map(Some).collect::<Vec<_>>()), unbounded());
-        let held = Arc::<Held>::default();
+        let held = peers.stats.held.clone();
         let (own_host, own_peers, own_held) = (host.clone(), peers.clone(), held.clone());
         let guards =
             timely::execute::execute_from(builders, network, Default::default(), move |timely| {

@@ -24,6 +24,7 @@ use weir_storage::row::Rows;
 use super::held::Held;
 use super::materialize::Materialize;
 use super::outbox::Outbox;
+use super::stats::{Meter, Meters};
 use crate::halt::Halt;
 use crate::operator::{self, Encode, Operator, Output, Result, Time, Unchanged};
 use crate::{Changes, Layout, Ledger};
@@ -43,11 +44,12 @@ pub struct Context {
     pub record_limit: usize,
 }
 
-pub struct Input(InputHandleVec<u64, Changes>);
+pub struct Input(InputHandleVec<u64, Changes>, Option<Arc<Meter>>);
 
 impl Input {
     pub fn send(&mut self, changes: Changes) {
         if !changes.is_empty() {
+            self.1.iter().for_each(|meter| meter.pass(&changes));
             self.0.send_batch(&mut vec![changes]);
         }
     }
@@ -63,6 +65,7 @@ pub struct Dataflow {
     /// A query has this in place of rows.
     pub outbox: Shared<Outbox>,
     pub errors: Shared<Ledger>,
+    pub meters: Arc<Meters>,
     time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
@@ -84,7 +87,8 @@ impl Dataflow {
             let clock = bad_records.to_stream(scope);
             let ((inputs, operators), time) = (Default::default(), Rc::new(Cell::new(last)));
             let outbox = Shared::<Outbox>::default();
-            let failures = vec![clock.clone()];
+            let (failures, end) = (vec![clock.clone()], Meter::new(Vec::new()));
+            let meters = Meters { steps: vec![end.clone()], ..Meters::default() };
             let mut wiring = Wiring {
                 scope,
                 view: relation.id,
@@ -94,13 +98,14 @@ impl Dataflow {
                 aggregates: Vec::new(),
                 inputs,
                 operators,
+                meters,
                 time,
                 halt,
             };
 
             let stream = match &relation.kind {
                 Kind::Query(Query { plan, .. }) if relation.is_blackhole() => {
-                    wiring.node(plan).probe_with(&probe);
+                    counted(wiring.node(plan), end.clone()).probe_with(&probe);
                     None
                 }
                 Kind::Query(Query { plan, sink, .. }) => {
@@ -109,10 +114,13 @@ impl Dataflow {
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
                             Ok(encode) => {
-                                records = wiring.operator(Box::new(encode), vec![records])
+                                records =
+                                    wiring.operator(Box::new(encode), vec![records], end.clone())
                             }
                             Err(error) => halt.set(error.to_string()),
                         }
+                    } else {
+                        records = counted(records, end.clone());
                     }
                     records
                         .inspect(move |changes| {
@@ -124,10 +132,14 @@ impl Dataflow {
                     None
                 }
                 Kind::Table | Kind::TopicTable(_) => {
-                    let input = wiring.input();
+                    let input = wiring.input(None);
                     let input = wiring.exchange_for(input, &rows.borrow().layout);
                     Some(match relation.topic().is_some_and(Topic::has_partial_rows) {
-                        true => wiring.operator(Box::new(Unchanged::new(relation)), vec![input]),
+                        true => wiring.operator(
+                            Box::new(Unchanged::new(relation)),
+                            vec![input],
+                            Meter::new(Vec::new()),
+                        ),
                         false => input,
                     })
                 }
@@ -137,6 +149,8 @@ impl Dataflow {
                 let (rows, held) = (rows.clone(), context.held.clone());
                 stream
                     .inspect(move |changes| {
+                        let _timer = end.time();
+                        end.take(0, changes);
                         held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| {
                             rows.apply(changes, shards)
                         })
@@ -155,14 +169,15 @@ impl Dataflow {
                     })
                 })
                 .probe_with(&probe);
-            let Wiring { inputs, operators, time, .. } = wiring;
+            let Wiring { inputs, operators, meters, time, .. } = wiring;
             Self {
                 inputs,
-                bad_records: Input(bad_records),
+                bad_records: Input(bad_records, None),
                 operators,
                 rows,
                 outbox,
                 errors,
+                meters: Arc::new(meters),
                 time,
                 probe,
             }
@@ -196,13 +211,19 @@ struct Wiring<'a, 'scope> {
     aggregates: Vec<(StateTable, Stream<'scope>)>,
     inputs: Vec<Input>,
     operators: Vec<Shared<Box<dyn Operator>>>,
+    meters: Meters,
     time: Rc<Cell<Time>>,
     halt: &'a Halt,
 }
 
 impl<'scope> Wiring<'_, 'scope> {
-    fn input(&mut self) -> Stream<'scope> {
-        self.inputs.push_mut(Input(InputHandleVec::new())).0.to_stream(self.scope)
+    fn input(&mut self, meter: Option<Arc<Meter>>) -> Stream<'scope> {
+        self.inputs.push_mut(Input(InputHandleVec::new(), meter)).0.to_stream(self.scope)
+    }
+
+    /// For the next of the relation's [steps](Relation::steps).
+    fn meter(&mut self, keys: Vec<Vec<Expr>>) -> Arc<Meter> {
+        self.meters.steps.push_mut(Meter::new(keys)).clone()
     }
 
     fn node(&mut self, node: &Node) -> Stream<'scope> {
@@ -211,9 +232,9 @@ impl<'scope> Wiring<'_, 'scope> {
         if let Some((_, output)) = original.cloned() {
             // A copy's scans keep their numbers, and what they are fed goes nowhere.
             for _ in node.scans() {
-                self.input();
+                self.input(None);
             }
-            return output;
+            return counted(output, self.meter(Vec::new()));
         }
         let output = self.wire(node);
         self.aggregates.push((aggregate.groups, output.clone()));
@@ -221,23 +242,26 @@ impl<'scope> Wiring<'_, 'scope> {
     }
 
     fn wire(&mut self, node: &Node) -> Stream<'scope> {
+        let meter = self.meter(node.input_keys());
         let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
         let operator =
             operator::build(node, self.view, self.time.get(), &self.context.state.borrow());
         match (operator, &node.operator) {
             (Some(operator), _) if inputs.is_empty() => {
-                self.operator(operator, vec![self.clock.clone()])
+                self.operator(operator, vec![self.clock.clone()], meter)
             }
-            (Some(operator), _) => self.operator(operator, inputs),
-            (None, stream::Operator::Exchange(keys)) => self.exchange(inputs.remove(0), keys),
-            (None, stream::Operator::Scan { .. }) => self.input(),
-            (None, _) => self.scope.concatenate(inputs),
+            (Some(operator), _) => self.operator(operator, inputs, meter),
+            (None, stream::Operator::Exchange(keys)) => {
+                self.exchange(inputs.remove(0), keys, meter)
+            }
+            (None, stream::Operator::Scan { .. }) => self.input(Some(meter)),
+            (None, _) => counted(self.scope.concatenate(inputs), meter),
         }
     }
 
-    fn exchange(&self, stream: Stream<'scope>, keys: &[Expr]) -> Stream<'scope> {
+    fn exchange(&self, stream: Stream<'scope>, keys: &[Expr], meter: Arc<Meter>) -> Stream<'scope> {
         let keys = keys.to_vec();
-        self.exchange_by(stream, move |rows| {
+        self.exchange_by(stream, meter, move |rows| {
             let keys = Expr::eval_all(&keys, rows).expect("a key is made of columns");
             Rows::encode(&keys, rows.num_rows())
         })
@@ -246,36 +270,45 @@ impl<'scope> Wiring<'_, 'scope> {
     /// Sends each row to the worker that stores it.
     fn exchange_for(&self, stream: Stream<'scope>, layout: &Layout) -> Stream<'scope> {
         let layout = layout.clone();
-        self.exchange_by(stream, move |rows| layout.keys(rows))
+        self.exchange_by(stream, Meter::new(Vec::new()), move |rows| layout.keys(rows))
     }
 
     fn exchange_by(
         &self,
         stream: Stream<'scope>,
+        meter: Arc<Meter>,
         keys: impl Fn(&RecordBatch) -> Rows + 'static,
     ) -> Stream<'scope> {
         let (workers, shards) = (self.scope.peers(), self.context.state.borrow().shards());
         if workers == 1 {
-            return stream;
+            return counted(stream, meter);
         }
-        let owners = self.context.owners.clone();
+        let (owners, sender) = (self.context.owners.clone(), meter.clone());
         let split = move |changes: Changes| {
+            let _timer = sender.time();
             let mut parts = vec![Vec::new(); workers];
             for (row, key) in (0..).zip(keys(&changes.rows).iter()) {
                 parts[owners[usize::from(shards.of(key))]].push(row);
             }
             let parts = (0_u64..).zip(parts).filter(|part| !part.1.is_empty());
             parts
-                .map(move |(worker, rows)| (worker, changes.take(rows).expect("rows of the batch")))
+                .map(|(worker, rows)| (worker, changes.take(rows).expect("rows of the batch")))
+                .collect::<Vec<_>>()
         };
-        stream.flat_map(split).exchange(|part| part.0).map(|part| part.1)
+        // Rows count where they arrive, which is where skew shows.
+        stream.flat_map(split).exchange(|part| part.0).map(move |(_, changes): (u64, Changes)| {
+            meter.pass(&changes);
+            changes
+        })
     }
 
     fn operator(
         &mut self,
         operator: Box<dyn Operator>,
         inputs: Vec<Stream<'scope>>,
+        meter: Arc<Meter>,
     ) -> Stream<'scope> {
+        self.meters.operators.push(meter.clone());
         let operator = self.operators.push_mut(Rc::new(RefCell::new(operator))).clone();
         let mut builder = OperatorBuilder::new("Operator".to_owned(), self.scope);
         let mut inputs: Vec<_> =
@@ -305,7 +338,13 @@ impl<'scope> Wiring<'_, 'scope> {
                 let (operator, state) = (&mut *operator.borrow_mut(), context.state.borrow());
                 let turn = halt.contain(|| {
                     let turn = |operator: &mut Box<dyn Operator>| {
-                        work(&mut **operator, &mut queue, ending.map(|_| time.get()), &state)
+                        work(
+                            &mut **operator,
+                            &mut queue,
+                            ending.map(|_| time.get()),
+                            &state,
+                            &meter,
+                        )
                     };
                     context.held.count(operator, |operator| Operator::held_bytes(&**operator), turn)
                 });
@@ -313,6 +352,7 @@ impl<'scope> Wiring<'_, 'scope> {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),
                 };
+                meter.give(out.changes.iter().map(Changes::len).sum());
                 if unfinished {
                     activator.activate();
                 } else {
@@ -336,6 +376,11 @@ impl<'scope> Wiring<'_, 'scope> {
     }
 }
 
+/// For a step that only passes rows on.
+fn counted(stream: Stream<'_>, meter: Arc<Meter>) -> Stream<'_> {
+    stream.inspect(move |changes| meter.pass(changes))
+}
+
 /// Takes one turn: a few batches, and then the end of the epoch if it is `ending`. Also says
 /// whether work is left.
 fn work(
@@ -343,13 +388,15 @@ fn work(
     queue: &mut VecDeque<(usize, Changes)>,
     ending: Option<Time>,
     state: &State,
+    meter: &Meter,
 ) -> Result<(Output, bool)> {
     const STEPS_PER_TURN: usize = 16;
-    let mut out = Output::default();
+    let (mut out, _timer) = (Output::default(), meter.time());
     for _ in 0..STEPS_PER_TURN {
         if operator.is_busy() {
             operator.resume(state, &mut out)?;
         } else if let Some((input, changes)) = queue.pop_front() {
+            meter.take(input, &changes);
             operator.apply(input, changes, state, &mut out)?;
         } else {
             if let Some(time) = ending {

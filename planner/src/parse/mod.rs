@@ -224,11 +224,17 @@ impl<'a> Words<'a> {
         Ok(Rows::Subscribe(Subscribe { to, snapshot, progress, after, limit }))
     }
 
-    /// Takes the options that ask for no more than the plan, as text.
-    fn explain_options(&mut self) -> Result<()> {
-        const EXTRAS: [&str; 7] =
-            ["analyze", "verbose", "settings", "buffers", "wal", "timing", "summary"];
+    /// Takes the options that ask for no more than the plan as text, and tells whether to analyze it.
+    fn explain_options(&mut self) -> Result<bool> {
+        const EXTRAS: [&str; 5] = ["verbose", "settings", "buffers", "wal", "summary"];
+        if self.word("analyze") || self.word("analyse") {
+            return Ok(true);
+        }
         let mut options = self.options()?;
+        let analyze = options.flag("analyze")?.unwrap_or(false);
+        if options.flag("timing")?.is_some_and(|timing| timing != analyze) {
+            return Err(SqlError::unsupported("EXPLAIN with only one of ANALYZE and TIMING"));
+        }
         // No plan has costs to show.
         options.flag("costs")?;
         for extra in EXTRAS {
@@ -240,15 +246,20 @@ impl<'a> Words<'a> {
             "text" => Ok(()),
             _ => Err(SqlError::unsupported(format!("EXPLAIN in the format \"{format}\""))),
         })?;
-        options.finish(&["costs", "format"])
+        options.finish(&["analyze", "costs", "format"]).map(|()| analyze)
     }
 
     fn explain(&mut self) -> Result<Statement> {
-        if !self.is(1, &["select", "with", "values"]) && self.ahead(1) != &Token::LParen {
-            self.explain_options()?;
-        }
+        let encloses_query = self.peek() == &Token::LParen
+            && (self.is(1, &["select", "with", "values"]) || self.ahead(1) == &Token::LParen);
+        let analyze = !encloses_query && self.explain_options()?;
         let start = self.location();
         let explained = match self.peek_word().as_deref() {
+            None | Some("select" | "with" | "values" | "create") if analyze => {
+                return Err(self.unsupported("EXPLAIN ANALYZE of a statement").with_hint(
+                    "It takes the name of a materialized view or a persistent query that is running.",
+                ));
+            }
             Some("select" | "with" | "values") => Explained::Query(self.with(Parser::parse_query)?),
             Some("create") if self.words(&["create", "materialized", "view"]) => {
                 Explained::NewView(self.view(Noun::MaterializedView, start)?)
@@ -259,7 +270,8 @@ impl<'a> Words<'a> {
             None => Explained::Query(self.with(Parser::parse_query)?),
             Some(_) => {
                 self.words(&["materialized", "view"]);
-                Explained::View(self.name()?)
+                let name = self.name()?;
+                if analyze { Explained::Running(name) } else { Explained::View(name) }
             }
         };
         Ok(Statement::Explain(explained))

@@ -95,6 +95,8 @@ pub enum Explained {
     Query(Box<ast::Query>),
     NewView(CreateView),
     View(Name),
+    /// With `ANALYZE`.
+    Running(Name),
     /// A `CreateAs` or an `InsertInto`.
     Ksql(Box<Ksql>),
     Push(Box<Query>),

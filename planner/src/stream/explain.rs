@@ -5,19 +5,23 @@ use itertools::Itertools;
 use super::{Aggregate, Method, Node, Operator};
 use crate::catalog::{Catalog, Relation};
 use crate::expr::Expr;
-use crate::plan::explain::{show_aggregate, show_projection, tree};
+use crate::plan::explain::{show_aggregate, show_projection};
 
 impl Relation {
     /// Nothing, unless it is a view.
     pub fn explain(&self, catalog: &Catalog) -> Vec<String> {
-        let Some(plan) = self.plan() else { return Vec::new() };
+        self.steps(catalog).into_iter().map(|step| "  ".repeat(step.depth) + &step.text).collect()
+    }
+
+    /// What becomes of its plan's output.
+    pub(super) fn show_end(&self, plan: &Node) -> String {
         if let Some(query) = self.query() {
-            let line =
-                query.sink.as_ref().map_or(
-                    if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(),
-                    |sink| format!("Sink to topic {}", sink.topic),
-                );
-            return tree(line, [plan.explain(catalog)].into_iter());
+            return query
+                .sink
+                .as_ref()
+                .map_or(if self.is_blackhole() { "Discard" } else { "Push" }.to_owned(), |sink| {
+                    format!("Sink to topic {}", sink.topic)
+                });
         }
         let stored = match &self.key {
             Some(key) => {
@@ -26,15 +30,12 @@ impl Relation {
             None => "no key".to_owned(),
         };
         let append_only = if plan.append_only { "; append-only" } else { "" };
-        tree(
-            format!("Materialize {} [{stored}{append_only}]", self.name),
-            [plan.explain(catalog)].into_iter(),
-        )
+        format!("Materialize {} [{stored}{append_only}]", self.name)
     }
 }
 
 impl Node {
-    fn explain(&self, catalog: &Catalog) -> Vec<String> {
+    pub(super) fn show(&self, catalog: &Catalog) -> String {
         let names: Vec<_> = self
             .inputs
             .iter()
@@ -42,7 +43,7 @@ impl Node {
             .map(|column| column.name.as_str())
             .collect();
         let outputs = || self.columns.iter().map(|column| column.name.as_str());
-        let line = match &self.operator {
+        match &self.operator {
             Operator::Scan { relation, .. } => {
                 let name = catalog.get(*relation).map_or("?", |relation| &relation.name);
                 format!(
@@ -61,9 +62,6 @@ impl Node {
             Operator::Project(exprs) => show_projection(exprs, outputs(), &names),
             Operator::Exchange(keys) if keys.is_empty() => "Exchange to one worker".to_owned(),
             Operator::Exchange(keys) => format!("Exchange by {}", Expr::show_all(keys, &names)),
-            Operator::Aggregate(aggregate) if aggregate.copy_of.is_some() => {
-                return vec![aggregate.show(&names)];
-            }
             Operator::Aggregate(aggregate) => aggregate.show(&names),
             Operator::Join(join, sides) => {
                 let counts = if sides.iter().any(|side| side.matches.is_some()) {
@@ -94,8 +92,7 @@ impl Node {
                 format!("{} [state: {state}]", window.show(&names))
             }
             Operator::Expand(expansion) => format!("Expand {}", expansion.show(&names)),
-        };
-        tree(line, self.inputs.iter().map(|input| input.explain(catalog)))
+        }
     }
 }
 

@@ -9,10 +9,12 @@ mod explain;
 mod lower;
 mod share;
 mod sliding;
+mod steps;
 
 pub(crate) use lower::{lower, lower_records};
 pub use sliding::Sliding;
 pub(crate) use sliding::misplaced_clock;
+pub use steps::Step;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Field, Type};

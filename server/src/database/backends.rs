@@ -11,6 +11,8 @@ use tokio::sync::watch;
 use weir_planner::catalog::RelationId;
 use weir_planner::catalog::system::Activity;
 
+use crate::metrics::TALLIES;
+
 /// Each process counts from a random start, so that a pid is very unlikely to be another node's too.
 pub fn next_pid() -> i32 {
     static CONNECTIONS: LazyLock<AtomicU32> =
@@ -38,6 +40,12 @@ pub struct Presence {
 
 fn now() -> i64 {
     chrono::Utc::now().timestamp_micros()
+}
+
+fn end_query(activity: &Activity, now: i64) {
+    if activity.state == "active" {
+        TALLIES.query_ended(now - activity.state_change);
+    }
 }
 
 /// What others are shown of a text that has parsed. In such a text a password comes after the word
@@ -93,6 +101,7 @@ impl Presence {
     /// `query` is from [`shown_text`].
     pub fn begin(&self, query: Arc<str>) {
         let (mut it, now) = (self.backend.activity.lock(), now());
+        end_query(&it, now);
         it.xact_start.get_or_insert(now);
         it.query_start = Some(now);
         it.state_change = now;
@@ -101,7 +110,8 @@ impl Presence {
     }
 
     pub fn rest(&self, status: TransactionStatus) {
-        let mut it = self.backend.activity.lock();
+        let (mut it, now) = (self.backend.activity.lock(), now());
+        end_query(&it, now);
         it.state = match status {
             TransactionStatus::Idle => {
                 it.xact_start = None;
@@ -110,7 +120,7 @@ impl Presence {
             TransactionStatus::Transaction => "idle in transaction",
             TransactionStatus::Error => "idle in transaction (aborted)",
         };
-        it.state_change = now();
+        it.state_change = now;
     }
 
     pub fn name_application(&self, name: &str) {

@@ -69,6 +69,10 @@ impl Backlog {
         true
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.queue.lock().bytes
+    }
+
     fn set_crowded(&self, now: bool) {
         self.crowded.send_if_modified(|crowded| std::mem::replace(crowded, now) != now);
     }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_dataflow::{Committed, Delta, Observer, Peers, storage_error};
+use weir_dataflow::{Committed, Delta, Measure, Observer, Peers, storage_error};
 use weir_planner::catalog::{Catalog, Kind, Relation, RelationId};
 use weir_storage::journal::Generation;
 use weir_storage::{Epoch, Snapshot};
@@ -22,6 +22,7 @@ use weir_types::{Result, SqlError, SqlState};
 use super::freshness::stalled;
 use super::locking::Locking;
 use super::{Backlog, Database, Opened, remote};
+use crate::metrics::TALLIES;
 
 /// How long a statement waits for the next formation.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -212,6 +213,17 @@ impl Hub {
         self.published.borrow().stuck.get(&query).cloned()
     }
 
+    /// How many subscribers there are, and the bytes that wait for them. A relation's share those.
+    pub fn backlogs(&self) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        for queues in self.subscribers.lock().queues.values() {
+            let sizes = queues.iter().filter_map(Weak::upgrade).map(|it| it.bytes()).collect_vec();
+            count += sizes.len();
+            bytes += sizes.into_iter().max().unwrap_or(0);
+        }
+        (count, bytes)
+    }
+
     /// Waits until nothing more will commit, and says why.
     pub async fn halted(&self) -> SqlError {
         match self.halt.subscribe().wait_for(Option::is_some).await.as_deref() {
@@ -264,6 +276,10 @@ impl Observer for Hub {
             // If its formation is over, readers are refused already.
             Phase::Running(_) | Phase::Halted(_) => {}
         });
+    }
+
+    fn measured(&self, measure: Measure) {
+        TALLIES.measure(measure);
     }
 
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>) {

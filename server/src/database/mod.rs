@@ -15,6 +15,7 @@ pub mod remote;
 mod schemas;
 mod sequences;
 mod sources;
+mod survey;
 pub mod topics;
 
 pub use advisory::{Lock, LockDeadline, Locks};
@@ -29,6 +30,7 @@ pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
 pub use sequences::{Batch, Move};
 pub use sources::way_on;
+pub use survey::{Analysis, Survey, reveals_keys};
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -46,6 +48,7 @@ use weir_storage::{Log, Shards, Store};
 use weir_types::{Result, SqlError};
 
 use crate::flags::Serve;
+use crate::metrics::Naming;
 
 const MIB: usize = 1 << 20;
 
@@ -72,7 +75,10 @@ pub struct Database {
     pub is_replica: bool,
     embedded: bool,
     engine: Engine,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
+    /// The whole budget, in bytes.
+    pub memory: usize,
+    pub naming: Naming,
 }
 
 impl Database {
@@ -146,6 +152,8 @@ impl Database {
             log,
             embedded: flags.brokers.is_none(),
             store,
+            memory,
+            naming: Naming::of(flags),
         })
     }
 

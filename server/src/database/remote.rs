@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use weir_dataflow::{NodeInfo, Peers, Request, storage_error};
+use weir_planner::catalog::RelationId;
 use weir_storage::{Epoch, Snapshot};
 use weir_types::{Result, SqlError, SqlState};
 
 use super::hub::POLL;
-use super::{Database, Hub, locking};
+use super::{Database, Hub, Survey, locking};
 use crate::pull::Assignment;
 
 pub const OUTCOME_UNKNOWN: SqlState = SqlState("40003");
@@ -21,6 +22,7 @@ pub const OUTCOME_UNKNOWN: SqlState = SqlState("40003");
 pub enum Call {
     Locks(locking::Call),
     Scan(Assignment),
+    Survey(Vec<RelationId>),
 }
 
 /// Blocks until another node has answered. With an epoch, it answers from its shards as of then.
@@ -48,6 +50,10 @@ pub(super) fn serve(
                 let at = at.ok_or_else(|| SqlError::internal("a scan with no epoch"))?;
                 postcard::to_stdvec(&Ok::<_, SqlError>(assignment.page(&at)))
                     .map_err(SqlError::internal)
+            }
+            Call::Survey(ids) => {
+                let at = at.ok_or_else(|| SqlError::internal("a survey with no epoch"))?;
+                postcard::to_stdvec(&Survey::here(peers, &at, &ids)).map_err(SqlError::internal)
             }
         }
     };

@@ -29,6 +29,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use self::startup::Cancellers;
 use crate::database::{Hub, Opened, shown_text};
+use crate::metrics::TALLIES;
 use crate::session::{Portal, Session};
 
 pub async fn listen(
@@ -115,6 +116,7 @@ impl Session {
             if self.link.is_fatal(&error) {
                 return Err(error);
             }
+            TALLIES.query_failed(error.code);
             self.abort();
             self.link.error(&error, sql.as_deref());
             self.link.flush().await?;

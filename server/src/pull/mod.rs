@@ -20,6 +20,7 @@ mod window;
 pub use fragment::Assignment;
 pub use scan::{Scan, Uncommitted};
 pub use system::postgres::Client;
+pub use system::views::{is_listed, listed_name};
 pub use topic::TopicCursor;
 
 use std::collections::BTreeMap;

@@ -1,15 +1,15 @@
 //! The views of schema `weir`.
 
 pub mod postgres;
+pub mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use weir_dataflow::{Changes, Committed, Ledger, NodeInfo, state_table, storage_error};
-use weir_planner::catalog::{Kind, Relation, StateTable, SystemView};
-
+use weir_dataflow::{Changes, Committed, Ledger, NodeInfo, storage_error};
+use weir_planner::catalog::{Relation, SystemView};
 use weir_types::{Datum, Result, Type, column};
 
 use super::scan::repeated;
@@ -25,7 +25,7 @@ pub fn scan(
     types: Vec<Type>,
     positions: Vec<usize>,
 ) -> Batches {
-    let Reading { database, at, .. } = reading.clone();
+    let Reading { database, at, role, .. } = reading.clone();
     let shown = revealed(reading, view);
     let all = match view {
         SystemView::Postgres(oid) => return postgres::scan(reading, oid, positions),
@@ -39,11 +39,9 @@ pub fn scan(
             let rows = match view {
                 SystemView::Sources => sources(&database, &at, &shown).await,
                 SystemView::ErrorCounts => error_counts(&shown, &at)?,
-                SystemView::Views => shown
-                    .iter()
-                    .filter(|view| is_listed(view))
-                    .map(|view| describe(view, &database, &at))
-                    .collect::<Result<_>>()?,
+                SystemView::Views => views::statuses(&database, &at, shown).await?,
+                SystemView::Operators => views::operators(&database, &at, shown, role).await?,
+                SystemView::Graph => views::edges(&at.catalog, shown),
                 _ => nodes(&database, &at).await?,
             };
             Ok(column::batch_of_rows(&types, &rows))
@@ -171,23 +169,4 @@ async fn sources(
         }
     }
     rows
-}
-
-fn is_listed(relation: &Relation) -> bool {
-    matches!(relation.kind, Kind::MaterializedView(_) | Kind::Derived(_))
-        || relation.sink().is_some()
-        || relation.is_blackhole()
-}
-
-fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result<Vec<Datum>> {
-    let size = |table| at.snapshot.size(state_table(view.id, table)).map_err(storage_error);
-    let bytes =
-        (0..view.tables).map(|table| Ok(size(StateTable(table))?.bytes)).sum::<Result<i64>>()?;
-    Ok(vec![
-        at.catalog.listed_name(view.schema, &view.label()).into(),
-        database.status(view, at).to_string().into(),
-        size(StateTable::ROWS)?.rows.into(),
-        bytes.into(),
-        view.sql.as_str().into(),
-    ])
 }

@@ -4,6 +4,7 @@
 
 mod access;
 mod alteration;
+mod analysis;
 mod constraint;
 mod control;
 mod cursor;
@@ -369,7 +370,7 @@ impl Session {
                 self.list(listing, fields).await?.spelled(self.settings.dialect())
             }
             (_, Statement::Explain(explained)) => {
-                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
+                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters).await?)
             }
             (_, Statement::Session(parse::Session::Show(name))) => {
                 let (fields, rows) = self.settings.show(name)?;

@@ -101,11 +101,14 @@ impl Session {
         Ok(Cursor::new("SELECT", view.audit_fields(), batches, false))
     }
 
-    pub(super) fn explain(
-        &self,
+    pub(super) async fn explain(
+        &mut self,
         explained: &Explained,
         parameters: &Parameters,
     ) -> Result<Vec<String>> {
+        if let Explained::Running(name) = explained {
+            return self.analyze(name).await;
+        }
         let at = self.transaction.peek(&self.database)?;
         let mut binder = self.binder(&at, parameters);
         match explained {
@@ -120,7 +123,10 @@ impl Session {
             Explained::NewView(create) => {
                 Ok(binder.create_view(create)?.relation.explain(&at.catalog))
             }
-            Explained::View(name) => ksql::explain_named(name, &binder, &at.catalog),
+            Explained::View(name) | Explained::Running(name) => {
+                let plans = ksql::plans_named(name, &binder, &at.catalog)?;
+                Ok(plans.iter().flat_map(|plan| plan.explain(&at.catalog)).collect())
+            }
             Explained::Ksql(statement) if ksql::ordinary_write(statement, &binder).is_some() => {
                 Err(SqlError::unsupported("EXPLAIN of an INSERT that starts no query"))
             }

@@ -46,6 +46,8 @@ fn parse(schema: RelationId, text: &str) -> Option<Definition> {
         (RelationId::WEIR, "sources") => SystemView::Sources,
         (RelationId::WEIR, "views") => SystemView::Views,
         (RelationId::WEIR, "nodes") => SystemView::Nodes,
+        (RelationId::WEIR, "operators") => SystemView::Operators,
+        (RelationId::WEIR, "graph") => SystemView::Graph,
         _ => SystemView::Postgres(oid),
     };
     let mut relation = Relation {

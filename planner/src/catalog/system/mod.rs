@@ -35,6 +35,8 @@ pub enum SystemView {
     Sources,
     Views,
     Nodes,
+    Operators,
+    Graph,
     /// One of `pg_catalog` or `information_schema`, by its oid.
     Postgres(u32),
 }

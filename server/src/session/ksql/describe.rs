@@ -34,7 +34,7 @@ pub fn lookup(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Arc<Rel
 }
 
 /// The plans of a view or a query, or of the queries that write a stream or table.
-pub fn explain_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Vec<String>> {
+pub fn plans_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Vec<Arc<Relation>>> {
     let relation = lookup(name, binder, catalog)?;
     binder.check_privilege(Privilege::Select, &relation)?;
     let plans: Vec<_> = match relation.kind {
@@ -45,15 +45,15 @@ pub fn explain_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<
         let message = format!("\"{name}\" is not a materialized view, and no query writes it");
         return Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message)));
     }
-    let mut lines = Vec::new();
+    let mut all = Vec::new();
     for plan in plans {
-        lines.extend(plan.explain(catalog));
+        all.push(plan.clone());
         let computer = graph::computer(plan, catalog);
         if computer.id != plan.id {
-            lines.extend(computer.explain(catalog));
+            all.push(computer.clone());
         }
     }
-    Ok(lines)
+    Ok(all)
 }
 
 pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {

@@ -7,7 +7,7 @@ mod print;
 mod properties;
 mod push;
 
-pub use describe::{explain_named, explain_new};
+pub use describe::{explain_new, plans_named};
 pub use listing::listed_fields;
 pub use print::printed_fields;
 pub use properties::{needless, property};
