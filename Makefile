@@ -24,6 +24,7 @@ lint:
 	shellcheck -x $(SHELL_SCRIPTS)
 	mvn -B -q -f bench/pom.xml compile checkstyle:check
 	scripts/clients lint
+	scripts/console lint
 	scripts/bi lint
 	scripts/debezium lint
 	mvn -B -q -f bench/flink/pom.xml checkstyle:check

@@ -3,6 +3,7 @@
 //! A connection is a [`protocol`] loop around a [`session`]. Its reads are [`pull`] queries on a
 //! committed epoch or [`push`] streams of later ones; its writes and DDL go to the [`database`].
 
+mod console;
 mod copy;
 mod database;
 mod flags;
@@ -105,7 +106,8 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     if listens_at_once {
         accept(bind("--listen", flags.listen).await?);
     }
-    tokio::spawn(http::listen(bind("--http", flags.http).await?, hub.clone(), Arc::clone(&opened)));
+    let web = bind("--http", flags.http).await?;
+    tokio::spawn(http::listen(web, hub.clone(), Arc::clone(&opened), entrance.clone()));
 
     let (listen, cluster, observer) = (flags.listen, flags.cluster.clone(), hub.clone());
     let database = tokio::select! {

@@ -6,6 +6,7 @@
 mod activity;
 mod backfill;
 mod clients;
+mod console;
 mod copy;
 mod debezium;
 mod docs;

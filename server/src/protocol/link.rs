@@ -70,10 +70,15 @@ impl Link {
     pub fn new(socket: TcpStream, hub: Arc<Hub>) -> Self {
         // Failing that, the connection is only slower.
         let _ = socket.set_nodelay(true);
+        let peer = socket.peer_addr().ok();
+        Self::over(Socket::Plain(socket), peer, hub)
+    }
+
+    pub(super) fn over(socket: Socket, peer: Option<SocketAddr>, hub: Arc<Hub>) -> Self {
         let ((canceller, cancelled), (input, output)) = (watch::channel(()), Default::default());
         Self {
-            peer: socket.peer_addr().ok(),
-            socket: Socket::Plain(socket),
+            peer,
+            socket,
             input,
             output,
             hub,

@@ -6,12 +6,14 @@
 mod extended;
 mod link;
 mod login;
+mod pipe;
 mod rows;
 mod startup;
 mod tls;
 
 pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
+pub use pipe::pipe;
 pub use rows::Encoding;
 
 use std::panic::AssertUnwindSafe;

@@ -11,7 +11,7 @@ use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyD
 use pgwire::tokio::tokio_rustls::rustls::{self, ServerConfig};
 use pgwire::tokio::tokio_rustls::{TlsAcceptor, server::TlsStream};
 use ring::digest;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 use x509_certificate::{DigestAlgorithm, X509Certificate};
 
@@ -19,7 +19,7 @@ use x509_certificate::{DigestAlgorithm, X509Certificate};
 const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Tls {
-    acceptor: TlsAcceptor,
+    pub acceptor: TlsAcceptor,
     /// What binds a login to this certificate, if its kind of signature defines that.
     pub binding: Option<Vec<u8>>,
 }
@@ -65,6 +65,8 @@ impl Tls {
 pub enum Socket {
     Plain(TcpStream),
     Encrypted(Box<TlsStream<TcpStream>>),
+    /// From the console, within this process.
+    Piped(DuplexStream),
     /// A handshake has failed, or was cut short.
     Lost,
 }
@@ -82,6 +84,7 @@ impl Socket {
         match self {
             Socket::Plain(socket) => socket.read_buf(input).await,
             Socket::Encrypted(socket) => socket.read_buf(input).await,
+            Socket::Piped(pipe) => pipe.read_buf(input).await,
             Socket::Lost => Ok(0),
         }
     }
@@ -93,6 +96,7 @@ impl Socket {
                 socket.write_all_buf(output).await?;
                 socket.flush().await
             }
+            Socket::Piped(pipe) => pipe.write_all_buf(output).await,
             Socket::Lost => Err(io::ErrorKind::NotConnected.into()),
         }
     }
