@@ -7,6 +7,7 @@ mod activity;
 mod backfill;
 mod clients;
 mod cluster;
+mod console;
 mod copy;
 mod debezium;
 mod docs;
