@@ -5,13 +5,17 @@ CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
 	$(wildcard tests/clients/examples/*.sh)
 
-.PHONY: build demo lint test test-bi bench
+.PHONY: build dist demo lint test test-bi bench
 
 build:
 	scripts/setup build
 	cargo build --locked --release -p weir
 	mkdir -p target
 	ln -sf "$$(cd "$(CARGO_OUTPUT)" && pwd)/release/weir" target/weir
+
+dist: $(if $(WEIR_BIN),,build)
+	scripts/setup dist
+	scripts/dist
 
 demo:
 	scripts/setup demo

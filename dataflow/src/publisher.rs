@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 use weir_planner::catalog::{Catalog, RelationId};
-use weir_storage::log::{Record, Retention, TopicSpec, Transactor};
-use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot};
+use weir_storage::journal::marker;
+use weir_storage::log::{Record, Transactor};
+use weir_storage::{Epoch, Error, Log, Result, Snapshot};
 
 use crate::cluster::message::Work;
 use crate::retained::{Replay, unpack};
@@ -25,9 +26,8 @@ const MARKERS_BETWEEN_TRIMS: usize = 1000;
 const RETRY: Duration = Duration::from_millis(250);
 /// How long a sink whose topic has refused it is left alone.
 const STUCK_FOR: Duration = Duration::from_secs(3);
-const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Marker = BTreeMap<RelationId, Epoch>;
+type Marker = marker::Marker<RelationId>;
 /// The last marker, by which workers let go of what they retain.
 pub type Published = Arc<Mutex<Marker>>;
 
@@ -179,11 +179,7 @@ impl Publisher {
         let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1)
             .then(|| self.log.ends(&self.markers))
             .transpose()?;
-        let value = postcard::to_extend(marker, vec![FORMAT_VERSION])?;
-        batches.push((
-            &self.markers,
-            vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }],
-        ));
+        batches.push((&self.markers, vec![marker::record(key, marker)?]));
         transactor.commit(
             &batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>(),
         )?;
@@ -196,33 +192,12 @@ impl Publisher {
 
     /// Fences every earlier transactor, and learns what they committed.
     fn begin(&mut self) -> Result<(Box<dyn Transactor>, Vec<u8>)> {
-        self.log.ensure_topic(
-            &self.markers,
-            &TopicSpec { partitions: 1, replicas: None, retention: Retention::Forever },
-        )?;
-        let (transactor, key) =
-            (self.log.transactor(&self.markers)?, self.log.topic_id(&self.manifest)?.to_be_bytes());
-        let (mut unread, mut marker) = (self.log.bounds(&self.markers)?.remove(0), Marker::new());
-        let (mut reader, deadline) =
-            (self.log.reader(&self.markers, &[(0, unread.start)])?, Instant::now() + READ_TIMEOUT);
-        while !unread.is_empty() {
-            if Instant::now() > deadline {
-                return Err(Error::Unavailable("reading the sinks' markers timed out".to_owned()));
-            }
-            for fetched in reader.poll(RETRY)? {
-                for value in fetched
-                    .iter()
-                    .filter(|message| message.key == Some(&key))
-                    .filter_map(|message| message.value)
-                {
-                    marker =
-                        postcard::from_bytes(Error::unless_current("a sink's marker", value)?)?;
-                }
-                unread.start = fetched.next;
-            }
-        }
-        *self.published.lock() = marker;
-        Ok((transactor, key.to_vec()))
+        let log = &*self.log;
+        log.ensure_topic(&self.markers, &marker::SPEC)?;
+        let (transactor, key) = (log.transactor(&self.markers)?, marker::key(log, &self.manifest)?);
+        let last = marker::read(log, &self.markers, &key)?;
+        *self.published.lock() = last;
+        Ok((transactor, key))
     }
 }
 

@@ -1,5 +1,10 @@
 //! The command line. Each flag may also come from the environment or, failing that, a TOML file.
 
+mod commands;
+
+pub use commands::{Backup, Command, Demo, Restore};
+
+use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -7,19 +12,11 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use weir_connectors::RegistryConfig;
 
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
-
-/// A streaming database that speaks the PostgreSQL protocol.
-#[derive(Parser)]
-#[command(name = "weir", version)]
-enum Command {
-    /// Runs the server
-    Serve(Serve),
-}
 
 #[derive(Args)]
 pub struct Serve {
@@ -167,6 +164,16 @@ pub struct Serve {
 }
 
 impl Serve {
+    /// With embedded topics on loopback, whatever the environment says of a real server.
+    pub fn local(port: u16, folder: &Path) -> Result<Self, clap::Error> {
+        let addresses = [("listen", port), ("http", port + 1)]
+            .map(|(flag, port)| format!("--{flag}=127.0.0.1:{port}"));
+        let matches = Self::augment_args(clap::Command::new("serve").no_binary_name(true))
+            .mut_args(|arg| arg.env(None::<&str>))
+            .try_get_matches_from(addresses)?;
+        Ok(Self { data_dir: folder.to_owned(), ..Self::from_arg_matches(&matches)? })
+    }
+
     pub fn workers(&self) -> usize {
         self.workers.map_or_else(
             || std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
@@ -185,8 +192,7 @@ impl Serve {
     }
 
     pub fn properties(&self) -> Vec<(String, String)> {
-        let pairs = self.properties.iter().filter_map(|property| property.split_once('='));
-        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        pairs(&self.properties)
     }
 
     pub fn registry(&self) -> Option<RegistryConfig> {
@@ -209,19 +215,8 @@ impl Serve {
     }
 
     fn read_secrets(&mut self) -> Result<(), String> {
-        let secrets = [
-            ("--password", &mut self.password, &self.password_file),
-            ("--peer-secret", &mut self.peer_secret, &self.peer_secret_file),
-        ];
-        for (flag, secret, path) in secrets {
-            let Some(path) = path else { continue };
-            let text = std::fs::read_to_string(path)
-                .map_err(|error| format!("cannot read {flag}-file {}: {error}", path.display()))?;
-            if secret.replace(text.lines().next().unwrap_or_default().to_owned()).is_some() {
-                return Err(format!("{flag} and {flag}-file exclude each other"));
-            }
-        }
-        Ok(())
+        read_secret("--password", &mut self.password, self.password_file.as_deref())?;
+        read_secret("--peer-secret", &mut self.peer_secret, self.peer_secret_file.as_deref())
     }
 
     fn check_cluster(&self) -> Result<(), String> {
@@ -253,7 +248,6 @@ impl Serve {
         faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1.to_owned()))
     }
 
-    /// The errors never show a property, which may be a secret.
     fn check(&self) -> Result<(), String> {
         if self.password.as_deref() == Some("") {
             return Err("the password is empty".to_owned());
@@ -273,40 +267,64 @@ impl Serve {
                     .to_owned(),
             );
         }
-        if self.properties().len() < self.properties.len() {
-            return Err("-X takes KEY=VALUE".to_owned());
-        }
-        if self.brokers.is_none() && !self.properties.is_empty() {
-            return Err("-X has no effect without --brokers".to_owned());
-        }
-        match self.brokers.as_ref().is_some_and(|brokers| brokers.trim().is_empty()) {
-            true => Err("--brokers is empty; leave it out for embedded topics".to_owned()),
-            false => Ok(()),
-        }
+        check_brokers(self.brokers.as_deref(), &self.properties)
+    }
+}
+
+fn pairs(properties: &[String]) -> Vec<(String, String)> {
+    let pairs = properties.iter().filter_map(|property| property.split_once('='));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// The errors never show a property, which may be a secret.
+fn check_brokers(brokers: Option<&str>, properties: &[String]) -> Result<(), String> {
+    if pairs(properties).len() < properties.len() {
+        return Err("-X takes KEY=VALUE".to_owned());
+    }
+    if brokers.is_none() && !properties.is_empty() {
+        return Err("-X has no effect without --brokers".to_owned());
+    }
+    match brokers.is_some_and(|brokers| brokers.trim().is_empty()) {
+        true => Err("--brokers is empty; leave it out for embedded topics".to_owned()),
+        false => Ok(()),
+    }
+}
+
+fn read_secret(flag: &str, secret: &mut Option<String>, path: Option<&Path>) -> Result<(), String> {
+    let Some(path) = path else { return Ok(()) };
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {flag}-file {}: {error}", path.display()))?;
+    match secret.replace(text.lines().next().unwrap_or_default().to_owned()) {
+        Some(_) => Err(format!("{flag} and {flag}-file exclude each other")),
+        None => Ok(()),
     }
 }
 
 /// Exits, as clap does, if the flags are wrong.
-pub fn parse() -> Serve {
+pub fn parse() -> Command {
     let read = |command: clap::Command| {
-        let Command::Serve(serve) =
-            Command::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-        serve
+        Command::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     };
 
-    let mut serve = read(Command::command());
-    if let Some(path) = &serve.config {
-        serve = read(
-            with_defaults(path)
+    let mut command = read(Command::command());
+    if let Some(path) = command.config() {
+        command = read(
+            with_defaults(&path)
                 .unwrap_or_else(|error| fail(format!("{}: {error}", path.display()))),
         );
     }
-    if let Err(error) =
-        serve.read_secrets().and_then(|()| serve.check()).and_then(|()| serve.check_cluster())
-    {
+    if let Err(error) = command.settle() {
         fail(error);
     }
-    serve
+    command
+}
+
+pub fn print_completions(shell: clap_complete::Shell) -> std::io::Result<()> {
+    // The generator would panic on a closed pipe.
+    let (mut script, mut out) = (Vec::new(), std::io::stdout());
+    clap_complete::generate(shell, &mut Command::command(), "weir", &mut script);
+    out.write_all(&script)?;
+    out.flush()
 }
 
 fn fail(message: String) -> ! {
@@ -324,9 +342,13 @@ fn with_defaults(path: &Path) -> Result<clap::Command, String> {
     let mut command = Command::command();
     for (key, value) in table {
         let id = key.replace('-', "_");
-        let known =
-            |serve: &clap::Command| serve.get_arguments().any(|arg| arg.get_id() == id.as_str());
-        if id == "config" || !command.get_subcommands().any(known) {
+        let takes_it = |name: &&str| {
+            let has =
+                |it: &clap::Command| it.get_arguments().any(|arg| arg.get_id() == id.as_str());
+            command.find_subcommand(*name).is_some_and(has)
+        };
+        let takers: Vec<_> = ["serve", "restore"].into_iter().filter(takes_it).collect();
+        if id == "config" || !takers.contains(&"serve") {
             return Err(format!("there is no flag \"{key}\""));
         }
         let scalar = |value: &toml::Value| match value {
@@ -335,19 +357,21 @@ fn with_defaults(path: &Path) -> Result<clap::Command, String> {
             toml::Value::Boolean(flag) => Ok(flag.to_string()),
             _ => Err(format!("\"{key}\" takes a string, a whole number or a boolean")),
         };
-        let values = match (&value, id.as_str()) {
+        let values: Vec<String> = match (&value, id.as_str()) {
             (toml::Value::Array(items), "X") => {
                 items.iter().map(scalar).collect::<Result<_, _>>()?
             }
             _ => vec![scalar(&value)?],
         };
-        command = command
-            .mut_subcommand("serve", |serve| serve.mut_arg(&id, |arg| arg.default_values(values)));
+        for name in takers {
+            let set = |arg: clap::Arg| arg.default_values(values.clone());
+            command = command.mut_subcommand(name, |it| it.mut_arg(&id, set));
+        }
     }
     Ok(command)
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let addresses = text.to_socket_addrs().map_err(|error| error.to_string())?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "it names no address".to_owned())
 }

@@ -3,8 +3,10 @@
 //! A connection is a [`protocol`] loop around a [`session`]. Its reads are [`pull`] queries on a
 //! committed epoch or [`push`] streams of later ones; its writes and DDL go to the [`database`].
 
+mod backup;
 mod copy;
 mod database;
+mod demo;
 mod flags;
 mod http;
 mod protocol;
@@ -25,7 +27,7 @@ use tracing_subscriber::EnvFilter;
 use weir_types::SqlState;
 
 use crate::database::{Database, Hub};
-use crate::flags::Serve;
+use crate::flags::{Command, Serve};
 use crate::protocol::Entrance;
 
 #[global_allocator]
@@ -39,15 +41,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
 const DEFAULT_LOG: &str = "info,rdkafka::client=off";
+/// For the commands that say what they have to say themselves.
+const QUIET_LOG: &str = "warn,rdkafka::client=off";
 
 const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopback only. Set one with --password-file, WEIR_PASSWORD or ALTER ROLE weir PASSWORD '...'";
 
 type Failure = Box<dyn std::error::Error>;
 
 fn main() {
-    let flags = flags::parse();
-    let filter =
-        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG));
+    let command = flags::parse();
+    let default = if matches!(command, Command::Serve(_)) { DEFAULT_LOG } else { QUIET_LOG };
+    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(default));
     let stderr = std::io::stderr;
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -55,13 +59,23 @@ fn main() {
         .with_ansi(stderr().is_terminal())
         .init();
 
+    match command {
+        Command::Serve(flags) => run(serve(*flags)),
+        Command::Demo(flags) => run(demo::run(flags)),
+        Command::Backup(flags) => exit(backup::take(&flags)),
+        Command::Restore(flags) => exit(backup::restore(&flags)),
+        Command::Completions { shell } => exit(flags::print_completions(shell).map_err(Into::into)),
+    }
+}
+
+fn run(server: impl Future<Output = Result<(), Failure>>) -> ! {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .max_blocking_threads(64)
         .enable_all()
         .build();
     match runtime {
-        Ok(runtime) => exit(runtime.block_on(serve(flags))),
+        Ok(runtime) => exit(runtime.block_on(server)),
         Err(error) => exit(Err(error.into())),
     }
 }
@@ -73,7 +87,8 @@ fn exit(outcome: Result<(), Failure>) -> ! {
     if let Err(error) = &outcome {
         eprintln!("weir: {error}");
     }
-    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
+    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr, and
+    // whoever writes to stdout flushes it.
     unsafe { libc::_exit(outcome.is_err().into()) }
 }
 

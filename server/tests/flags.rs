@@ -39,3 +39,13 @@ fn a_secret_is_never_repeated() {
         assert!(!refusal(config, flags).contains("hunter2"));
     }
 }
+
+#[test]
+fn completions_know_every_command() {
+    for shell in ["bash", "zsh", "fish"] {
+        let output =
+            Command::new(env!("CARGO_BIN_EXE_weir")).args(["completions", shell]).output().unwrap();
+        let script = String::from_utf8(output.stdout).unwrap();
+        assert!(["serve", "demo", "backup", "data-dir"].iter().all(|word| script.contains(word)));
+    }
+}

@@ -5,6 +5,7 @@
 //! changelog, on any [`Log`], and only then to the RocksDB [`Store`], which is a cache of it.
 //! Nothing here knows SQL. `docs/storage.md` describes every stored byte.
 
+pub mod backup;
 mod error;
 pub mod journal;
 mod key;
@@ -27,4 +28,4 @@ pub use store::Store;
 pub type Epoch = u64;
 
 /// The version of every format in `docs/storage.md`.
-pub const FORMAT_VERSION: u8 = 2;
+pub const FORMAT_VERSION: u8 = 1;

@@ -190,12 +190,49 @@ impl Snapshot {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Visits everything in a shard, in order, without disturbing the cache.
+    /// Visits a shard's encoded entries, in order, in pieces of about `size`.
+    pub(crate) fn pieces(
+        &self,
+        shard: Shard,
+        size: usize,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut piece = Vec::new();
+        self.scan_shard(shard, |entry| {
+            entry.encode(&mut piece);
+            if piece.len() >= size {
+                visit(&piece)?;
+                piece.clear();
+            }
+            Ok(())
+        })?;
+        if piece.is_empty() { Ok(()) } else { visit(&piece) }
+    }
+
+    /// Another node is asked for a table at a time. Each that has been written has a size.
+    fn scan_tables(&self, shard: Shard, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let mut tables = vec![TableId::SIZES];
+        let _ = self.scan(shard, TableId::SIZES, &KeyRange::all(), |table, _| {
+            tables.push(TableId(table.iter().fold(0, |id, &byte| id << 8 | u32::from(byte))));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for table in tables {
+            let _ = self.scan(shard, table, &KeyRange::all(), |key, value| {
+                visit(Entry { table, key, write: Write::Put(value) }).map(ControlFlow::Continue)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Visits everything in a shard, in order, without disturbing this node's cache.
     pub(crate) fn scan_shard(
         &self,
         shard: Shard,
         mut visit: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
+        if self.remote(shard).is_some() {
+            return self.scan_tables(shard, visit);
+        }
         let mut options = self.options();
         options.fill_cache(false);
         let bounds = (vec![shard], vec![shard + 1]);

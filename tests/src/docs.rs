@@ -1,6 +1,8 @@
 //! Runs the manual's examples in psql. An `sql` block's output is the `text` block right after it.
 
-use crate::harness::{Weir, files, project, succeed};
+use std::process::Command;
+
+use crate::harness::{Weir, files, free_port, project, succeed};
 
 #[test]
 fn examples_give_the_output_that_is_shown() {
@@ -25,9 +27,20 @@ fn examples_give_the_output_that_is_shown() {
 
 #[test]
 fn the_demo_shows_a_view_changing() {
-    let output = succeed(
-        std::process::Command::new(project().join("scripts/demo")).env("WEIR_BIN", Weir::binary()),
-    );
+    assert_changes(Command::new(project().join("scripts/demo")).env("WEIR_BIN", Weir::binary()));
+}
+
+#[test]
+fn the_demo_in_the_binary_needs_no_psql_and_leaves_nothing() {
+    let (folder, mut demo) = (tempfile::TempDir::new().unwrap(), Command::new(Weir::binary()));
+    demo.args(["demo", "--port", &free_port().to_string()]).current_dir(&folder);
+    demo.env("PATH", "").env("TMPDIR", folder.path()).env("WEIR_DATA_DIR", "a-real-database");
+    assert_changes(&mut demo);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+fn assert_changes(demo: &mut Command) {
+    let output = succeed(demo);
     let rows: std::collections::HashSet<_> =
         output.lines().filter(|line| line.trim_start().starts_with("north")).collect();
     assert!(rows.len() > 1, "{output}");

@@ -5,6 +5,7 @@
 
 mod activity;
 mod backfill;
+mod backup;
 mod clients;
 mod copy;
 mod debezium;
@@ -26,4 +27,5 @@ mod sliding;
 mod sources;
 mod subscribe;
 mod tpch;
+mod upgrade;
 mod writes;

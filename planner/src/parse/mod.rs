@@ -177,6 +177,10 @@ impl<'a> Words<'a> {
             "copy" => self.copy(),
             "explain" => self.explain(),
             "flush" => Ok(Statement::Flush),
+            "backup" => {
+                self.expect("to")?;
+                self.expect("stdout").map(|()| Statement::Backup)
+            }
             "check" => {
                 self.expect("materialized")?;
                 self.expect("view")?;

@@ -48,6 +48,8 @@ pub enum Statement {
     },
     Explain(Explained),
     Flush,
+    /// `BACKUP TO STDOUT`.
+    Backup,
     Ksql(Ksql),
     Session(Session),
 }

@@ -58,6 +58,7 @@ pub struct Database {
     /// When the server started, in microseconds since 1970.
     pub started: i64,
     pub address: SocketAddr,
+    pub cluster: String,
     pub logins: Logins,
     pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
@@ -139,6 +140,7 @@ impl Database {
             schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
+            cluster: flags.cluster.clone(),
             queries,
             transaction_bytes: memory / 4,
             backlog_bytes: (memory / 32).min(32 * MIB),

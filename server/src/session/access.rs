@@ -96,6 +96,7 @@ impl Session {
             Statement::Session(_) => return Ok(()),
             Statement::Ksql(Ksql::List { what: Listed::Topics { .. }, .. }) => Some("list topics"),
             Statement::Drop(removal) => removal.delete_topic.then_some("delete a topic"),
+            Statement::Backup => Some("take a backup"),
             // Anyone may wait for the views to be current.
             Statement::Flush => None,
             // These are checked against the relations that their names turn out to mean.

@@ -4,6 +4,7 @@
 
 mod access;
 mod alteration;
+mod backup;
 mod constraint;
 mod control;
 mod cursor;
@@ -474,6 +475,7 @@ impl Session {
             Statement::Comment(comment) => self.comment(comment).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
+            Statement::Backup => self.back_up().await,
             Statement::Flush => {
                 self.catch_up().await?;
                 self.link.wait(self.database.flush()).await.map(|()| "FLUSH".to_owned())

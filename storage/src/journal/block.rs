@@ -15,6 +15,8 @@ pub const PIECE_BYTES: usize = 256 << 10;
 /// A piece that one huge entry makes longer than this spans several blocks, each of them below
 /// Kafka's default limit of 1 MB.
 const BLOCK_BYTES: usize = 2 * PIECE_BYTES;
+/// How many blocks of a base are sent at a time.
+pub const BLOCKS_IN_FLIGHT: usize = 16;
 /// What a block costs in the log beyond its payload: its header and Kafka's.
 const BLOCK_OVERHEAD: u64 = 100;
 

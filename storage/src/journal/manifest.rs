@@ -8,6 +8,8 @@
 //!
 //! So a duplicate, a record that arrives late and a zombie's record all count for nothing. The
 //! topic is only ever trimmed to a commit that counted, which holds all that came before.
+//!
+//! A [restored](super::seed) database begins with a **reservation** instead of a claim.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::block::Generation;
 use super::checkpoint::Checkpoint;
-use super::{Claimant, Patience};
+use super::{Claimant, Patience, seed};
 use crate::log::{Offset, Reader, Record};
 use crate::{Error, FORMAT_VERSION, Log, Result, Shards};
 
@@ -25,6 +27,7 @@ use crate::{Error, FORMAT_VERSION, Log, Result, Shards};
 enum Entry {
     Claim { replaces: Option<Generation>, claimant: Claimant, database: u128, shards: u8 },
     Commit { generation: Generation, follows: u64, checkpoint: Checkpoint },
+    Reserve { database: u128 },
 }
 
 /// What the records so far add up to.
@@ -41,6 +44,8 @@ pub struct Manifest {
     topic: String,
     reader: Option<Box<dyn Reader>>,
     head: Option<Head>,
+    /// The database that is being restored, until its first commit.
+    reserved: Option<u128>,
     /// The first offset that is known to be retained.
     start: Offset,
     /// The first offset that has not been applied.
@@ -51,7 +56,8 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn new(log: Arc<dyn Log>, topic: String) -> Self {
-        Self { log, topic, reader: None, head: None, start: 0, next: 0, last_commit: 0 }
+        let (reader, head, reserved) = (None, None, None);
+        Self { log, topic, reader, head, reserved, start: 0, next: 0, last_commit: 0 }
     }
 
     /// `None` until someone has claimed.
@@ -71,6 +77,13 @@ impl Manifest {
     /// Starts a generation of ours in place of the last one seen. Once this returns, nothing that
     /// was sent before it can count any more.
     pub fn claim(&mut self, us: &Claimant, shards: Shards) -> Result<()> {
+        if self.reserved.is_some() {
+            return Err(Error::Mismatch(format!(
+                "a restore under this cluster name has not finished. If it no longer runs, delete \
+                 topic \"{}\" and the changelog beside it, and run weir restore again",
+                self.topic
+            )));
+        }
         let replaces = self.head.as_ref().map(|head| head.generation);
         let database = self.checkpoint().map_or(us.id, |checkpoint| checkpoint.database);
         self.append(&Entry::Claim { replaces, claimant: us.clone(), database, shards: shards.0 })?;
@@ -86,6 +99,17 @@ impl Manifest {
         }
         self.generation(us)?;
         Err(Error::Unavailable("a commit was overtaken by an earlier claim of ours".to_owned()))
+    }
+
+    /// Says whether the reservation is the first record, and so counts.
+    pub fn reserve(&mut self, database: u128) -> Result<bool> {
+        self.append(&Entry::Reserve { database })?;
+        Ok(self.reserved == Some(database))
+    }
+
+    /// Ends a reservation of ours.
+    pub fn commit_seed(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        self.append(&Entry::Commit { generation: seed::GENERATION, follows: 0, checkpoint })
     }
 
     /// Appends, and learns all that lies before the new record.
@@ -107,7 +131,9 @@ impl Manifest {
         }
         let mut patience = Patience::new(&self.topic);
         // Trimming can pass the end that was seen, and then there is no head until the next record.
-        while self.next < bounds.end || (self.head.is_none() && self.next > 0) {
+        while self.next < bounds.end
+            || (self.head.is_none() && self.reserved.is_none() && self.next > 0)
+        {
             let before = self.next;
             self.poll(Patience::STEP)?;
             patience.waited(self.next > before)?;
@@ -143,7 +169,7 @@ impl Manifest {
             )));
         }
         if bounds.start > self.next {
-            (self.head, self.next) = (None, bounds.start);
+            (self.head, self.reserved, self.next) = (None, None, bounds.start);
         }
         self.start = bounds.start;
         self.log.reader(&self.topic, &[(0, self.next)])
@@ -174,6 +200,9 @@ impl Manifest {
                 self.head =
                     Some(Head { generation: 0, claimant: Some(claimant), hash, checkpoint });
             }
+            (Entry::Reserve { database }, None) if offset == 0 => self.reserved = Some(database),
+            (Entry::Reserve { .. }, _) => {}
+            (Entry::Claim { .. }, None) if self.reserved.is_some() => {}
             (Entry::Claim { .. }, None) => return Err(damaged("has lost the commit before it")),
             (Entry::Claim { replaces, claimant, .. }, Some(head)) => {
                 if replaces == Some(head.generation) {
@@ -182,7 +211,7 @@ impl Manifest {
             }
             (Entry::Commit { generation, checkpoint, .. }, None) => {
                 self.head = Some(Head { generation, claimant: None, hash, checkpoint });
-                self.last_commit = offset;
+                (self.reserved, self.last_commit) = (None, offset);
             }
             (Entry::Commit { generation, follows, checkpoint }, Some(head)) => {
                 if (generation, follows) == (head.generation, head.hash) {

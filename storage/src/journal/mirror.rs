@@ -34,8 +34,7 @@ pub struct Follower {
 impl Mirror {
     /// Checks that the store and the log hold one database, and makes its topics if it is new.
     pub fn open(log: Arc<dyn Log>, store: Arc<Store>, config: Config) -> Result<Follower> {
-        let topics =
-            Topics { changelog: config.topic("changelog"), manifest: config.topic("manifest") };
+        let topics = Topics::of(&config.cluster);
         let mut manifest = Manifest::new(log.clone(), topics.manifest.clone());
         if log.partitions(&topics.manifest)?.is_some() {
             manifest.read_to_end()?;
@@ -180,7 +179,7 @@ fn check_lineage(local: &Checkpoint, log: Option<&Checkpoint>) -> Result<()> {
 }
 
 /// Makes or checks the internal topics, and returns the number of shards.
-fn ensure_topics(
+pub(super) fn ensure_topics(
     log: &dyn Log,
     topics: &Topics,
     asked: Option<Shards>,

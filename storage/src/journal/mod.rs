@@ -15,17 +15,21 @@ mod block;
 mod checkpoint;
 mod keeper;
 mod manifest;
+pub mod marker;
 mod mirror;
 mod restore;
+mod seed;
 #[cfg(test)]
 mod simulation;
 mod upkeep;
 
 pub use block::Generation;
+pub(crate) use block::PIECE_BYTES;
 pub use checkpoint::Checkpoint;
 pub use keeper::{Appended, Keeper};
 pub use mirror::{Follower, Mirror};
 pub use restore::{Onlooker, Progress};
+pub(crate) use seed::Seed;
 pub use upkeep::{NewBases, Upkeep};
 
 use std::sync::Arc;
@@ -33,7 +37,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::block::{PIECE_BYTES, Payload};
+use self::block::Payload;
 use self::manifest::Manifest;
 use crate::log::Offset;
 use crate::run::Run;
@@ -103,6 +107,12 @@ impl Config {
 struct Topics {
     changelog: String,
     manifest: String,
+}
+
+impl Topics {
+    fn of(cluster: &str) -> Self {
+        Self { changelog: topic(cluster, "changelog"), manifest: topic(cluster, "manifest") }
+    }
 }
 
 /// An epoch's writes to one shard, ready to commit.

@@ -6,13 +6,10 @@
 use std::sync::Arc;
 
 use super::Topics;
-use super::block::{Generation, Kind, PIECE_BYTES, Payload, Tip};
+use super::block::{BLOCKS_IN_FLIGHT, Generation, Kind, PIECE_BYTES, Payload, Tip};
 use super::checkpoint::{Base, Place};
 use crate::log::{Offset, Record};
 use crate::{Log, Result, Shard, Snapshot};
-
-/// How many blocks of a base are sent at a time.
-const BLOCKS_IN_FLIGHT: usize = 16;
 
 /// Work for a background thread. Every part of it is safe to repeat, to leave half done, and to
 /// do after the journal that asked for it has been fenced.
@@ -51,22 +48,19 @@ impl Upkeep {
 
     fn write_base(&self, shard: Shard, replaces: Place) -> Result<Base> {
         let (generation, epoch) = (self.generation, self.snapshot.epoch);
-        let (mut piece, mut blocks, mut tip) = (Vec::new(), Vec::<Record>::new(), Tip::default());
-        let mut send = |piece: &mut Vec<u8>, last: bool| -> Result<()> {
+        let (mut blocks, mut tip) = (Vec::<Record>::new(), Tip::default());
+        self.snapshot.pieces(shard, PIECE_BYTES, |piece| {
             for payload in Payload::of(piece) {
                 blocks.push(payload.stamp(shard, (Kind::Base, generation, epoch), &mut tip)?);
             }
-            piece.clear();
-            if blocks.len() >= BLOCKS_IN_FLIGHT || (last && !blocks.is_empty()) {
+            if blocks.len() >= BLOCKS_IN_FLIGHT {
                 self.log.append(&self.topics.changelog, &std::mem::take(&mut blocks))?;
             }
             Ok(())
-        };
-        self.snapshot.scan_shard(shard, |entry| {
-            entry.encode(&mut piece);
-            if piece.len() >= PIECE_BYTES { send(&mut piece, false) } else { Ok(()) }
         })?;
-        send(&mut piece, true)?;
+        if !blocks.is_empty() {
+            self.log.append(&self.topics.changelog, &blocks)?;
+        }
         Ok(Base { generation, epoch, tip, replaces })
     }
 }

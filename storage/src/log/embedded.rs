@@ -4,12 +4,16 @@
 //! 0 | topic name                    ->  version, the topic's number, settings and bounds
 //! 1 | topic | partition | offset    ->  key, value, timestamp
 //! 2                                 ->  the next topic's number
+//! 3                                 ->  nothing; it is there while a backup is being restored
 //! ```
 //!
 //! A transaction is one write batch, made under its topics' locks, which are taken in name order.
 
 #[cfg(test)]
 mod tests;
+mod transfer;
+
+pub use transfer::Import;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -30,6 +34,7 @@ use crate::{Error, FORMAT_VERSION, Result};
 const TOPICS: u8 = 0;
 const RECORDS: u8 = 1;
 const NEXT_NUMBER: u8 = 2;
+const IMPORTING: u8 = 3;
 const FETCH_BYTES: usize = 1 << 20;
 const RECORD_LIMIT: usize = 256 << 20;
 const MAX_PARTITIONS: u32 = 1 << 16;
@@ -137,6 +142,10 @@ impl EmbeddedLog {
         options.set_keep_log_file_num(4);
         std::fs::create_dir_all(folder)?;
         let db = Arc::new(DB::open(&options, folder)?);
+        if db.get([IMPORTING])?.is_some() {
+            let why = "a restore into it was cut short. Empty it, and run weir restore again";
+            return Err(Error::Mismatch(why.to_owned()));
+        }
 
         let mut topics = BTreeMap::new();
         let mut names = ReadOptions::default();
@@ -217,6 +226,10 @@ impl Topic {
 }
 
 impl Log for EmbeddedLog {
+    fn embedded(&self) -> Option<&EmbeddedLog> {
+        Some(self)
+    }
+
     fn topics(&self) -> Result<Vec<String>> {
         Ok(self.topics.read().keys().cloned().collect())
     }

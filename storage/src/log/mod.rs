@@ -5,6 +5,7 @@ mod fetched;
 mod partitioner;
 
 pub use embedded::EmbeddedLog;
+pub(crate) use embedded::Import;
 pub use fetched::{Fetched, Message, pack_header};
 
 use std::ops::Range;
@@ -20,6 +21,11 @@ pub type Offset = i64;
 /// taken effect, or may still.
 pub trait Log: Send + Sync {
     fn topics(&self) -> Result<Vec<String>>;
+
+    /// Itself, if its topics are Weir's own, and so belong in a backup.
+    fn embedded(&self) -> Option<&EmbeddedLog> {
+        None
+    }
 
     /// `None` if there is no such topic.
     fn partitions(&self, topic: &str) -> Result<Option<u32>>;

@@ -74,6 +74,10 @@ impl Weir {
         });
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     pub fn config(&self) -> Config {
         let password = self.password.map(|text| format!("password={text}")).unwrap_or_default();
         format!("host=127.0.0.1 port={} user=weir dbname=weir {password}", self.port)

@@ -100,3 +100,27 @@ fn a_transactor_fences_earlier_ones_with_its_id() {
     new.commit(&batches).unwrap();
     assert_eq!(log.ends("t").unwrap(), [2]);
 }
+
+#[test]
+fn a_copy_opens_only_once_it_is_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let [original, cut, whole] = ["original", "cut", "whole"].map(|name| folder.path().join(name));
+    let log = EmbeddedLog::open(&original).unwrap();
+    log.ensure_topic("gone", &PLAIN).unwrap();
+    log.delete_topic("gone").unwrap();
+    log.ensure_topic("t", &PLAIN).unwrap();
+    log.append("t", &[record(None, Some(1)), record(None, Some(2))]).unwrap();
+    log.trim("t", &[(0, 1)]).unwrap();
+    let copy = |to: &Path| {
+        let import = Import::begin(to).unwrap();
+        log.export(|key, value| import.put(std::iter::once((key, value)))).unwrap();
+        import
+    };
+
+    drop(copy(&cut));
+    assert!(matches!(EmbeddedLog::open(&cut), Err(Error::Mismatch(_))));
+    copy(&whole).finish().unwrap();
+    let copied = EmbeddedLog::open(&whole).unwrap();
+    assert_eq!(copied.topic_id("t").unwrap(), log.topic_id("t").unwrap());
+    assert_eq!(copied.bounds("t").unwrap(), log.bounds("t").unwrap());
+}

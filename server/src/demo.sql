@@ -1,4 +1,4 @@
--- The sample shop of `make demo`. scripts/demo keeps adding orders for these customers.
+-- The sample shop of `weir demo`, which keeps adding orders for these customers.
 CREATE STREAM orders (id BIGINT, customer TEXT, amount NUMERIC(10,2))
   WITH (kafka_topic = 'orders', value_format = 'json');
 
