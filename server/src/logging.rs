@@ -11,7 +11,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
 /// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
-const DEFAULT_FILTER: &str = "info,rdkafka::client=off";
+const MUTED: &str = "rdkafka::client=off";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -21,9 +21,10 @@ pub enum Format {
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-pub fn start(format: Format) {
+/// `level` holds unless `WEIR_LOG` is set.
+pub fn start(format: Format, level: &str) {
     let filter =
-        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
+        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(format!("{level},{MUTED}")));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
     match *FORMAT.get_or_init(|| format) {
         Format::Text => log.with_ansi(stderr().is_terminal()).fmt_fields(debug_fn(field)).init(),

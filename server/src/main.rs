@@ -3,9 +3,11 @@
 //! A connection is a [`protocol`] loop around a [`session`]. Its reads are [`pull`] queries on a
 //! committed epoch or [`push`] streams of later ones; its writes and DDL go to the [`database`].
 
+mod backup;
 mod console;
 mod copy;
 mod database;
+mod demo;
 mod flags;
 mod http;
 mod logging;
@@ -26,7 +28,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use weir_types::SqlState;
 
 use crate::database::{Database, Hub};
-use crate::flags::Serve;
+use crate::flags::{Command, Serve};
 use crate::protocol::Entrance;
 
 #[global_allocator]
@@ -43,16 +45,30 @@ const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopbac
 type Failure = Box<dyn std::error::Error>;
 
 fn main() {
-    let flags = flags::parse();
-    logging::start(flags.log_format);
+let command = flags::parse();
+match &command {
+  Command::Serve(flags) => logging::start(flags.log_format, "info"),
+  // These say what they have to say themselves.
+  _ => logging::start(logging::Format::Text, "warn"),
+}
 
+    match command {
+        Command::Serve(flags) => run(serve(*flags)),
+        Command::Demo(flags) => run(demo::run(flags)),
+        Command::Backup(flags) => exit(backup::take(&flags)),
+        Command::Restore(flags) => exit(backup::restore(&flags)),
+        Command::Completions { shell } => exit(flags::print_completions(shell).map_err(Into::into)),
+    }
+}
+
+fn run(server: impl Future<Output = Result<(), Failure>>) -> ! {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .max_blocking_threads(64)
         .enable_all()
         .build();
     match runtime {
-        Ok(runtime) => exit(runtime.block_on(serve(flags))),
+        Ok(runtime) => exit(runtime.block_on(server)),
         Err(error) => exit(Err(error.into())),
     }
 }
@@ -64,7 +80,8 @@ fn exit(outcome: Result<(), Failure>) -> ! {
     if let Err(error) = &outcome {
         logging::last_words(&**error);
     }
-    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
+    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr, and
+    // whoever writes to stdout flushes it.
     unsafe { libc::_exit(outcome.is_err().into()) }
 }
 

@@ -5,6 +5,7 @@
 
 mod activity;
 mod backfill;
+mod backup;
 mod clients;
 mod cluster;
 mod console;
@@ -29,4 +30,5 @@ mod sliding;
 mod sources;
 mod subscribe;
 mod tpch;
+mod upgrade;
 mod writes;
