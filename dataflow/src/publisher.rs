@@ -181,8 +181,9 @@ impl Publisher {
         let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1)
             .then(|| self.log.ends(&self.markers))
             .transpose()?;
-let last = marker::record(key, marker)?;
-let last = [RecordRef { key: Some(key), value: last.value.as_deref(), ..RecordRef::default() }];
+        let last = marker::record(key, marker)?;
+        let last =
+            [RecordRef { key: Some(key), value: last.value.as_deref(), ..RecordRef::default() }];
         let records =
             batches.iter().map(|(_, epochs)| in_order(epochs)).collect::<Result<Vec<_>>>()?;
         let mut all: Vec<_> =

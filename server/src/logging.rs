@@ -23,8 +23,8 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 
 /// `level` holds unless `WEIR_LOG` is set.
 pub fn start(format: Format, level: &str) {
-    let filter =
-        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(format!("{level},{MUTED}")));
+    let filter = EnvFilter::try_from_env("WEIR_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("{level},{MUTED}")));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
     match *FORMAT.get_or_init(|| format) {
         Format::Text => log.with_ansi(stderr().is_terminal()).fmt_fields(debug_fn(field)).init(),

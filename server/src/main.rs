@@ -45,12 +45,12 @@ const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopbac
 type Failure = Box<dyn std::error::Error>;
 
 fn main() {
-let command = flags::parse();
-match &command {
-  Command::Serve(flags) => logging::start(flags.log_format, "info"),
-  // These say what they have to say themselves.
-  _ => logging::start(logging::Format::Text, "warn"),
-}
+    let command = flags::parse();
+    match &command {
+        Command::Serve(flags) => logging::start(flags.log_format, "info"),
+        // These say what they have to say themselves.
+        _ => logging::start(logging::Format::Text, "warn"),
+    }
 
     match command {
         Command::Serve(flags) => run(serve(*flags)),
