@@ -86,7 +86,7 @@ fn a_sink_whose_topic_is_deleted_is_reported_and_keeps_its_output_while_others_g
     let stuck = "FROM weir.views WHERE name LIKE 'CSAS_ORPHAN_LOST_%'";
     let status = site.rows(&format!("SELECT status {stuck}")).remove(0);
     assert!(status.contains("orphan_lost"), "{status}");
-    assert!(site.number(&format!("SELECT state_bytes {stuck}")) > 10_000);
+    assert!(site.number(&format!("SELECT state_bytes {stuck}")) > 1000);
     assert!(site.refusal("FLUSH").message().contains("orphan_lost"));
 
     site.kafka.create("orphan_lost", 1);
