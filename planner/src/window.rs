@@ -108,6 +108,11 @@ impl Window {
         self.calls.is_empty() && self.offset == 0 && self.limit.is_none()
     }
 
+    /// Whether it only keeps a slice of each partition, and perhaps numbers that.
+    pub fn is_top_n(&self) -> bool {
+        self.limit.is_some() && self.calls.iter().all(|call| call.function == Function::RowNumber)
+    }
+
     /// How many of each partition's first rows matter, if not all.
     pub fn depth(&self) -> Option<usize> {
         self.limit.map(|limit| limit.saturating_add(self.offset))

@@ -9,7 +9,7 @@
 //!
 //! with the numbers as LEB128 varints.
 
-use crate::row::abbreviate;
+use crate::row::sort_by_bytes;
 use crate::{Error, Result, TableId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +29,19 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_head(out);
+        self.encode_rest(out);
+    }
+
+    /// Appends what comes before the key.
+    #[inline]
+    fn encode_head(&self, out: &mut Vec<u8>) {
         write_varint(self.table.0 as usize, out);
         write_varint(self.key.len(), out);
+    }
+
+    #[inline]
+    fn encode_rest(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(self.key);
         match self.write {
             Write::Delete => out.push(0),
@@ -105,25 +116,34 @@ impl Run {
     }
 }
 
-/// Collects entries in any order.
+/// Collects entries in any order. Those of a table that arrive sorted cost no more to sort than
+/// a look at each.
 #[derive(Default)]
 pub struct RunBuilder {
     bytes: Vec<u8>,
     slots: Vec<Slot>,
+    /// The length of the last run. The next is likely to be alike, and then need not grow.
+    last_length: usize,
 }
 
 struct Slot {
     table: TableId,
-    head: u128,
     start: usize,
+    key_start: usize,
+    key_length: u32,
 }
 
 impl RunBuilder {
     #[inline]
     pub fn push(&mut self, entry: Entry) {
-        let (head, start) = (abbreviate(entry.key), self.bytes.len());
-        self.slots.push(Slot { table: entry.table, head, start });
-        entry.encode(&mut self.bytes);
+        if self.slots.is_empty() {
+            self.bytes.reserve(self.last_length + self.last_length / 4);
+        }
+        let start = self.bytes.len();
+        entry.encode_head(&mut self.bytes);
+        let (key_start, key_length) = (self.bytes.len(), entry.key.len() as u32);
+        self.slots.push(Slot { table: entry.table, start, key_start, key_length });
+        entry.encode_rest(&mut self.bytes);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,21 +154,25 @@ impl RunBuilder {
         self.bytes.len() + self.slots.len() * size_of::<Slot>()
     }
 
-    fn sort(&mut self) {
-        let key = |slot: &Slot| entry_at(&self.bytes, slot.start).key;
-        // A stable sort, since it merges the stretches that arrive sorted.
-        self.slots.sort_by(|a, b| {
-            (a.table, a.head).cmp(&(b.table, b.head)).then_with(|| key(a).cmp(key(b)))
-        });
+    /// The slots' indexes, in the order of tables, then of keys, then of arrival.
+    fn order(&self) -> Vec<u32> {
+        let slot = |at: u32| &self.slots[at as usize];
+        let key = |at: u32| &self.bytes[slot(at).key_start..][..slot(at).key_length as usize];
+        let mut order: Vec<u32> = (0..self.slots.len() as u32).collect();
+        // A stable sort, since it merges the stretches that each table arrives in.
+        order.sort_by_key(|&at| slot(at).table);
+        for table in order.chunk_by_mut(|&a, &b| slot(a).table == slot(b).table) {
+            sort_by_bytes(table, key);
+        }
+        order
     }
 
     /// For the entries of many epochs: visits what they add up to, in order.
-    pub fn net(mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        self.sort();
+    pub fn net(self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         // A table that is dropped is never written again.
         let mut dropped = None;
-        let mut entries =
-            self.slots.iter().map(|slot| entry_at(&self.bytes, slot.start)).peekable();
+        let starts = self.order().into_iter().map(|at| self.slots[at as usize].start);
+        let mut entries = starts.map(|start| entry_at(&self.bytes, start)).peekable();
         while let Some(entry) = entries.next() {
             let is_same = |next: &Entry| next.table == entry.table && next.key == entry.key;
             if dropped != Some(entry.table) && !entries.peek().is_some_and(is_same) {
@@ -159,15 +183,18 @@ impl RunBuilder {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Run {
-        self.sort();
+    /// Takes the entries so far.
+    pub fn finish(&mut self) -> Run {
         let mut bytes = Vec::with_capacity(self.bytes.len());
-        let starts = self.slots.iter().map(|slot| {
-            let start = bytes.len();
-            entry_at(&self.bytes, slot.start).encode(&mut bytes);
+        let starts = self.order().into_iter().map(|at| {
+            let (at, start) = (at as usize, bytes.len());
+            let end = self.slots.get(at + 1).map_or(self.bytes.len(), |next| next.start);
+            bytes.extend_from_slice(&self.bytes[self.slots[at].start..end]);
             start
         });
-        Run { starts: starts.collect(), bytes }
+        let run = Run { starts: starts.collect(), bytes };
+        *self = Self { last_length: run.bytes.len(), ..Self::default() };
+        run
     }
 }
 
@@ -187,6 +214,13 @@ fn write_varint(mut value: usize, out: &mut Vec<u8>) {
 
 #[inline]
 fn read_varint(bytes: &mut &[u8]) -> Option<usize> {
+    match *bytes.first()? {
+        ..0x80 => bytes.split_off_first().map(|&byte| usize::from(byte)),
+        _ => read_long_varint(bytes),
+    }
+}
+
+fn read_long_varint(bytes: &mut &[u8]) -> Option<usize> {
     let mut value = 0;
     for shift in (0..usize::BITS).step_by(7) {
         let byte = *bytes.split_off_first()?;

@@ -12,16 +12,15 @@
 //! whether the other side has rows of their key, unless there is a residual condition: only then
 //! is the second table kept. Being a product, its entry vanishes with the row's last copy.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use arrow::array::{Array, BooleanArray, RecordBatch, new_null_array};
-use hashbrown::HashMap;
 use itertools::Itertools;
 use weir_planner::catalog::StateTable;
 use weir_planner::expr::Expr;
 use weir_planner::plan::{self, JoinKind};
 use weir_planner::stream::{JoinSide, Node};
-use weir_storage::row::{Encoder, Rows};
+use weir_storage::row::{Rows, sort_by_bytes};
 use weir_storage::state::{Bag, Cached, Table};
 use weir_storage::{State, TableId};
 use weir_types::{Type, column};
@@ -57,8 +56,12 @@ struct Side {
 struct Probe {
     side: usize,
     changes: Changes,
+    /// Each row's key.
+    encoded: Rows,
     /// Each row's key and other columns, encoded as one.
     stored: Rows,
+    /// The rows that can match, in the order of their keys.
+    rows: Vec<u32>,
     /// Each row's summed weight of matches so far.
     matches: Vec<i64>,
     /// The keys still to pair, last first.
@@ -68,8 +71,8 @@ struct Probe {
 }
 
 struct Key {
-    bytes: Vec<u8>,
-    rows: Vec<u32>,
+    /// Its part of the probe's `rows`.
+    rows: Range<usize>,
     /// Whether this batch gave the key its first rows (1) or took its last (−1).
     appeared: i64,
 }
@@ -150,38 +153,31 @@ impl Join {
         let (other, mut found) = (&mut self.sides[1 - probe.side], Candidates::default());
         let pairs_matter = self.kind.pairs() || self.residual.is_some();
         while let Some(key) = probe.keys.last() {
+            let rows = &probe.rows[key.rows.clone()];
+            let bytes = probe.encoded.get(rows[0] as usize);
             if !(pairs_matter || other.tracked && key.appeared != 0) {
-                let matches = i64::from(!other.tracked && !other.rows.is_empty(state, &key.bytes)?);
-                key.rows.iter().for_each(|&row| probe.matches[row as usize] = matches);
+                let matches = i64::from(!other.tracked && !other.rows.is_empty(state, bytes)?);
+                rows.iter().for_each(|&row| probe.matches[row as usize] = matches);
                 probe.keys.pop();
                 continue;
             }
-            let flow = other.rows.scan(
-                state,
-                &key.bytes,
-                probe.after.take().as_deref(),
-                |item, copies| {
-                    if pairs_matter {
-                        found
-                            .pairs
-                            .extend(key.rows.iter().map(|&row| (row, found.facts.len() as u32)));
-                    }
-                    found.stored.push_with(|out| out.extend(key.bytes.iter().chain(item)));
-                    found.facts.push((key.bytes.len(), copies, key.appeared));
-                    Ok(
-                        if found.pairs.len().max(found.facts.len()) < BATCH_ROWS
-                            && found.stored.size() < BATCH_BYTES
-                        {
-                            ControlFlow::Continue(())
-                        } else {
-                            ControlFlow::Break(())
-                        },
-                    )
-                },
-            )?;
+            let after = probe.after.take();
+            let flow = other.rows.scan(state, bytes, after.as_deref(), |item, copies| {
+                if pairs_matter {
+                    let candidate = found.facts.len() as u32;
+                    found.pairs.extend(rows.iter().map(|&row| (row, candidate)));
+                }
+                found.stored.push_with(|out| {
+                    out.extend_from_slice(bytes);
+                    out.extend_from_slice(item);
+                });
+                found.facts.push((bytes.len(), copies, key.appeared));
+                let has_room = found.pairs.len().max(found.facts.len()) < BATCH_ROWS
+                    && found.stored.size() < BATCH_BYTES;
+                Ok(if has_room { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            })?;
             if flow.is_break() {
-                probe.after =
-                    Some(found.stored.get(found.facts.len() - 1)[key.bytes.len()..].to_vec());
+                probe.after = Some(found.stored.get(found.facts.len() - 1)[bytes.len()..].to_vec());
                 break;
             }
             probe.keys.pop();
@@ -256,17 +252,13 @@ impl Join {
 
     /// Emits the batch's own rows, now that their matches are known.
     fn finish(&mut self, probe: &Probe, state: &State, out: &mut Output) -> Result<()> {
-        let Probe { side, changes, stored, matches, .. } = probe;
-        let Side { matches: table, order, tracked, .. } = &mut self.sides[*side];
+        let Probe { side, changes, encoded, stored, matches, .. } = probe;
+        let Side { matches: table, tracked, .. } = &mut self.sides[*side];
         if let Some(table) = table {
             let matched: Vec<_> = (0..changes.len()).filter(|&row| matches[row] != 0).collect();
-            let keys = Encoder::new(
-                order[..self.nulls_match.len()].iter().map(|&at| changes.rows.column(at)),
-            )
-            .rows(changes.len());
             let slots =
                 table.load(state, matched.iter().map(|&row| stored.get(row)), |at, _| {
-                    state.shards().of(keys.get(matched[at]))
+                    state.shards().of(encoded.get(matched[at]))
                 })?;
             for (row, slot) in matched.into_iter().zip(slots) {
                 table.add(slot, changes.weights[row] * matches[row]);
@@ -317,38 +309,33 @@ impl Operator for Join {
             (Rows::encode(key_columns, changes.len()), Rows::encode(&columns, changes.len()));
 
         // A row with a NULL key will never match, so it isn't kept.
-        let can_match = |&row: &usize| {
-            key_columns
-                .iter()
-                .zip(&self.nulls_match)
-                .all(|(key, nulls)| *nulls || key.is_valid(row))
-        };
-        let (mut keys, mut index) = (Vec::<Key>::new(), HashMap::new());
-        for row in (0..changes.len()).filter(can_match) {
-            let at = *index.entry(encoded.get(row)).or_insert(keys.len());
-            if at == keys.len() {
-                keys.push(Key { bytes: encoded.get(row).to_vec(), rows: Vec::new(), appeared: 0 });
+        let mut rows: Vec<u32> = (0..changes.len() as u32).collect();
+        for (column, _) in key_columns.iter().zip(&self.nulls_match).filter(|key| !*key.1) {
+            if let Some(nulls) = column.nulls() {
+                rows.retain(|&row| nulls.is_valid(row as usize));
             }
-            keys[at].rows.push(row as u32);
         }
-        for key in &mut keys {
-            let was_empty = flips_matter && own.rows.is_empty(state, &key.bytes)?;
-            for row in key.rows.iter().map(|&row| row as usize) {
-                own.rows.add(
-                    state,
-                    &key.bytes,
-                    &stored.get(row)[key.bytes.len()..],
-                    changes.weights[row],
-                );
-            }
-            key.appeared = i64::from(was_empty)
-                - i64::from(flips_matter && own.rows.is_empty(state, &key.bytes)?);
+        let key_of = |row: u32| encoded.get(row as usize);
+        sort_by_bytes(&mut rows, key_of);
+        let (mut keys, mut start) = (Vec::new(), 0);
+        for same in rows.chunk_by(|&a, &b| key_of(a) == key_of(b)) {
+            let key = key_of(same[0]);
+            let was_empty = flips_matter && own.rows.is_empty(state, key)?;
+            let item = |row: usize| (&stored.get(row)[key.len()..], changes.weights[row]);
+            own.rows.add_all(state, key, same.iter().map(|&row| item(row as usize)));
+            let is_empty = flips_matter && own.rows.is_empty(state, key)?;
+            let appeared = i64::from(was_empty) - i64::from(is_empty);
+            keys.push(Key { rows: start..start + same.len(), appeared });
+            start += same.len();
         }
+        keys.reverse();
         self.probe = Some(Probe {
             side,
             matches: vec![0; changes.len()],
             changes,
+            encoded,
             stored,
+            rows,
             keys,
             after: None,
         });
@@ -390,6 +377,11 @@ impl Operator for Join {
         }
         self.probe = Some(probe);
         Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        let matches = |side: &Side| side.matches.as_ref().map_or(0, |table| table.held_bytes());
+        self.sides.iter().map(|side| side.rows.held_bytes() + matches(side)).sum()
     }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {

@@ -108,6 +108,12 @@ pub trait Operator {
         None
     }
 
+    /// Roughly the memory that this epoch's input has made it hold until the epoch ends. Asked
+    /// often, so it costs nothing that depends on the input.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         Vec::new()
     }

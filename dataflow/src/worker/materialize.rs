@@ -1,10 +1,11 @@
 //! Where a dataflow ends: stores a relation's rows, and nets the epoch's changes to them.
 //!
-//! Changes are encoded as they come and sorted once, when the epoch ends. A keyed view's are
-//! then written without a read, since a retraction tells what was stored. Upserts and rows with
-//! no key cost one `multi_get`.
+//! Changes are encoded as they come, and put with their shard's. When the epoch ends each shard's
+//! are sorted, being few enough to stay in the processor's cache. A keyed view's are then written
+//! without a read, since a retraction tells what was stored. Upserts and rows with no key cost one
+//! `multi_get`.
 
-use weir_storage::row::abbreviate;
+use weir_storage::row::{Rows, sort_by_bytes};
 use weir_storage::state::{Change, Stored};
 use weir_storage::{Shard, Shards, State};
 
@@ -15,74 +16,81 @@ pub struct Materialize {
     pub layout: Layout,
     /// A positive weight replaces its key's row, and a negative one deletes it, whatever it was.
     upsert: bool,
-    pending: Delta,
+    /// Indexed by shard.
+    pending: Vec<Pending>,
+    held_bytes: usize,
 }
 
-/// A pending change's place in the order of keys, and then of arrival.
-#[derive(Clone, Copy)]
-struct Place {
-    head: u128,
-    index: u32,
-    shard: Shard,
-    /// `head` is not all of the key.
-    long: bool,
+/// One shard's changes, in order of arrival.
+#[derive(Default)]
+struct Pending {
+    keys: Rows,
+    values: Rows,
+    weights: Vec<i64>,
 }
 
 impl Materialize {
     pub fn new(layout: Layout, upsert: bool) -> Self {
-        Self { layout, upsert, pending: Delta::default() }
+        Self { layout, upsert, pending: Vec::new(), held_bytes: 0 }
     }
 
     pub fn apply(&mut self, changes: &Changes, shards: Shards) {
         let (keys, values) = self.layout.encode(&changes.rows);
+        self.pending.resize_with(shards.count(), Pending::default);
         for ((key, value), &weight) in keys.iter().zip(values.iter()).zip(&changes.weights) {
-            self.pending.push(shards.of(key), key, value, weight);
+            let pending = &mut self.pending[usize::from(shards.of(key))];
+            pending.keys.push(key);
+            pending.values.push(value);
+            pending.weights.push(weight);
         }
+        self.held_bytes += keys.size() + values.size() + changes.len() * size_of::<i64>();
+    }
+
+    /// The memory that this epoch's changes take until it ends.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     /// Writes the epoch's changes, and returns them netted.
     pub fn finish(&mut self, state: &mut State) -> Result<Delta> {
-        let pending = std::mem::take(&mut self.pending);
-        let place = |index: usize| {
-            let (shard, key, ..) = pending.get(index);
-            Place {
-                head: abbreviate(key),
-                index: index as u32,
-                shard,
-                long: key.len() > size_of::<u128>(),
-            }
-        };
-        let key = |place: &Place| pending.get(place.index as usize).1;
-        // No key is another with zeros after it, so two short keys with one head are the same.
-        let by_key = |a: &Place, b: &Place| {
-            (a.shard, a.head).cmp(&(b.shard, b.head)).then_with(|| {
-                if a.long || b.long { key(a).cmp(key(b)) } else { std::cmp::Ordering::Equal }
-            })
-        };
-        let mut places: Vec<_> = (0..pending.len()).map(place).collect();
-        places.sort_unstable_by(|a, b| by_key(a, b).then(a.index.cmp(&b.index)));
-        let keys = || places.chunk_by(|a, b| by_key(a, b).is_eq());
-
-        let mut stored = Vec::new();
-        if self.upsert || !self.layout.is_keyed() {
-            stored.resize(keys().count(), None);
-            state.get_many(
-                self.layout.table,
-                keys().map(|same| (same[0].shard, key(&same[0]))),
-                |index, value| {
-                    stored[index] = Some(value.to_vec());
-                    Ok(())
-                },
-            )?;
+        let mut delta = Delta::default();
+        self.held_bytes = 0;
+        for (shard, pending) in state.shards().all().zip(std::mem::take(&mut self.pending)) {
+            self.write(shard, &pending, state, &mut delta)?;
         }
-        let (table, mut delta, mut netted) = (self.layout.table, Delta::default(), Vec::new());
-        for (index, same) in keys().enumerate() {
-            let (shard, key, stored) =
-                (same[0].shard, key(&same[0]), stored.get(index).and_then(Option::as_deref));
+        Ok(delta)
+    }
+
+    fn write(
+        &self,
+        shard: Shard,
+        pending: &Pending,
+        state: &mut State,
+        delta: &mut Delta,
+    ) -> Result<()> {
+        let key_of = |at: u32| pending.keys.get(at as usize);
+        let mut order: Vec<u32> = (0..pending.weights.len() as u32).collect();
+        sort_by_bytes(&mut order, key_of);
+        let keys: Vec<&[u32]> = order.chunk_by(|&a, &b| key_of(a) == key_of(b)).collect();
+
+        // The stored values, and for each key which of those is its own.
+        let (table, mut values, mut places) = (self.layout.table, Rows::default(), Vec::new());
+        if self.upsert || !self.layout.is_keyed() {
+            places.resize(keys.len(), None::<usize>);
+            let wanted = keys.iter().map(|same| (shard, key_of(same[0])));
+            state.get_many(table, wanted, |index, value| {
+                places[index] = Some(values.len());
+                values.push(value);
+                Ok(())
+            })?;
+        }
+        let mut netted = Vec::new();
+        for (index, same) in keys.into_iter().enumerate() {
+            let key = key_of(same[0]);
+            let stored = places.get(index).copied().flatten().map(|at| values.get(at));
             let mut changes = same
                 .iter()
-                .map(|place| pending.get(place.index as usize))
-                .map(|change| (change.2, change.3));
+                .map(|&at| (pending.values.get(at as usize), pending.weights[at as usize]));
             if !self.layout.is_keyed() {
                 let (before, weight) = (
                     stored.map_or(Ok(0), i64::decode)?,
@@ -109,7 +117,7 @@ impl Materialize {
                 new.inspect(|new| delta.push(shard, key, new, 1));
             }
         }
-        Ok(delta)
+        Ok(())
     }
 }
 

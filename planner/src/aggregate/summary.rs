@@ -63,6 +63,12 @@ impl Summary {
         Some(Self { count: 0, totals })
     }
 
+    /// That of a sum or a mean of `count` integers.
+    #[inline]
+    pub fn of_integers(count: i64, sum: i128) -> Self {
+        Self { count, totals: Totals::Integer(sum) }
+    }
+
     /// Whether it holds as many values as its result does.
     pub(super) fn grows(&self) -> bool {
         matches!(self.totals, Totals::Leaders(_) | Totals::Tally(_))

@@ -1,9 +1,6 @@
 //! Arrow arrays to encoded rows.
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListArray,
-    StringArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, FixedSizeBinaryArray, ListArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
@@ -22,7 +19,7 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn sorted(columns: impl IntoIterator<Item = (&'a ArrayRef, SortOptions)>) -> Self {
-        let columns = columns.into_iter().map(|(array, order)| Column::new(array, order));
+        let columns = columns.into_iter().map(|(array, order)| Column::new(array, order).plain());
         Self { columns: columns.collect() }
     }
 
@@ -32,7 +29,7 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn rows(&self, count: usize) -> Rows {
-        let bytes = Vec::with_capacity(count * self.columns.len() * 12);
+        let bytes = Vec::with_capacity(self.columns.iter().map(|column| column.room(count)).sum());
         let mut rows = Rows { bytes, ends: Vec::with_capacity(count) };
         (0..count).for_each(|row| rows.push_with(|out| self.write(row, out)));
         rows
@@ -52,8 +49,10 @@ enum Values<'a> {
     Int64(&'a [i64]),
     Float32(&'a [f32]),
     Float64(&'a [f64]),
-    Text(&'a StringArray),
-    Bytes(&'a BinaryArray),
+    /// Text or bytes: where each value starts, and all of them.
+    Bytes(&'a [i32], &'a [u8]),
+    /// The same, with nothing to escape.
+    Plain(&'a [i32], &'a [u8]),
     Fixed(&'a FixedSizeBinaryArray),
     List(&'a ListArray, Box<Column<'a>>),
     Struct(Vec<Column<'a>>),
@@ -68,8 +67,14 @@ impl<'a> Column<'a> {
             DataType::Int64 => Values::Int64(array.as_primitive::<Int64Type>().values()),
             DataType::Float32 => Values::Float32(array.as_primitive::<Float32Type>().values()),
             DataType::Float64 => Values::Float64(array.as_primitive::<Float64Type>().values()),
-            DataType::Utf8 => Values::Text(array.as_string()),
-            DataType::Binary => Values::Bytes(array.as_binary()),
+            DataType::Utf8 => {
+                let text = array.as_string::<i32>();
+                Values::Bytes(text.value_offsets(), text.value_data())
+            }
+            DataType::Binary => {
+                let bytes = array.as_binary::<i32>();
+                Values::Bytes(bytes.value_offsets(), bytes.value_data())
+            }
             DataType::FixedSizeBinary(_) => Values::Fixed(array.as_fixed_size_binary()),
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
@@ -84,11 +89,40 @@ impl<'a> Column<'a> {
         Self { values, nulls: array.nulls(), order }
     }
 
-    #[inline]
+    /// Looks for what must be escaped once, rather than in each value.
+    fn plain(mut self) -> Self {
+        if let Values::Bytes(offsets, data) = self.values
+            && memchr::memchr2(END, ESCAPE, between(offsets, data, 0, offsets.len() - 1)).is_none()
+        {
+            self.values = Values::Plain(offsets, data);
+        }
+        self
+    }
+
+    /// About the most that its first `count` values take.
+    fn room(&self, count: usize) -> usize {
+        match self.values {
+            Values::Bytes(offsets, data) | Values::Plain(offsets, data) => {
+                between(offsets, data, 0, count).len() + 2 * count
+            }
+            Values::Fixed(values) => count * (1 + values.value_length() as usize),
+            _ => count * 9,
+        }
+    }
+
+    /// Small enough to be part of its caller, so that a NULL or a bigint costs no call.
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return out.push(if self.order.nulls_first { NULL_FIRST } else { NULL_LAST });
         }
+        match self.values {
+            Values::Int64(values) if !self.order.descending => write_int(values[row], out),
+            _ => self.write_present(row, out),
+        }
+    }
+
+    fn write_present(&self, row: usize, out: &mut Vec<u8>) {
         let start = out.len();
         match &self.values {
             Values::Bool(values) => out.push(PRESENT + u8::from(values.value(row))),
@@ -103,8 +137,11 @@ impl<'a> Column<'a> {
                 let bits = values[row].to_bits() as i64;
                 write_fixed(&(bits ^ (bits >> 63 | i64::MIN)).to_be_bytes(), out);
             }
-            Values::Text(values) => write_escaped(values.value(row).as_bytes(), out),
-            Values::Bytes(values) => write_escaped(values.value(row), out),
+            Values::Bytes(offsets, data) => write_escaped(between(offsets, data, row, row + 1), out),
+            Values::Plain(offsets, data) => {
+                write_fixed(between(offsets, data, row, row + 1), out);
+                out.push(END);
+            }
             Values::Fixed(values) => write_fixed(values.value(row), out),
             Values::List(list, elements) => {
                 out.push(PRESENT);
@@ -128,7 +165,16 @@ fn write_int(value: i64, out: &mut Vec<u8>) {
     let magnitude = if value < 0 { !value } else { value };
     let length = 8 - (magnitude.leading_zeros() / 8) as u8;
     out.push(if value < 0 { ZERO - 1 - length } else { ZERO + length });
-    out.extend_from_slice(&value.to_be_bytes()[8 - usize::from(length)..]);
+    // All eight bytes are one store, where a varying number of them would be a call.
+    let end = out.len() + usize::from(length);
+    out.extend_from_slice(&value.unbounded_shl(64 - 8 * u32::from(length)).to_be_bytes());
+    out.truncate(end);
+}
+
+/// The bytes of the values from row `start` up to row `end`.
+#[inline]
+fn between<'a>(offsets: &[i32], data: &'a [u8], start: usize, end: usize) -> &'a [u8] {
+    &data[offsets[start] as usize..offsets[end] as usize]
 }
 
 #[inline]

@@ -44,6 +44,11 @@ impl Rows {
         Encoder::new(columns).rows(count)
     }
 
+    /// With room for rows of that many bytes in all.
+    pub fn with_room(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ends: Vec::new() }
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -77,15 +82,63 @@ impl Rows {
         write(&mut self.bytes);
         self.ends.push(self.bytes.len());
     }
+
+    /// Removes the last row.
+    #[inline]
+    pub fn pop(&mut self) {
+        self.ends.pop();
+        self.bytes.truncate(self.ends.last().copied().unwrap_or(0));
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
 }
 
-/// The first 16 bytes as a number, so that most comparisons in a sort touch no other memory.
+/// Sorts indexes by their keys, and those with equal keys by themselves.
+///
+/// A few bytes of each key are packed with its index into a number, so that comparisons touch no
+/// other memory. Those that tie are then sorted by their next bytes.
+pub fn sort_by_bytes<'a>(indexes: &mut [u32], key: impl Fn(u32) -> &'a [u8]) {
+    /// The bytes of a key in a number. The next holds its length, and the last four its index.
+    const STEP: usize = 11;
+    /// So few are sorted sooner without packing.
+    const FEW: usize = 8;
+
+    let (mut packed, mut ties) = (Vec::<u128>::new(), Vec::new());
+    let mut next = Some((0..indexes.len(), 0_usize));
+    while let Some((range, depth)) = next.take().or_else(|| ties.pop()) {
+        let (mut start, some) = (range.start, &mut indexes[range]);
+        if some.len() <= FEW {
+            some.sort_unstable_by_key(|&index| (&key(index)[depth..], index));
+            continue;
+        }
+        packed.clear();
+        packed.extend(some.iter().map(|&index| {
+            let rest = &key(index)[depth..];
+            let length = rest.len().min(STEP + 1) as u128;
+            ((abbreviate(rest) >> 40) << 40) | (length << 32) | u128::from(index)
+        }));
+        packed.sort_unstable();
+        some.iter_mut().zip(&packed).for_each(|(index, &number)| *index = number as u32);
+        for tied in packed.chunk_by(|&a, &b| (a >> 32) == (b >> 32)) {
+            if tied.len() > 1 && usize::from((tied[0] >> 32) as u8) > STEP {
+                ties.push((start..start + tied.len(), depth + STEP));
+            }
+            start += tied.len();
+        }
+    }
+}
+
+/// The first 16 bytes as a number.
 #[inline]
-pub fn abbreviate(key: &[u8]) -> u128 {
-    let mut head = [0; 16];
-    let length = key.len().min(16);
-    head[..length].copy_from_slice(&key[..length]);
-    u128::from_be_bytes(head)
+fn abbreviate(key: &[u8]) -> u128 {
+    if let Some(head) = key.first_chunk() {
+        return u128::from_be_bytes(*head);
+    }
+    let digits = key.iter().fold(0_u128, |digits, &byte| (digits << 8) | u128::from(byte));
+    digits.unbounded_shl(128 - 8 * key.len() as u32)
 }
 
 #[cfg(test)]
@@ -187,6 +240,24 @@ mod tests {
                     assert_eq!(rows.get(a).cmp(rows.get(b)), compare(a, b), "{column:?} {a} {b}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn indexes_sort_by_their_keys_and_then_by_themselves() {
+        let rng = &mut fastrand::Rng::with_seed(7);
+        for count in [0, 1, 8, 9, 100, 3000] {
+            // Mostly zeros, so that keys tie for long, and begin one another.
+            let mut key = || -> Vec<u8> {
+                (0..rng.usize(..40)).map(|_| u8::from(rng.u8(..20) == 0)).collect()
+            };
+            let keys: Vec<_> = (0..count).map(|_| key()).collect();
+            let mut expected: Vec<u32> = (0..count).collect();
+            let mut indexes = expected.clone();
+            expected.sort_by_key(|&index| &keys[index as usize]);
+            rng.shuffle(&mut indexes);
+            sort_by_bytes(&mut indexes, |index| keys[index as usize].as_slice());
+            assert_eq!(indexes, expected);
         }
     }
 

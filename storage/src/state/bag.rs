@@ -8,93 +8,61 @@
 //! zero the key is deleted. Within an epoch it may dip below zero, since a delete can overtake
 //! its insert.
 //!
-//! Adding reads nothing: weights are netted in memory, and the epoch's end costs one `multi_get`
-//! for the items whose stored copies aren't known. Scanning costs a seek, unless it stays within
-//! the group's leaders: its first items, which are cached.
+//! Adding reads and sorts nothing: weights are netted in memory, and the epoch's end costs one
+//! `multi_get` for the items whose stored copies aren't known. Scanning costs a seek, unless it
+//! stays within the group's leaders: its first items, which are cached if the group is small or
+//! has been scanned before.
 
-use std::collections::BTreeMap;
-use std::ops::{Bound, ControlFlow};
-use std::rc::Rc;
+mod leaders;
+mod pending;
 
-use hashbrown::HashMap;
+use std::ops::ControlFlow;
 
-use super::{Cached, Change, State, Stored};
+use self::leaders::{Draft, Leaders};
+use self::pending::Pending;
+use super::cache::Cache;
+use super::fingerprint::{Fingerprint, Fingerprints};
+use super::{Cached, State, Stored};
 use crate::row::Rows;
 use crate::{KeyRange, Result, Shard, TableId};
 
-type Item = Box<[u8]>;
-
-/// What the cache spends on an item or a group beyond its bytes.
-const ITEM_OVERHEAD: usize = 40;
-const GROUP_OVERHEAD: usize = 120;
+/// The most leaders of a group that was never scanned. A larger one's first scan shares its seek
+/// among many items, and may never come.
+const UNSCANNED_DEPTH: usize = 4;
 
 pub struct Bag {
     id: TableId,
-    groups: HashMap<Rc<[u8]>, Group>,
-    dirty: Vec<Rc<[u8]>>,
+    groups: Cache<Group>,
+    pending: Pending,
+    /// Of the stored keys, so that a new item needs no read.
+    stored: Fingerprints,
     /// The most leaders to cache for a group.
     depth: usize,
     /// No item ever ends an epoch with more than one copy, so a change tells what was stored.
     distinct: bool,
-    /// Every stored group is cached, so one that is not is empty.
-    complete: bool,
     /// Each group is one byte: the shard that it lives in.
     by_shard: bool,
-    bytes: usize,
 }
 
 struct Group {
-    shard: Shard,
-    /// This epoch's net changes.
-    pending: BTreeMap<Item, i64>,
-    /// The first stored items, without this epoch's changes.
-    leaders: Vec<(Item, i64)>,
-    /// Nothing is stored beyond the leaders.
-    whole: bool,
-    dirty: bool,
-    hot: bool,
-}
-
-impl Group {
-    /// The stored copies of an item, if the leaders tell.
-    fn stored(&self, item: &[u8]) -> Option<i64> {
-        match self.leaders.binary_search_by(|leader| (*leader.0).cmp(item)) {
-            Ok(at) => Some(self.leaders[at].1),
-            Err(at) => (self.whole || at < self.leaders.len()).then_some(0),
-        }
-    }
-
-    /// Brings the leaders up to date with an item's new copies.
-    fn store(&mut self, item: Item, copies: i64, depth: usize) {
-        match self.leaders.binary_search_by(|leader| leader.0.cmp(&item)) {
-            Ok(at) if copies == 0 => drop(self.leaders.remove(at)),
-            Ok(at) => self.leaders[at].1 = copies,
-            Err(at) if copies != 0 && (self.whole || at < self.leaders.len()) => {
-                self.leaders.insert(at, (item, copies));
-                self.whole &= self.leaders.len() <= depth;
-                self.leaders.truncate(depth);
-            }
-            Err(_) => {}
-        }
-    }
-
-    fn leader_bytes(&self) -> usize {
-        self.leaders.iter().map(|leader| leader.0.len() + ITEM_OVERHEAD).sum()
-    }
+    /// Without this epoch's changes.
+    leaders: Leaders,
+    /// The list of those, if it has any.
+    list: Option<u32>,
+    scanned: bool,
 }
 
 impl Bag {
     pub fn new(id: TableId, state: &State, depth: usize, distinct: bool) -> Self {
-        let (groups, dirty) = Default::default();
+        let is_empty = state.is_empty(id);
         Self {
             id,
-            groups,
-            dirty,
+            groups: Cache::new(is_empty),
+            pending: Pending::default(),
+            stored: Fingerprints::new(is_empty && !distinct),
             depth,
             distinct,
-            complete: state.is_empty(id),
             by_shard: false,
-            bytes: 0,
         }
     }
 
@@ -103,27 +71,35 @@ impl Bag {
         Self { by_shard: true, ..self }
     }
 
-    fn cache(&mut self, state: &State, group: &[u8]) {
-        let (pending, leaders) = Default::default();
-        let (shard, whole) =
-            (if self.by_shard { group[0] } else { state.shards().of(group) }, self.complete);
-        self.bytes += group.len() + GROUP_OVERHEAD;
-        let entry = Group { shard, pending, leaders, whole, dirty: false, hot: false };
-        self.groups.insert(group.into(), entry);
+    fn cache(&mut self, state: &State, print: Fingerprint, group: &[u8]) -> u32 {
+        let shard = if self.by_shard { group[0] } else { state.shards().of(group) };
+        let leaders = Leaders::none(!self.groups.may_be_stored(print));
+        self.groups.insert(print, group, shard, Group { leaders, list: None, scanned: false })
+    }
+
+    fn set_leaders(&mut self, at: u32, leaders: Leaders) {
+        self.groups.weigh(at, leaders.size());
+        self.groups[at].value.leaders = leaders;
     }
 
     pub fn add(&mut self, state: &State, group: &[u8], item: &[u8], weight: i64) {
-        let Some((key, entry)) = self.groups.get_key_value_mut(group) else {
-            self.cache(state, group);
-            return self.add(state, group, item, weight);
-        };
-        if !std::mem::replace(&mut entry.dirty, true) {
-            self.dirty.push(key.clone());
-        }
-        match entry.pending.get_mut(item) {
-            Some(net) if *net == -weight => drop(entry.pending.remove(item)),
-            Some(net) => *net += weight,
-            None => drop(entry.pending.insert(item.into(), weight)),
+        self.add_all(state, group, [(item, weight)]);
+    }
+
+    /// Adds items with their weights, and looks for their group only once.
+    pub fn add_all<'a>(
+        &mut self,
+        state: &State,
+        group: &[u8],
+        items: impl IntoIterator<Item = (&'a [u8], i64)>,
+    ) {
+        let print = Fingerprint::of(group);
+        let at = self.groups.find(print, group).unwrap_or_else(|| self.cache(state, print, group));
+        let (entry, pending) = (&mut self.groups[at], &mut self.pending);
+        let shard = entry.shard;
+        let list = *entry.value.list.get_or_insert_with(|| pending.open(at, shard, group.len()));
+        for (item, weight) in items {
+            pending.add(list, group, item, weight);
         }
     }
 
@@ -136,54 +112,55 @@ impl Bag {
         after: Option<&[u8]>,
         mut visit: impl FnMut(&[u8], i64) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let Some(entry) = self.groups.get_mut(group) else {
-            if self.complete {
-                return Ok(ControlFlow::Continue(()));
-            }
-            self.cache(state, group);
-            return self.scan(state, group, after, visit);
+        self.compare(state, group, after, |item, _, copies| match copies {
+            0 => Ok(ControlFlow::Continue(())),
+            _ => visit(item, copies),
+        })
+    }
+
+    /// As `scan`, with each item's copies before this epoch and then now. Either may be zero.
+    pub fn compare(
+        &mut self,
+        state: &State,
+        group: &[u8],
+        after: Option<&[u8]>,
+        mut visit: impl FnMut(&[u8], i64, i64) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let print = Fingerprint::of(group);
+        let at = match self.groups.find(print, group) {
+            Some(at) => at,
+            None if self.groups.may_be_stored(print) => self.cache(state, print, group),
+            None => return Ok(ControlFlow::Continue(())),
         };
-        entry.hot = true;
-        if !entry.whole && entry.leaders.len() <= self.depth / 2 {
-            self.bytes -= entry.leader_bytes();
-            let (shard, last) = (entry.shard, entry.leaders.last().map(|last| last.0.clone()));
-            let filled =
-                scan_stored(state, self.id, shard, group, last.as_deref(), |item, copies| {
-                    if entry.leaders.len() == self.depth {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                    entry.leaders.push((item.into(), copies));
-                    Ok(ControlFlow::Continue(()))
-                });
-            self.bytes += entry.leader_bytes();
-            entry.whole = filled?.is_continue();
+        let entry = &mut self.groups[at].value;
+        entry.scanned = true;
+        if !entry.leaders.whole && entry.leaders.count() <= self.depth / 2 {
+            self.fetch_leaders(state, at)?;
         }
 
-        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let mut pending = entry.pending.range::<[u8], _>((start, Bound::Unbounded)).peekable();
+        let entry = &self.groups[at];
+        let leaders = &entry.value.leaders;
+        let mut pending = self.pending.items(entry.value.list, after).peekable();
         // Visits the pending items up to a stored one, then that one with its pending change.
-        let mut merge = |stored: Option<(&[u8], i64)>| {
-            while let Some((item, &net)) =
-                pending.next_if(|new| stored.is_none_or(|old| **new.0 < *old.0))
+        let mut merge = |stored: Option<(&[u8], i64)>| -> Result<ControlFlow<()>> {
+            while let Some((item, net)) =
+                pending.next_if(|new| stored.is_none_or(|old| new.0 < old.0))
             {
-                if net != 0 && visit(item, net)?.is_break() {
+                if visit(item, 0, net)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
             let Some((item, copies)) = stored else { return Ok(ControlFlow::Continue(())) };
-            match copies + pending.next_if(|new| **new.0 == *item).map_or(0, |new| *new.1) {
-                0 => Ok(ControlFlow::Continue(())),
-                copies => visit(item, copies),
-            }
+            let net = pending.next_if(|new| new.0 == item).map_or(0, |new| new.1);
+            visit(item, copies, copies + net)
         };
-        let skipped = entry.leaders.partition_point(|leader| Some(&*leader.0) <= after);
-        for (item, copies) in &entry.leaders[skipped..] {
-            if merge(Some((item, *copies)))?.is_break() {
+        for leader in leaders.after(after) {
+            if merge(Some(leader))?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        if !entry.whole {
-            let after = after.max(entry.leaders.last().map(|last| &*last.0));
+        if !leaders.whole {
+            let after = after.max(leaders.last());
             let rest = |item: &[u8], copies| merge(Some((item, copies)));
             if scan_stored(state, self.id, entry.shard, group, after, rest)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -192,34 +169,75 @@ impl Bag {
         merge(None)
     }
 
+    fn fetch_leaders(&mut self, state: &State, at: u32) -> Result<()> {
+        let (entry, depth, mut draft) = (&self.groups[at], self.depth, Draft::default());
+        let known = &entry.value.leaders;
+        known.after(None).for_each(|(item, copies)| draft.push(item, copies));
+        let fill = |item: &[u8], copies: i64| {
+            if draft.count() == depth {
+                return Ok(ControlFlow::Break(()));
+            }
+            draft.push(item, copies);
+            Ok(ControlFlow::Continue(()))
+        };
+        let flow = scan_stored(state, self.id, entry.shard, &entry.key, known.last(), fill)?;
+        self.set_leaders(at, draft.take(flow.is_continue()));
+        Ok(())
+    }
+
     pub fn is_empty(&mut self, state: &State, group: &[u8]) -> Result<bool> {
         Ok(self.scan(state, group, None, |_, _| Ok(ControlFlow::Break(())))?.is_continue())
     }
 
-    /// The stored copies of the dirty groups' pending items, in order.
+    /// The groups that have been added to in this epoch.
+    pub fn changed_groups(&self) -> Rows {
+        let mut groups = Rows::default();
+        self.pending.groups().into_iter().for_each(|at| groups.push(&self.groups[at].key));
+        groups
+    }
+
+    /// Roughly the memory that this epoch's items and groups take until it ends.
+    pub fn held_bytes(&self) -> usize {
+        self.pending.size() + self.groups.growth()
+    }
+
+    /// The stored copies of each pending item.
     fn stored_copies(&self, state: &State) -> Result<Vec<i64>> {
-        let (mut copies, mut keys, mut unknown) = (Vec::new(), Rows::default(), Vec::new());
-        for group in &self.dirty {
-            let entry = &self.groups[group];
-            for (item, &net) in &entry.pending {
-                let known =
-                    if self.distinct { Some(i64::from(net < 0)) } else { entry.stored(item) };
-                if known.is_none() {
-                    keys.push_with(|out| out.extend(group.iter().chain(item)));
-                    unknown.push((entry.shard, copies.len()));
-                }
-                copies.push(known.unwrap_or(0));
+        let (mut copies, mut unknown) = (Vec::new(), Vec::new());
+        for (key, net) in self.pending.nets() {
+            let known = if self.distinct {
+                Some(i64::from(net.weight < 0))
+            } else if self.stored.may_have(net.print) {
+                let entry = &self.groups[net.group];
+                entry.value.leaders.copies(&key[entry.key.len()..])
+            } else {
+                Some(0)
+            };
+            if known.is_none() {
+                unknown.push((net.shard, key, copies.len()));
             }
+            copies.push(known.unwrap_or(0));
         }
-        state.get_many(
-            self.id,
-            unknown.iter().map(|at| at.0).zip(keys.iter()),
-            |index, bytes| {
-                copies[unknown[index].1] = i64::decode(bytes)?;
-                Ok(())
-            },
-        )?;
+        state.get_many(self.id, unknown.iter().map(|at| (at.0, at.1)), |index, bytes| {
+            copies[unknown[index].2] = i64::decode(bytes)?;
+            Ok(())
+        })?;
         Ok(copies)
+    }
+
+    /// Brings a changed group's leaders up to date.
+    fn update_leaders(&mut self, at: u32, draft: &mut Draft) {
+        let Group { leaders, list, scanned } = &mut self.groups[at].value;
+        let Some(list) = list.take() else { return };
+        let is_small = leaders.count() + self.pending.most_items(list) <= UNSCANNED_DEPTH;
+        let changed = if *scanned || (leaders.whole && is_small) {
+            leaders.changed(self.pending.items(Some(list), None), self.depth, draft)
+        } else {
+            Some(Leaders::none(false))
+        };
+        if let Some(leaders) = changed {
+            self.set_leaders(at, leaders);
+        }
     }
 }
 
@@ -238,56 +256,32 @@ fn scan_stored(
 
 impl Cached for Bag {
     fn flush(&mut self, state: &mut State) -> Result<()> {
-        let mut stored = self.stored_copies(state)?.into_iter();
-        let mut key = Vec::new();
-        for group in std::mem::take(&mut self.dirty) {
-            let entry = self.groups.get_mut(&group).expect("a dirty group is cached");
-            entry.dirty = false;
-            self.bytes -= entry.leader_bytes();
-            for ((item, net), before) in
-                std::mem::take(&mut entry.pending).into_iter().zip(&mut stored)
-            {
-                key.clear();
-                key.extend(group.iter().chain(&item));
-                state.write_copies(entry.shard, self.id, &key, before, before + net)?;
-                entry.store(item, before + net, self.depth);
+        let copies = self.stored_copies(state)?;
+        for ((_, net), &before) in self.pending.nets().zip(&copies) {
+            if before == 0 {
+                self.stored.add(net.print);
+            } else if before + net.weight == 0 {
+                self.stored.remove(net.print);
             }
-            self.bytes += entry.leader_bytes();
         }
+        for ((key, net), before) in self.pending.nets().zip(copies) {
+            state.write_copies(net.shard, self.id, key, before, before + net.weight)?;
+        }
+        let mut draft = Draft::default();
+        for at in self.pending.groups() {
+            self.update_leaders(at, &mut draft);
+        }
+        self.pending.clear();
+        self.groups.end_epoch();
         Ok(())
     }
 
     fn cached_bytes(&self) -> usize {
-        self.bytes
+        self.groups.bytes() + self.stored.bytes()
     }
 
     fn evict(&mut self) {
-        let (room, mut kept) = (self.bytes / 2, 0);
-        self.groups.retain(|group, entry| {
-            let bytes = group.len() + GROUP_OVERHEAD + entry.leader_bytes();
-            let keep = std::mem::take(&mut entry.hot) && kept + bytes <= room;
-            kept += if keep { bytes } else { 0 };
-            keep
-        });
-        self.groups.shrink_to_fit();
-        (self.bytes, self.complete) = (kept, false);
-    }
-}
-
-impl State {
-    /// Records that a key which counts copies went from `before` to `after`.
-    pub fn write_copies(
-        &mut self,
-        shard: Shard,
-        table: TableId,
-        key: &[u8],
-        before: i64,
-        after: i64,
-    ) -> Result<()> {
-        let buffer = &mut [0; 10];
-        let old_length = Some(postcard::to_slice(&before, buffer)?.len()).filter(|_| before != 0);
-        let new = Some(&*postcard::to_slice(&after, buffer)?).filter(|_| after != 0);
-        self.write(shard, table, Change { key, old_length, new, rows: after - before });
-        Ok(())
+        self.groups.evict(|group| !group.leaders.whole || group.leaders.count() > 0);
+        self.stored.limit(self.groups.bytes() / 2);
     }
 }

@@ -5,6 +5,8 @@
 //! operator's [`Table`] or [`Bag`], which write them here once, when the epoch ends.
 
 mod bag;
+mod cache;
+mod fingerprint;
 mod table;
 
 pub use bag::Bag;
@@ -17,12 +19,18 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Sealed;
-use crate::row::Rows;
+use crate::row::{Rows, sort_by_bytes};
 use crate::run::{Entry, Run, RunBuilder, Write};
 use crate::{KeyRange, Result, Shard, Shards, Store, TableId, key};
 
 /// What an entry costs in a changelog beyond its key and value.
 const ENTRY_OVERHEAD: usize = 3;
+
+/// About what one costs in memory beyond those, on its way there.
+const WRITE_OVERHEAD: usize = 32;
+
+/// The most keys in one read, since each pins its block in RocksDB's cache.
+const KEYS_PER_READ: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
@@ -43,7 +51,7 @@ pub trait Cached {
     /// Writes what changed in this epoch.
     fn flush(&mut self, state: &mut State) -> Result<()>;
     fn cached_bytes(&self) -> usize;
-    /// Frees about half of the cache or more. Called only when all is flushed.
+    /// Frees about a quarter of the cache or more. Called only when all is flushed.
     fn evict(&mut self);
 }
 
@@ -114,21 +122,32 @@ impl State {
         keys: impl Iterator<Item = (Shard, &'a [u8])>,
         mut found: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (mut misses, mut indexes) = (Rows::default(), Vec::new());
-        for (index, (shard, key)) in keys.enumerate() {
-            match self.sealed[usize::from(shard)].as_ref().and_then(|run| run.get(table, key)) {
-                Some(Write::Put(value)) => found(index, value)?,
-                Some(_) => {}
-                None => {
-                    misses.push_with(|out| key::write_stored(out, shard, table, key));
-                    indexes.push(index);
+        let mut stored = Rows::default();
+        for (shard, key) in keys {
+            stored.push_with(|out| key::write_stored(out, shard, table, key));
+        }
+        // Neighbours take much the same path through a run, and through RocksDB's blocks.
+        let mut order: Vec<u32> = (0..stored.len() as u32).collect();
+        sort_by_bytes(&mut order, |index| stored.get(index as usize));
+        for some in order.chunks(KEYS_PER_READ) {
+            let (mut misses, mut indexes) = (Rows::default(), Vec::new());
+            for index in some.iter().map(|&index| index as usize) {
+                let key = stored.get(index);
+                let run = self.sealed[usize::from(key[0])].as_ref();
+                match run.and_then(|run| run.get(table, &key[key::PREFIX_LEN..])) {
+                    Some(Write::Put(value)) => found(index, value)?,
+                    Some(_) => {}
+                    None => {
+                        misses.push(key);
+                        indexes.push(index);
+                    }
                 }
             }
+            if !misses.is_empty() {
+                self.store.get_many(&misses, |miss, value| found(indexes[miss], value))?;
+            }
         }
-        if misses.is_empty() {
-            return Ok(());
-        }
-        self.store.get_many(&misses, |miss, value| found(indexes[miss], value))
+        Ok(())
     }
 
     /// Visits a range of a table's keys in one shard, in order. Says whether `visit` broke off.
@@ -178,6 +197,25 @@ impl State {
         self.open[usize::from(shard)].push(Entry { table, key, write });
     }
 
+    /// Records that a key which counts copies went from `before` to `after`.
+    pub fn write_copies(
+        &mut self,
+        shard: Shard,
+        table: TableId,
+        key: &[u8],
+        before: i64,
+        after: i64,
+    ) -> Result<()> {
+        let buffer = &mut [0; 10];
+        let old_length = match before {
+            0 => None,
+            _ => Some(postcard::to_slice(&before, buffer)?.len()),
+        };
+        let new = Some(&*postcard::to_slice(&after, buffer)?).filter(|_| after != 0);
+        self.write(shard, table, Change { key, old_length, new, rows: after - before });
+        Ok(())
+    }
+
     /// Deletes a table that has no other write in this epoch.
     pub fn drop_table(&mut self, table: TableId) {
         for (sizes, run) in self.sizes.iter_mut().zip(&mut self.open) {
@@ -194,7 +232,7 @@ impl State {
         self.release();
         let mut sealed = Vec::new();
         for shard in self.shards.all() {
-            let mut run = std::mem::take(&mut self.open[usize::from(shard)]);
+            let run = &mut self.open[usize::from(shard)];
             if run.is_empty() {
                 continue;
             }

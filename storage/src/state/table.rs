@@ -4,14 +4,13 @@
 //! key  ->  value
 //! ```
 //!
-//! A batch costs one hash probe per key and one `multi_get` for all its misses; none while the
-//! cache is known to hold the whole table. A key changed many times in an epoch is written once.
+//! A batch costs one hash probe per key, and one `multi_get` for those of its misses that may be
+//! stored. A key changed many times in an epoch is written once.
 
-use hashbrown::HashTable;
-use smallvec::SmallVec;
-
-use super::{Cached, Change, State};
-use crate::{Result, Shard, TableId, key};
+use super::cache::Cache;
+use super::fingerprint::Fingerprint;
+use super::{Cached, Change, State, WRITE_OVERHEAD};
+use crate::{Result, Shard, TableId};
 
 /// A value that a [`Table`] can hold.
 pub trait Stored: Sized {
@@ -57,39 +56,22 @@ pub struct Slot(u32);
 
 pub struct Table<V> {
     id: TableId,
-    index: HashTable<u32>,
-    entries: Vec<Entry<V>>,
+    cache: Cache<Cell<V>>,
     dirty: Vec<u32>,
-    /// Every stored key is cached, so a miss needs no read.
-    complete: bool,
-    heap_bytes: usize,
+    /// About what the dirty entries will take to write.
+    dirty_bytes: usize,
 }
 
-struct Entry<V> {
-    key: SmallVec<[u8; 24]>,
+struct Cell<V> {
     value: Option<V>,
-    stored_length: Option<u32>,
-    heap_bytes: u32,
-    shard: Shard,
+    is_stored: bool,
+    stored_length: u32,
     dirty: bool,
-    /// Used again since it was loaded or last survived an eviction.
-    hot: bool,
-}
-
-impl<V: Stored> Entry<V> {
-    /// Notes what is now stored, and returns the change in heap bytes.
-    fn stored(&mut self, length: Option<usize>) -> isize {
-        self.stored_length = length.map(|length| length as u32);
-        let value = self.value.as_ref().map_or(0, |value| value.heap_size(length.unwrap_or(0)));
-        let bytes = value + if self.key.spilled() { self.key.len() } else { 0 };
-        bytes as isize - std::mem::replace(&mut self.heap_bytes, bytes as u32) as isize
-    }
 }
 
 impl<V: Stored> Table<V> {
     pub fn new(id: TableId, state: &State) -> Self {
-        let (index, entries, dirty) = Default::default();
-        Self { id, index, entries, dirty, complete: state.is_empty(id), heap_bytes: 0 }
+        Self { id, cache: Cache::new(state.is_empty(id)), dirty: Vec::new(), dirty_bytes: 0 }
     }
 
     /// Brings keys into the cache, and returns the slot of each. A key must always be given with
@@ -100,22 +82,24 @@ impl<V: Stored> Table<V> {
         keys: impl Iterator<Item = &'a [u8]>,
         shard: impl Fn(usize, &[u8]) -> Shard,
     ) -> Result<Vec<Slot>> {
-        let first_new = self.entries.len();
-        let slots = keys.enumerate().map(|(at, key)| self.slot(key, || shard(at, key))).collect();
-        let new = &mut self.entries[first_new..];
-        let mut values = Vec::new();
-        if !self.complete {
-            let keys = new.iter().map(|entry| (entry.shard, entry.key.as_slice()));
-            state.get_many(self.id, keys, |index, bytes| {
-                values.push((index, V::decode(bytes)?, bytes.len()));
-                Ok(())
-            })?;
+        // A short loop for each step lets the processor wait for many cache lines at once.
+        let keys: Vec<_> = keys.map(|key| (key, Fingerprint::of(key))).collect();
+        let guesses: Vec<_> = keys.iter().map(|key| self.cache.guess(key.1)).collect();
+        let (mut slots, mut unread) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (index, ((key, print), guess)) in keys.into_iter().zip(guesses).enumerate() {
+            let found = guess.filter(|&at| self.cache.confirm(at, key));
+            if let Some(at) = found.or_else(|| self.cache.find(print, key)) {
+                slots.push(Slot(at));
+                continue;
+            }
+            let cell = Cell { value: None, is_stored: false, stored_length: 0, dirty: false };
+            let at = self.cache.insert(print, key, shard(index, key), cell);
+            if self.cache.may_be_stored(print) {
+                unread.push(at);
+            }
+            slots.push(Slot(at));
         }
-        for (index, value, length) in values {
-            new[index].value = Some(value);
-            self.heap_bytes =
-                self.heap_bytes.saturating_add_signed(new[index].stored(Some(length)));
-        }
+        self.read(state, &unread)?;
         Ok(slots)
     }
 
@@ -123,50 +107,62 @@ impl<V: Stored> Table<V> {
         Ok(self.load(state, [key].into_iter(), |_, _| shard)?[0])
     }
 
-    #[inline]
-    fn slot(&mut self, key: &[u8], shard: impl FnOnce() -> Shard) -> Slot {
-        let (hash, entries) = (key::hash(key), &mut self.entries);
-        if let Some(&at) = self.index.find(hash, |&at| *entries[at as usize].key == *key) {
-            entries[at as usize].hot = true;
-            return Slot(at);
+    fn read(&mut self, state: &State, entries: &[u32]) -> Result<()> {
+        let keys = entries.iter().map(|&at| (self.cache[at].shard, self.cache[at].key.as_slice()));
+        let mut values = Vec::new();
+        state.get_many(self.id, keys, |index, bytes| {
+            values.push((entries[index], V::decode(bytes)?, bytes.len()));
+            Ok(())
+        })?;
+        for (at, value, length) in values {
+            self.cache[at].value.value = Some(value);
+            self.note_stored(at, length);
         }
-        let at = entries.len() as u32;
-        entries.push(Entry {
-            key: SmallVec::from_slice(key),
-            value: None,
-            stored_length: None,
-            heap_bytes: 0,
-            shard: shard(),
-            dirty: false,
-            hot: false,
-        });
-        self.index.insert_unique(hash, at, |&at| key::hash(&entries[at as usize].key));
-        Slot(at)
+        Ok(())
+    }
+
+    /// Notes that an entry's value is what is stored, and how long it is there.
+    #[inline]
+    fn note_stored(&mut self, at: u32, length: usize) {
+        let cell = &mut self.cache[at].value;
+        cell.is_stored = cell.value.is_some();
+        (cell.stored_length, cell.dirty) = (length as u32, false);
+        let heap_bytes = cell.value.as_ref().map_or(0, |value| value.heap_size(length));
+        self.cache.weigh(at, heap_bytes);
     }
 
     pub fn key(&self, slot: Slot) -> &[u8] {
-        &self.entries[slot.0 as usize].key
+        &self.cache[slot.0].key
     }
 
     #[inline]
     pub fn get(&self, slot: Slot) -> Option<&V> {
-        self.entries[slot.0 as usize].value.as_ref()
+        self.cache[slot.0].value.value.as_ref()
     }
 
     /// Whether the slot has been changed in this epoch.
     #[inline]
     pub fn is_changed(&self, slot: Slot) -> bool {
-        self.entries[slot.0 as usize].dirty
+        self.cache[slot.0].value.dirty
     }
 
     /// The value, to be changed; `None` deletes the key.
     #[inline]
     pub fn change(&mut self, slot: Slot) -> &mut Option<V> {
-        let entry = &mut self.entries[slot.0 as usize];
-        if !std::mem::replace(&mut entry.dirty, true) {
+        let entry = &mut self.cache[slot.0];
+        if !entry.value.dirty {
+            entry.value.dirty = true;
             self.dirty.push(slot.0);
+            self.dirty_bytes +=
+                entry.key.len() + entry.value.stored_length as usize + WRITE_OVERHEAD;
         }
-        &mut entry.value
+        &mut entry.value.value
+    }
+
+    /// Roughly the memory that this epoch's keys take until it ends. What a value has gained on
+    /// the heap is known only then.
+    pub fn held_bytes(&self) -> usize {
+        self.cache.growth() + self.dirty_bytes
     }
 }
 
@@ -184,40 +180,26 @@ impl<V: Stored> Cached for Table<V> {
     fn flush(&mut self, state: &mut State) -> Result<()> {
         let mut bytes = Vec::new();
         for at in std::mem::take(&mut self.dirty) {
-            let entry = &mut self.entries[at as usize];
+            let entry = &self.cache[at];
+            let cell = &entry.value;
             bytes.clear();
-            entry.value.as_ref().map(|value| value.encode(&mut bytes)).transpose()?;
-            let new = entry.value.is_some().then_some(bytes.as_slice());
-            let old_length = entry.stored_length.map(|length| length as usize);
-            let rows = i64::from(new.is_some()) - i64::from(old_length.is_some());
+            cell.value.as_ref().map(|value| value.encode(&mut bytes)).transpose()?;
+            let new = cell.value.is_some().then_some(bytes.as_slice());
+            let old_length = cell.is_stored.then_some(cell.stored_length as usize);
+            let rows = i64::from(new.is_some()) - i64::from(cell.is_stored);
             state.write(entry.shard, self.id, Change { key: &entry.key, old_length, new, rows });
-            entry.dirty = false;
-            self.heap_bytes =
-                self.heap_bytes.saturating_add_signed(entry.stored(new.map(<[u8]>::len)));
+            self.note_stored(at, bytes.len());
         }
+        self.dirty_bytes = 0;
+        self.cache.end_epoch();
         Ok(())
     }
 
     fn cached_bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry<V>>()
-            + self.index.allocation_size()
-            + self.heap_bytes
+        self.cache.bytes()
     }
 
     fn evict(&mut self) {
-        let mut room = self.entries.len() / 2;
-        self.entries.retain_mut(|entry| {
-            let keep = std::mem::take(&mut entry.hot) && entry.value.is_some() && room > 0;
-            room -= usize::from(keep);
-            keep
-        });
-        self.entries.shrink_to_fit();
-        let hash = |&at: &u32| key::hash(&self.entries[at as usize].key);
-        self.index = HashTable::with_capacity(self.entries.len());
-        for at in 0..self.entries.len() as u32 {
-            self.index.insert_unique(hash(&at), at, hash);
-        }
-        self.heap_bytes = self.entries.iter().map(|entry| entry.heap_bytes as usize).sum();
-        self.complete = false;
+        self.cache.evict(|cell| cell.is_stored);
     }
 }
