@@ -5,7 +5,7 @@ CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
 	$(wildcard tests/clients/examples/*.sh)
 
-.PHONY: build demo lint test test-bi bench
+.PHONY: build demo lint test test-bi test-faults bench
 
 build:
 	scripts/setup build
@@ -25,17 +25,25 @@ lint:
 	mvn -B -q -f bench/pom.xml compile checkstyle:check
 	scripts/clients lint
 	scripts/bi lint
+	scripts/debezium lint
+	mvn -B -q -f bench/flink/pom.xml checkstyle:check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: lint
 	cargo test --locked --workspace
+
+# For example: WEIR_FAULTS=50 WEIR_SEED=7 make test-faults
+test-faults:
+	scripts/setup test
+	$(if $(WEIR_BIN),,cargo build --locked --workspace)
+	WEIR_FAULTS=$${WEIR_FAULTS:-200} cargo test --locked --workspace --lib cluster::faults -- --nocapture
 
 test-bi:
 	scripts/setup bi
 	$(if $(WEIR_BIN),,cargo build --locked --workspace)
 	scripts/bi run
 
-# For example: make bench ARGS="--records 1000000 --runs 1 --engine weir"
+# For example: make bench ARGS="--quick seed/count"
 bench: $(if $(WEIR_BIN),,build)
 	scripts/setup bench
 	scripts/bench $(ARGS)

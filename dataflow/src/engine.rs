@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::bounded;
 use serde::{Deserialize, Serialize};
@@ -24,14 +25,14 @@ pub struct Config {
     pub workers: usize,
     /// For the operators' caches, over all workers.
     pub cache_bytes: usize,
-    /// The most input that one epoch takes.
+    /// An epoch takes no more input once it holds this much.
     pub epoch_bytes: usize,
 }
 
 pub enum Role {
     /// It takes the database over, and halts if another server does.
     Alone,
-    Peer(Peering),
+    Peer(Box<Peering>),
     Replica,
 }
 
@@ -46,10 +47,22 @@ pub struct Committed {
     pub followed: Option<Vec<RelationId>>,
 }
 
+/// What an [`Observer`] may want to count.
+pub enum Measure {
+    /// In bytes of changelog.
+    Restoring { done: u64, total: u64 },
+    /// The log didn't answer, so a commit will be tried again.
+    CommitRetry,
+    /// Every node shows an epoch that this one has coordinated. Its freshness is how long its first
+    /// input took, unless only the clock called for it.
+    Epoch { closing: Duration, committing: Duration, freshness: Option<Duration> },
+}
+
 /// Told of what happens, in order, from the engine's threads. It must not block.
 pub trait Observer: Send + Sync {
     /// What a start is doing or waiting for.
     fn starting(&self, status: String);
+    fn measured(&self, measure: Measure);
     /// A formation's first call gives the recovered state; each later one, an epoch and its changes.
     fn committed(&self, committed: Committed, deltas: Vec<(RelationId, Delta)>);
     /// Every sink's output up to this epoch is in its topic, but for those that are stuck.
@@ -99,6 +112,8 @@ pub enum Request {
         checked: Vec<RelationId>,
         /// The other constraints that it has checked them against.
         vetted: Vetted,
+        /// Of the formation in which it read the tables and took the keys. No other takes it.
+        generation: Option<journal::Generation>,
     },
 }
 
@@ -130,7 +145,7 @@ impl Engine {
         let host = Arc::new(Host::new((log, mirror), observer, config, is_peer, started));
         let cluster = match (role, host.clone()) {
             (Role::Alone, host) => take_over(&host, follower).map(|()| None),
-            (Role::Peer(peering), host) => Cluster::start(host, follower, peering).map(Some),
+            (Role::Peer(peering), host) => Cluster::start(host, follower, *peering).map(Some),
             (Role::Replica, own) => {
                 host.spawn("replica", move || replica::follow(&own, follower)).map(|()| None)
             }
@@ -198,7 +213,10 @@ pub(crate) fn as_sql_error(error: &(dyn std::error::Error + 'static)) -> SqlErro
 pub fn storage_error(error: Error) -> SqlError {
     let code = match error {
         Error::Unavailable(_) => SqlState::CONNECTION_FAILURE,
-        Error::Reforming(_) => SqlState::SERIALIZATION_FAILURE,
+        Error::Reforming(_) => {
+            return SqlError::new(SqlState::SERIALIZATION_FAILURE, error.to_string())
+                .with_hint("Run the statement again.");
+        }
         Error::Fenced { .. } => SqlState::CANNOT_CONNECT_NOW,
         Error::Rejected(_)
         | Error::Refused { .. }

@@ -5,9 +5,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use weir_connectors::RegistryConfig;
+
+use crate::logging;
 
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
 
@@ -59,6 +63,14 @@ pub struct Serve {
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5478", value_parser = address)]
     pub http: SocketAddr,
 
+    /// Whether /metrics, which has no login, shows relations' names [default: if --http is loopback]
+    #[arg(long, env = "WEIR_METRICS_NAMES", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub metrics_names: Option<bool>,
+
+    /// How the log, on standard error, is written
+    #[arg(long, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
+
     /// Holds RocksDB and, with no broker, the embedded topics
     #[arg(long, env = "WEIR_DATA_DIR", value_name = "DIR", default_value = "./weir-data")]
     pub data_dir: PathBuf,
@@ -79,9 +91,73 @@ pub struct Serve {
     )]
     properties: Vec<String>,
 
+    /// A schema registry with Confluent's API; the URL may hold user:password@
+    #[arg(
+        long,
+        env = "WEIR_SCHEMA_REGISTRY",
+        hide_env_values = true,
+        hide_default_value = true,
+        value_name = "URL"
+    )]
+    schema_registry: Option<String>,
+
+    /// The registry's login, for basic authentication
+    #[arg(
+        long,
+        env = "WEIR_SCHEMA_REGISTRY_AUTH",
+        hide_env_values = true,
+        hide_default_value = true,
+        allow_hyphen_values = true,
+        value_name = "USER:PASSWORD"
+    )]
+    schema_registry_auth: Option<String>,
+
+    /// The authorities that the registry's certificate is checked against, in PEM [default: the system's]
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_CA", value_name = "FILE")]
+    schema_registry_ca: Option<PathBuf>,
+
+    /// A client certificate for the registry and then its chain, in PEM
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_CERT", value_name = "FILE")]
+    schema_registry_cert: Option<PathBuf>,
+
+    /// That certificate's PKCS #8 private key, in PEM
+    #[arg(long, env = "WEIR_SCHEMA_REGISTRY_KEY", value_name = "FILE")]
+    schema_registry_key: Option<PathBuf>,
+
     /// Names the database, and prefixes its internal topics
     #[arg(long, env = "WEIR_CLUSTER", value_name = "NAME", default_value = "default", value_parser = cluster)]
     pub cluster: String,
+
+    /// Where other nodes reach this one, as host:port; it makes this one of several
+    #[arg(long, env = "WEIR_PEER", value_name = "ADDR")]
+    pub peer: Option<String>,
+
+    /// Where to listen for other nodes [default: --peer]
+    #[arg(long, env = "WEIR_PEER_LISTEN", value_name = "ADDR", value_parser = address)]
+    peer_listen: Option<SocketAddr>,
+
+    /// What the nodes know each other by; needed beyond loopback
+    #[arg(
+        long,
+        env = "WEIR_PEER_SECRET",
+        hide_env_values = true,
+        hide_default_value = true,
+        allow_hyphen_values = true,
+        value_name = "SECRET"
+    )]
+    pub peer_secret: Option<String>,
+
+    /// A file whose first line is that secret
+    #[arg(long, env = "WEIR_PEER_SECRET_FILE", value_name = "FILE")]
+    peer_secret_file: Option<PathBuf>,
+
+    /// How many other nodes keep a copy of each shard, ready to take over [default: 0]
+    #[arg(long, env = "WEIR_STANDBYS", value_name = "N")]
+    pub standbys: Option<u8>,
+
+    /// Follow the changelog, and serve reads only
+    #[arg(long, env = "WEIR_REPLICA", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", hide_default_value = true, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub replica: bool,
 
     /// Dataflow threads [default: the cores]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
@@ -123,14 +199,68 @@ impl Serve {
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
-    fn read_password_file(&mut self) -> Result<(), String> {
-        let Some(path) = &self.password_file else { return Ok(()) };
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| format!("cannot read --password-file {}: {error}", path.display()))?;
-        match self.password.replace(text.lines().next().unwrap_or_default().to_owned()) {
-            Some(_) => Err("--password and --password-file exclude each other".to_owned()),
-            None => Ok(()),
+    pub fn registry(&self) -> Option<RegistryConfig> {
+        Some(RegistryConfig {
+            url: self.schema_registry.clone()?,
+            auth: self.schema_registry_auth.clone(),
+            ca: self.schema_registry_ca.clone(),
+            identity: self.schema_registry_cert.clone().zip(self.schema_registry_key.clone()),
+        })
+    }
+
+    /// Where it listens for other nodes, if it has any.
+    pub fn peer_listen(&self) -> Result<Option<SocketAddr>, String> {
+        let resolve =
+            |peer: &String| address(peer).map_err(|error| format!("--peer {peer}: {error}"));
+        self.peer
+            .as_ref()
+            .map(|peer| self.peer_listen.map_or_else(|| resolve(peer), Ok))
+            .transpose()
+    }
+
+    fn read_secrets(&mut self) -> Result<(), String> {
+        let secrets = [
+            ("--password", &mut self.password, &self.password_file),
+            ("--peer-secret", &mut self.peer_secret, &self.peer_secret_file),
+        ];
+        for (flag, secret, path) in secrets {
+            let Some(path) = path else { continue };
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| format!("cannot read {flag}-file {}: {error}", path.display()))?;
+            if secret.replace(text.lines().next().unwrap_or_default().to_owned()).is_some() {
+                return Err(format!("{flag} and {flag}-file exclude each other"));
+            }
         }
+        Ok(())
+    }
+
+    fn check_cluster(&self) -> Result<(), String> {
+        let (listen, secret) = (self.peer_listen()?, self.peer_secret.as_deref());
+        let is_wildcard = |peer: &String| {
+            peer.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_unspecified() || it.port() == 0)
+        };
+        let faults = [
+            (
+                self.brokers.is_none() && (self.replica || listen.is_some()),
+                "--peer and --replica need --brokers",
+            ),
+            (self.replica && listen.is_some(), "a replica has no peers: leave --peer out"),
+            (
+                listen.is_none()
+                    && (self.peer_listen.is_some() || secret.is_some() || self.standbys.is_some()),
+                "--peer-listen, --peer-secret and --standbys have no effect without --peer",
+            ),
+            (
+                self.peer.as_ref().is_some_and(is_wildcard),
+                "--peer must be an address that other nodes can reach; give a wildcard as --peer-listen",
+            ),
+            (secret == Some(""), "the peer secret is empty"),
+            (
+                secret.is_none() && listen.is_some_and(|listen| !listen.ip().is_loopback()),
+                "beyond loopback, --peer needs --peer-secret or --peer-secret-file",
+            ),
+        ];
+        faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1.to_owned()))
     }
 
     /// The errors never show a property, which may be a secret.
@@ -140,6 +270,18 @@ impl Serve {
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             return Err("--tls-cert and --tls-key go together".to_owned());
+        }
+        if self.schema_registry_cert.is_some() != self.schema_registry_key.is_some() {
+            return Err("--schema-registry-cert and --schema-registry-key go together".to_owned());
+        }
+        let is_secured = self.schema_registry_auth.is_some()
+            || self.schema_registry_ca.is_some()
+            || self.schema_registry_cert.is_some();
+        if is_secured && self.schema_registry.is_none() {
+            return Err(
+                "a registry's login and certificates have no effect without --schema-registry"
+                    .to_owned(),
+            );
         }
         if self.properties().len() < self.properties.len() {
             return Err("-X takes KEY=VALUE".to_owned());
@@ -169,7 +311,9 @@ pub fn parse() -> Serve {
                 .unwrap_or_else(|error| fail(format!("{}: {error}", path.display()))),
         );
     }
-    if let Err(error) = serve.read_password_file().and_then(|()| serve.check()) {
+    if let Err(error) =
+        serve.read_secrets().and_then(|()| serve.check()).and_then(|()| serve.check_cluster())
+    {
         fail(error);
     }
     serve
@@ -198,7 +342,8 @@ fn with_defaults(path: &Path) -> Result<clap::Command, String> {
         let scalar = |value: &toml::Value| match value {
             toml::Value::String(text) => Ok(text.clone()),
             toml::Value::Integer(number) => Ok(number.to_string()),
-            _ => Err(format!("\"{key}\" takes a string or a whole number")),
+            toml::Value::Boolean(flag) => Ok(flag.to_string()),
+            _ => Err(format!("\"{key}\" takes a string, a whole number or a boolean")),
         };
         let values = match (&value, id.as_str()) {
             (toml::Value::Array(items), "X") => {

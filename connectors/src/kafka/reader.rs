@@ -75,7 +75,7 @@ impl KafkaReader {
                 event.pack_headers(&mut self.headers);
                 batch.push(event.message(&self.headers));
             }
-            _ => batch.next = batch.next.max(raw.offset),
+            _ => (batch.next, batch.at_end) = (batch.next.max(raw.offset), true),
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use weir_storage::{Elsewhere, Epoch, Error, Page, Result, Shard, Shards, Stretch
 
 use super::message::{Purpose, Work};
 use super::wire::{Credentials, Wire};
+use crate::Stats;
 
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 /// A node answers clients only this long after a ping that was returned. It is less than the next,
@@ -64,6 +65,8 @@ pub struct Peers {
     pub roster: Roster,
     /// This node's index.
     pub me: usize,
+    /// Of this node's workers.
+    pub stats: Stats,
     link: Option<(Arc<Credentials>, Blocking)>,
     idle: Vec<Mutex<Vec<Wire>>>,
     /// When the last ping that each other node returned was sent.
@@ -100,6 +103,7 @@ impl Peers {
             heard: Mutex::new(vec![Instant::now(); roster.nodes.len()]),
             roster,
             me,
+            stats: Stats::default(),
             link,
             cause: OnceLock::new(),
             open: Mutex::new(Some((Vec::new(), signal))),
@@ -138,6 +142,13 @@ impl Peers {
         }
         self.idle.iter().for_each(|idle| idle.lock().clear());
         Error::Reforming(why)
+    }
+
+    pub(crate) fn cut_for(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        match error.downcast_ref() {
+            Some(Error::Reforming(why)) => self.cut(why),
+            _ => self.cut(error.to_string()),
+        }
     }
 
     pub(crate) fn lost(&self, node: usize, error: &Error) -> Error {

@@ -135,9 +135,7 @@ pub fn build(
         stream::Operator::Values { rows, emitted } => {
             Box::new(values::Values::new(&node.types(), rows, table(*emitted), state))
         }
-        stream::Operator::Filter(predicate) => {
-            Box::new(scalar::Filter { predicate: predicate.clone(), input: input() })
-        }
+        stream::Operator::Filter(predicate) => Box::new(scalar::Scalar::filter(predicate, input())),
         stream::Operator::Sliding { filter, keys, rows, passed } => {
             Box::new(sliding::Sliding::new(
                 filter,
@@ -150,11 +148,9 @@ pub fn build(
         stream::Operator::Events(events, first) => {
             events::build(events, node, table(*first), time, state)
         }
-        stream::Operator::Project(exprs) => {
-            Box::new(scalar::Project { exprs: exprs.clone(), input: input() })
-        }
+        stream::Operator::Project(exprs) => Box::new(scalar::Scalar::project(exprs, input())),
         stream::Operator::Aggregate(plan) => {
-            Box::new(aggregate::Aggregate::new(plan, table, state))
+            Box::new(aggregate::Aggregate::new(plan, node.inputs[0].append_only, table, state))
         }
         stream::Operator::Join(join, sides) => {
             Box::new(join::Join::new(join, sides, &node.inputs, table, state))

@@ -158,6 +158,10 @@ impl Operator for Sliding {
         self.next.as_ref().filter(|_| self.plan.follows_watermark()).map(|next| next.1)
     }
 
+    fn held_bytes(&self) -> usize {
+        self.waiting.held_bytes()
+    }
+
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
         vec![self.waiting.cache(), &mut self.stored]
     }

@@ -101,6 +101,10 @@ impl Operator for Unchanged {
         Ok(())
     }
 
+    fn held_bytes(&self) -> usize {
+        self.written.len() * 256
+    }
+
     fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
         self.written = HashMap::new();
         Ok(())

@@ -13,7 +13,7 @@ use crate::cluster::wire::Wire;
 use crate::coordinator::{Delivery, FeedId};
 use crate::halt::Halt;
 use crate::operator::Result;
-use crate::worker::{Closed, Command, Workers};
+use crate::worker::{Closed, Command, Pass, Workers};
 
 impl Site {
     pub fn workers(&self) -> Result<&Workers> {
@@ -61,6 +61,10 @@ impl Site {
             Order::Decode(lane, records, end) => {
                 let mut records = records.map(|cargo| self.unload(cargo));
                 records.fetched.split_off(end);
+                if let Pass::Retrying { schema, .. } = &records.pass {
+                    // The statement ran on some node that could. If this one can't, they stay listed.
+                    let _ = self.host.config.schemas.fetch(schema, &records.fetched);
+                }
                 workers.send(lane, Command::Records(records))?;
             }
             Order::Discard(cargo) => drop(self.unload(cargo)),
@@ -77,6 +81,7 @@ impl Site {
             }
             Order::Seal(registry) => {
                 let sealed = workers.ask(|| Command::Seal(registry.clone()), patience, late)?;
+                workers.held.reset();
                 let mut epoch = self.uncommitted.lock();
                 (epoch.writes, epoch.registry) = (sealed.writes, registry);
                 return Ok(Some(Closed::default()));
@@ -87,12 +92,12 @@ impl Site {
     }
 
     fn follow(self: &Arc<Self>, id: FeedId, number: usize, wanted: Subscription) -> Result<()> {
-        let (site, node) = (self.clone(), self.peers.me);
+        let (site, node, held) = (self.clone(), self.peers.me, self.workers()?.held.clone());
         let wanted =
             Subscription { share: (node as u32, self.peers.roster.nodes.len() as u32), ..wanted };
         let deliver = move |delivery: weir_connectors::Delivery| {
             let what = delivery.map(|records| Parcel::new(records, |records| site.stow(records)));
-            site.deliver(Delivery { id, number, node, what })
+            site.deliver(Delivery { id, number, node, held: held.read(), what })
         };
         let feed =
             Feed::start(self.host.log.clone(), self.host.config.schemas.clone(), wanted, deliver)?;

@@ -2,15 +2,19 @@
 //! and seals what changed when the coordinator closes an epoch.
 
 mod backfill;
+mod held;
+mod hot_keys;
 mod installed;
 mod materialize;
 mod outbox;
 mod pool;
 mod records;
+mod stats;
 mod wiring;
 
 pub use pool::Workers;
 pub use records::{Pass, Records};
+pub use stats::{Profile, Stats, Usage};
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +30,7 @@ use weir_storage::state::{Cached, Table};
 use weir_storage::{State, TableId};
 
 use self::backfill::Cursors;
+use self::held::Held;
 use self::installed::{Installed, Scan};
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
@@ -106,6 +111,7 @@ impl<'a> Worker<'a> {
         timely: &'a mut timely::worker::Worker,
         host: Arc<Host>,
         peers: Arc<Peers>,
+        held: Arc<Held>,
     ) -> Result<Self> {
         let ((count, owners), mirror) = (peers.roster.workers(host.config.workers), &host.mirror);
         let owned: Vec<_> = mirror
@@ -118,6 +124,7 @@ impl<'a> Worker<'a> {
         let context = Rc::new(Context {
             state: RefCell::new(state),
             owners,
+            held,
             failure: RefCell::new(Ok(())),
             record_limit: host.log.record_limit(),
         });
@@ -195,12 +202,18 @@ impl<'a> Worker<'a> {
             latest: None,
             cached_bytes: 0,
         };
+        self.peers.stats.enrol(
+            self.timely.index(),
+            &installed.relation,
+            &installed.dataflow.meters,
+        );
         self.relations.insert(id, installed);
         Ok(())
     }
 
     fn uninstall(&mut self, id: RelationId) -> Option<Installed> {
         let old = self.relations.remove(&id)?;
+        self.peers.stats.withdraw(self.timely.index(), id);
         self.cached_bytes -= old.cached_bytes;
         old.scans
             .iter()

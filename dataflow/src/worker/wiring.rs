@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use timely::dataflow::channels::pact::Pipeline;
@@ -14,14 +15,16 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
-use weir_planner::catalog::{Kind, Query, Relation, RelationId, Topic};
+use weir_planner::catalog::{Kind, Query, Relation, RelationId, StateTable, Topic};
 use weir_planner::expr::Expr;
 use weir_planner::stream::{self, Node};
 use weir_storage::State;
 use weir_storage::row::Rows;
 
+use super::held::Held;
 use super::materialize::Materialize;
 use super::outbox::Outbox;
+use super::stats::{Meter, Meters};
 use crate::halt::Halt;
 use crate::operator::{self, Encode, Operator, Output, Result, Time, Unchanged};
 use crate::{Changes, Layout, Ledger};
@@ -34,17 +37,19 @@ pub struct Context {
     pub state: RefCell<State>,
     /// Each shard's worker.
     pub owners: Vec<usize>,
+    pub held: Arc<Held>,
     /// The first failure of an operator, which ends the worker.
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
     pub record_limit: usize,
 }
 
-pub struct Input(InputHandleVec<u64, Changes>);
+pub struct Input(InputHandleVec<u64, Changes>, Option<Arc<Meter>>);
 
 impl Input {
     pub fn send(&mut self, changes: Changes) {
         if !changes.is_empty() {
+            self.1.iter().for_each(|meter| meter.pass(&changes));
             self.0.send_batch(&mut vec![changes]);
         }
     }
@@ -60,6 +65,7 @@ pub struct Dataflow {
     /// A query has this in place of rows.
     pub outbox: Shared<Outbox>,
     pub errors: Shared<Ledger>,
+    pub meters: Arc<Meters>,
     time: Rc<Cell<Time>>,
     probe: ProbeHandle<u64>,
 }
@@ -81,70 +87,97 @@ impl Dataflow {
             let clock = bad_records.to_stream(scope);
             let ((inputs, operators), time) = (Default::default(), Rc::new(Cell::new(last)));
             let outbox = Shared::<Outbox>::default();
-            let failures = vec![clock.clone()];
+            let (failures, end) = (vec![clock.clone()], Meter::new(Vec::new()));
+            let meters = Meters { steps: vec![end.clone()], ..Meters::default() };
             let mut wiring = Wiring {
                 scope,
                 view: relation.id,
                 context,
                 clock,
                 failures,
+                aggregates: Vec::new(),
                 inputs,
                 operators,
+                meters,
                 time,
                 halt,
             };
 
             let stream = match &relation.kind {
                 Kind::Query(Query { plan, .. }) if relation.is_blackhole() => {
- wiring.node(plan).probe_with(&probe);
- None
-}
-Kind::Query(Query { plan, sink, .. }) => {
-                    let (mut records, outbox) = (wiring.node(plan), outbox.clone());
+                    counted(wiring.node(plan), end.clone()).probe_with(&probe);
+                    None
+                }
+                Kind::Query(Query { plan, sink, .. }) => {
+                    let (mut records, outbox, held) =
+                        (wiring.node(plan), outbox.clone(), context.held.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
                             Ok(encode) => {
-                                records = wiring.operator(Box::new(encode), vec![records])
+                                records =
+                                    wiring.operator(Box::new(encode), vec![records], end.clone())
                             }
                             Err(error) => halt.set(error.to_string()),
                         }
+                    } else {
+                        records = counted(records, end.clone());
                     }
                     records
-                        .inspect(move |changes| outbox.borrow_mut().0.push(changes.clone()))
+                        .inspect(move |changes| {
+                            held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| {
+                                outbox.push(changes.clone())
+                            })
+                        })
                         .probe_with(&probe);
                     None
                 }
                 Kind::Table | Kind::TopicTable(_) => {
-                    let input = wiring.input();
+                    let input = wiring.input(None);
                     let input = wiring.exchange_for(input, &rows.borrow().layout);
                     Some(match relation.topic().is_some_and(Topic::has_partial_rows) {
-                        true => wiring.operator(Box::new(Unchanged::new(relation)), vec![input]),
+                        true => wiring.operator(
+                            Box::new(Unchanged::new(relation)),
+                            vec![input],
+                            Meter::new(Vec::new()),
+                        ),
                         false => input,
                     })
                 }
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
             if let Some(stream) = stream {
-                let rows = rows.clone();
+                let (rows, held) = (rows.clone(), context.held.clone());
                 stream
-                    .inspect(move |changes| rows.borrow_mut().apply(changes, shards))
+                    .inspect(move |changes| {
+                        let _timer = end.time();
+                        end.take(0, changes);
+                        held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| {
+                            rows.apply(changes, shards)
+                        })
+                    })
                     .probe_with(&probe);
             }
+            let held = context.held.clone();
             let (ledger, keeper) =
                 (errors.clone(), context.owners[usize::from(errors.borrow().shard)] as u64);
             scope
                 .concatenate(std::mem::take(&mut wiring.failures))
                 .exchange(move |_| keeper)
-                .inspect(move |errors| ledger.borrow_mut().push(errors.clone()))
+                .inspect(move |errors| {
+                    held.count(&mut *ledger.borrow_mut(), Ledger::held_bytes, |ledger| {
+                        ledger.push(errors.clone())
+                    })
+                })
                 .probe_with(&probe);
-            let Wiring { inputs, operators, time, .. } = wiring;
+            let Wiring { inputs, operators, meters, time, .. } = wiring;
             Self {
                 inputs,
-                bad_records: Input(bad_records),
+                bad_records: Input(bad_records, None),
                 operators,
                 rows,
                 outbox,
                 errors,
+                meters: Arc::new(meters),
                 time,
                 probe,
             }
@@ -174,35 +207,61 @@ struct Wiring<'a, 'scope> {
     /// Tells an operator with no input when an epoch ends.
     clock: Stream<'scope>,
     failures: Vec<Stream<'scope>>,
+    /// The output of each so far, by its table of groups.
+    aggregates: Vec<(StateTable, Stream<'scope>)>,
     inputs: Vec<Input>,
     operators: Vec<Shared<Box<dyn Operator>>>,
+    meters: Meters,
     time: Rc<Cell<Time>>,
     halt: &'a Halt,
 }
 
 impl<'scope> Wiring<'_, 'scope> {
-    fn input(&mut self) -> Stream<'scope> {
-        self.inputs.push_mut(Input(InputHandleVec::new())).0.to_stream(self.scope)
+    fn input(&mut self, meter: Option<Arc<Meter>>) -> Stream<'scope> {
+        self.inputs.push_mut(Input(InputHandleVec::new(), meter)).0.to_stream(self.scope)
+    }
+
+    /// For the next of the relation's [steps](Relation::steps).
+    fn meter(&mut self, keys: Vec<Vec<Expr>>) -> Arc<Meter> {
+        self.meters.steps.push_mut(Meter::new(keys)).clone()
     }
 
     fn node(&mut self, node: &Node) -> Stream<'scope> {
+        let stream::Operator::Aggregate(aggregate) = &node.operator else { return self.wire(node) };
+        let original = self.aggregates.iter().find(|built| Some(built.0) == aggregate.copy_of);
+        if let Some((_, output)) = original.cloned() {
+            // A copy's scans keep their numbers, and what they are fed goes nowhere.
+            for _ in node.scans() {
+                self.input(None);
+            }
+            return counted(output, self.meter(Vec::new()));
+        }
+        let output = self.wire(node);
+        self.aggregates.push((aggregate.groups, output.clone()));
+        output
+    }
+
+    fn wire(&mut self, node: &Node) -> Stream<'scope> {
+        let meter = self.meter(node.input_keys());
         let mut inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
         let operator =
             operator::build(node, self.view, self.time.get(), &self.context.state.borrow());
         match (operator, &node.operator) {
             (Some(operator), _) if inputs.is_empty() => {
-                self.operator(operator, vec![self.clock.clone()])
+                self.operator(operator, vec![self.clock.clone()], meter)
             }
-            (Some(operator), _) => self.operator(operator, inputs),
-            (None, stream::Operator::Exchange(keys)) => self.exchange(inputs.remove(0), keys),
-            (None, stream::Operator::Scan { .. }) => self.input(),
-            (None, _) => self.scope.concatenate(inputs),
+            (Some(operator), _) => self.operator(operator, inputs, meter),
+            (None, stream::Operator::Exchange(keys)) => {
+                self.exchange(inputs.remove(0), keys, meter)
+            }
+            (None, stream::Operator::Scan { .. }) => self.input(Some(meter)),
+            (None, _) => counted(self.scope.concatenate(inputs), meter),
         }
     }
 
-    fn exchange(&self, stream: Stream<'scope>, keys: &[Expr]) -> Stream<'scope> {
+    fn exchange(&self, stream: Stream<'scope>, keys: &[Expr], meter: Arc<Meter>) -> Stream<'scope> {
         let keys = keys.to_vec();
-        self.exchange_by(stream, move |rows| {
+        self.exchange_by(stream, meter, move |rows| {
             let keys = Expr::eval_all(&keys, rows).expect("a key is made of columns");
             Rows::encode(&keys, rows.num_rows())
         })
@@ -211,36 +270,45 @@ impl<'scope> Wiring<'_, 'scope> {
     /// Sends each row to the worker that stores it.
     fn exchange_for(&self, stream: Stream<'scope>, layout: &Layout) -> Stream<'scope> {
         let layout = layout.clone();
-        self.exchange_by(stream, move |rows| layout.keys(rows))
+        self.exchange_by(stream, Meter::new(Vec::new()), move |rows| layout.keys(rows))
     }
 
     fn exchange_by(
         &self,
         stream: Stream<'scope>,
+        meter: Arc<Meter>,
         keys: impl Fn(&RecordBatch) -> Rows + 'static,
     ) -> Stream<'scope> {
         let (workers, shards) = (self.scope.peers(), self.context.state.borrow().shards());
         if workers == 1 {
-            return stream;
+            return counted(stream, meter);
         }
-        let owners = self.context.owners.clone();
+        let (owners, sender) = (self.context.owners.clone(), meter.clone());
         let split = move |changes: Changes| {
+            let _timer = sender.time();
             let mut parts = vec![Vec::new(); workers];
             for (row, key) in (0..).zip(keys(&changes.rows).iter()) {
                 parts[owners[usize::from(shards.of(key))]].push(row);
             }
             let parts = (0_u64..).zip(parts).filter(|part| !part.1.is_empty());
             parts
-                .map(move |(worker, rows)| (worker, changes.take(rows).expect("rows of the batch")))
+                .map(|(worker, rows)| (worker, changes.take(rows).expect("rows of the batch")))
+                .collect::<Vec<_>>()
         };
-        stream.flat_map(split).exchange(|part| part.0).map(|part| part.1)
+        // Rows count where they arrive, which is where skew shows.
+        stream.flat_map(split).exchange(|part| part.0).map(move |(_, changes): (u64, Changes)| {
+            meter.pass(&changes);
+            changes
+        })
     }
 
     fn operator(
         &mut self,
         operator: Box<dyn Operator>,
         inputs: Vec<Stream<'scope>>,
+        meter: Arc<Meter>,
     ) -> Stream<'scope> {
+        self.meters.operators.push(meter.clone());
         let operator = self.operators.push_mut(Rc::new(RefCell::new(operator))).clone();
         let mut builder = OperatorBuilder::new("Operator".to_owned(), self.scope);
         let mut inputs: Vec<_> =
@@ -267,13 +335,24 @@ impl<'scope> Wiring<'_, 'scope> {
                 let ending = reached.filter(|reached| {
                     capabilities.first().is_some_and(|held| reached > held.time())
                 });
-                let (operator, state) = (&mut **operator.borrow_mut(), context.state.borrow());
-                let turn =
-                    halt.contain(|| work(operator, &mut queue, ending.map(|_| time.get()), &state));
+                let (operator, state) = (&mut *operator.borrow_mut(), context.state.borrow());
+                let turn = halt.contain(|| {
+                    let turn = |operator: &mut Box<dyn Operator>| {
+                        work(
+                            &mut **operator,
+                            &mut queue,
+                            ending.map(|_| time.get()),
+                            &state,
+                            &meter,
+                        )
+                    };
+                    context.held.count(operator, |operator| Operator::held_bytes(&**operator), turn)
+                });
                 let (mut out, unfinished) = match turn {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),
                 };
+                meter.give(out.changes.iter().map(Changes::len).sum());
                 if unfinished {
                     activator.activate();
                 } else {
@@ -297,6 +376,11 @@ impl<'scope> Wiring<'_, 'scope> {
     }
 }
 
+/// For a step that only passes rows on.
+fn counted(stream: Stream<'_>, meter: Arc<Meter>) -> Stream<'_> {
+    stream.inspect(move |changes| meter.pass(changes))
+}
+
 /// Takes one turn: a few batches, and then the end of the epoch if it is `ending`. Also says
 /// whether work is left.
 fn work(
@@ -304,13 +388,15 @@ fn work(
     queue: &mut VecDeque<(usize, Changes)>,
     ending: Option<Time>,
     state: &State,
+    meter: &Meter,
 ) -> Result<(Output, bool)> {
     const STEPS_PER_TURN: usize = 16;
-    let mut out = Output::default();
+    let (mut out, _timer) = (Output::default(), meter.time());
     for _ in 0..STEPS_PER_TURN {
         if operator.is_busy() {
             operator.resume(state, &mut out)?;
         } else if let Some((input, changes)) = queue.pop_front() {
+            meter.take(input, &changes);
             operator.apply(input, changes, state, &mut out)?;
         } else {
             if let Some(time) = ending {
@@ -321,3 +407,4 @@ fn work(
     }
     Ok((out, true))
 }
+use crate::stub::Stub as _;

@@ -126,6 +126,12 @@ impl Binder<'_> {
         else {
             return Err(has_no_versions(name));
         };
+        if table.topic().is_some_and(|topic| topic.has_partial_rows()) {
+            return Err(name.blame(
+                SqlError::unsupported("FOR SYSTEM_TIME AS OF on a Debezium table")
+                    .with_hint("Its records may leave columns out. Join its present rows instead."),
+            ));
+        }
         let moment = self.in_clause(Clause::plain("FOR SYSTEM_TIME AS OF"), |binder| {
             binder.expr(syntax, &Scope::within(lateral))
         })?;

@@ -71,7 +71,7 @@ fn obstructed(source: &Relation, reader: &Relation, problem: &str) -> SqlError {
 fn keeps_bytes(schema: &RecordSchema, at: usize) -> bool {
     let is_key = schema.origins[at] == Origin::Key;
     let format = if is_key { schema.key_format } else { schema.value_format };
-    matches!(format, Format::Json | Format::Delimited(_))
+    matches!(format, Format::Json | Format::Delimited(_) | Format::DebeziumJson)
         || schema.columns[at].ty.category() == Category::String
 }
 

@@ -7,11 +7,14 @@ mod audit;
 mod events;
 mod explain;
 mod lower;
+mod share;
 mod sliding;
+mod steps;
 
 pub(crate) use lower::{lower, lower_records};
 pub use sliding::Sliding;
 pub(crate) use sliding::misplaced_clock;
+pub use steps::Step;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Field, Type};
@@ -75,6 +78,8 @@ pub struct Aggregate {
     pub lifetime: Lifetime,
     /// The groups in the order that they expire, if they do.
     pub expiries: Option<StateTable>,
+    /// The `groups` of an earlier aggregate with the same output, which is used in its place.
+    pub copy_of: Option<StateTable>,
 }
 
 /// How one aggregate call is kept up to date.

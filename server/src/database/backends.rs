@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use pgwire::messages::response::TransactionStatus;
@@ -11,8 +11,12 @@ use tokio::sync::watch;
 use weir_planner::catalog::RelationId;
 use weir_planner::catalog::system::Activity;
 
+use crate::metrics::TALLIES;
+
+/// Each process counts from a random start, so that a pid is very unlikely to be another node's too.
 pub fn next_pid() -> i32 {
-    static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+    static CONNECTIONS: LazyLock<AtomicU32> =
+        LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_u128() as u32));
     (CONNECTIONS.fetch_add(1, Ordering::Relaxed) % i32::MAX as u32) as i32 + 1
 }
 
@@ -38,14 +42,21 @@ fn now() -> i64 {
     chrono::Utc::now().timestamp_micros()
 }
 
+fn end_query(activity: &Activity, now: i64) {
+    if activity.state == "active" {
+        TALLIES.query_ended(now - activity.state_change);
+    }
+}
+
 /// What others are shown of a text that has parsed. In such a text a password comes after the word
 /// that announces it, or after the `DEFINE` of a variable for it, so only the part shown is searched.
 pub fn shown_text(sql: &str) -> Arc<str> {
     const LONGEST: usize = 1023;
     let start = &sql[..sql.floor_char_boundary(LONGEST)];
     let lower = start.to_ascii_lowercase();
-    let defines = || lower.split(|ch: char| !ch.is_alphanumeric()).any(|word| word == "define");
-    match lower.contains("password") || lower.contains("secret") || defines() {
+    let mut words = lower.split(|ch: char| !ch.is_alphanumeric());
+    let defines = lower.contains("define") && words.any(|word| word == "define");
+    match lower.contains("password") || lower.contains("secret") || defines {
         true => "<hidden, as it may hold a password>".into(),
         false => start.into(),
     }
@@ -90,6 +101,7 @@ impl Presence {
     /// `query` is from [`shown_text`].
     pub fn begin(&self, query: Arc<str>) {
         let (mut it, now) = (self.backend.activity.lock(), now());
+        end_query(&it, now);
         it.xact_start.get_or_insert(now);
         it.query_start = Some(now);
         it.state_change = now;
@@ -97,8 +109,9 @@ impl Presence {
         it.query = query;
     }
 
-    pub fn rest(&self, status: TransactionStatus, application: String) {
-        let mut it = self.backend.activity.lock();
+    pub fn rest(&self, status: TransactionStatus) {
+        let (mut it, now) = (self.backend.activity.lock(), now());
+        end_query(&it, now);
         it.state = match status {
             TransactionStatus::Idle => {
                 it.xact_start = None;
@@ -107,8 +120,11 @@ impl Presence {
             TransactionStatus::Transaction => "idle in transaction",
             TransactionStatus::Error => "idle in transaction (aborted)",
         };
-        it.state_change = now();
-        it.application = application;
+        it.state_change = now;
+    }
+
+    pub fn name_application(&self, name: &str) {
+        name.clone_into(&mut self.backend.activity.lock().application);
     }
 }
 

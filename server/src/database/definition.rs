@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use weir_dataflow::Request;
 use weir_planner::bind::Definition;
 use weir_planner::catalog::{Catalog, Relation};
+use weir_storage::Log;
 use weir_types::{Result, SqlError};
 
+use super::sources::offsets;
 use super::{Bounds, Database, Goal, graph};
 
 /// What the log had to say of a relation that is about to be made.
@@ -31,23 +34,22 @@ impl Provisional {
         self.database = None;
     }
 
-    fn removal(&self) -> Request {
-        Request::Drop { ids: vec![self.relation.id], cascade: true }
+    fn start_removal(&mut self) -> Option<JoinHandle<()>> {
+        let id = self.relation.id;
+        Some(self.database.take()?.insist(move || Request::Drop { ids: vec![id], cascade: true }))
     }
 
     /// Waits a while for the removal to commit. If the log is down, it commits when that is back.
     pub async fn remove(mut self, patience: Duration) {
-        if let Some(database) = self.database.take() {
-            let _ = tokio::time::timeout(patience, database.submit(self.removal(), None)).await;
+        if let Some(removal) = self.start_removal() {
+            let _ = tokio::time::timeout(patience, removal).await;
         }
     }
 }
 
 impl Drop for Provisional {
     fn drop(&mut self) {
-        if let Some(database) = &self.database {
-            database.engine.submit(self.removal(), drop);
-        }
+        self.start_removal();
     }
 }
 
@@ -67,9 +69,19 @@ impl Database {
         }
         let mut topic_id = None;
         if let Some(topic) = relation.topic() {
-            let name = topic.name.clone();
-            let (id, own) =
-                self.with_log(move |log| Ok((log.topic_id(&name)?, log.bounds(&name)?))).await?;
+            let (name, start) = (topic.name.clone(), topic.reading.start);
+            let ask = move |log: &dyn Log| {
+                let starts = offsets(log, &name, start)?;
+                let own = log
+                    .bounds(&name)?
+                    .into_iter()
+                    .zip(starts.into_iter().chain(std::iter::repeat(0)));
+                Ok((
+                    log.topic_id(&name)?,
+                    own.map(|(own, start)| start.clamp(own.start, own.end)..own.end).collect(),
+                ))
+            };
+            let (id, own) = self.with_log(ask).await?;
             bounds.insert(topic.name.clone(), own);
             topic_id = Some(id);
         }
@@ -90,7 +102,7 @@ impl Database {
             bounds: bounds.clone(),
         };
         let made = self.submit(request, None).await?;
-        let (catalog, relation) = (self.hub.latest()?.catalog.clone(), made[0].clone());
+        let (catalog, relation) = (self.hub.catalog(), made[0].clone());
         let is_new = |it: &Relation| made.iter().any(|new| new.id == it.id);
         inputs.extend(catalog.iter().filter(|it| is_new(it)).cloned());
         // An `INSERT INTO` has readers from the start.

@@ -2,25 +2,35 @@
 
 mod advisory;
 mod backends;
+mod backlog;
 mod claims;
 mod definition;
 mod freshness;
 pub mod graph;
 mod hub;
+mod locking;
 mod logins;
 mod queries;
+pub mod remote;
+mod schemas;
 mod sequences;
+mod sources;
+mod survey;
 pub mod topics;
 
-pub use advisory::{Advisory, Lock, LockDeadline, Locks};
+pub use advisory::{Lock, LockDeadline, Locks};
 pub use backends::{Backend, Backends, Presence, next_pid, shown_text};
-pub use claims::{Blocked, Claims, Held};
+pub use backlog::Backlog;
+pub use claims::{Held, Key};
 pub use definition::{Groundwork, Provisional};
 pub use freshness::{Bounds, Goal, stopped};
-pub use hub::{Backlog, Hub};
+pub use hub::{Hub, check_formation};
+pub use locking::{Office, patiently, reformed};
 pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
-pub use sequences::Sequences;
+pub use sequences::{Batch, Move};
+pub use sources::way_on;
+pub use survey::{Analysis, Survey, reveals_keys};
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -29,8 +39,8 @@ use std::time::Duration;
 use datafusion_execution::TaskContext;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use tokio::sync::oneshot;
-use weir_connectors::KafkaLog;
-use weir_dataflow::{Engine, Request, storage_error};
+use weir_connectors::{KafkaLog, Schemas};
+use weir_dataflow::{Engine, Peering, Request, Role, storage_error};
 use weir_planner::catalog::Relation;
 use weir_storage::journal::{self, Claimant};
 use weir_storage::log::EmbeddedLog;
@@ -38,6 +48,7 @@ use weir_storage::{Log, Shards, Store};
 use weir_types::{Result, SqlError};
 
 use crate::flags::Serve;
+use crate::metrics::Naming;
 
 const MIB: usize = 1 << 20;
 
@@ -46,24 +57,28 @@ pub type Opened = OnceLock<Arc<Database>>;
 
 pub struct Database {
     pub hub: Arc<Hub>,
-    pub claims: Arc<Claims>,
-    pub advisory: Arc<Advisory>,
     pub backends: Arc<Backends>,
     /// When the server started, in microseconds since 1970.
     pub started: i64,
     pub address: SocketAddr,
     pub logins: Logins,
-    pub sequences: Sequences,
+    pub schemas: Arc<Schemas>,
     /// The memory pool and spill directory that pull queries share.
     pub queries: Arc<TaskContext>,
     /// The most that one transaction may hold before it commits.
     pub transaction_bytes: usize,
     /// How far one subscriber may fall behind.
     pub backlog_bytes: usize,
+    /// It was started as one of a cluster's nodes, even if it is the only one now.
+    pub is_peer: bool,
     log: Arc<dyn Log>,
+    pub is_replica: bool,
     embedded: bool,
     engine: Engine,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
+    /// The whole budget, in bytes.
+    pub memory: usize,
+    pub naming: Naming,
 }
 
 impl Database {
@@ -74,13 +89,20 @@ impl Database {
             let error = storage_error(error);
             SqlError::new(error.code, format!("cannot open {}: {error}", folder.display()))
         };
+        let schemas =
+            Arc::new(flags.registry().as_ref().map(Schemas::new).transpose()?.unwrap_or_default());
         let store = Arc::new(Store::open(&folder.join("state"), memory / 4).map_err(in_folder)?);
-        let log: Arc<dyn Log> = match &flags.brokers {
-            Some(brokers) => Arc::new(
-                KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
-                    .map_err(storage_error)?,
+        let (log, role): (Arc<dyn Log>, _) = match &flags.brokers {
+            Some(brokers) => {
+                let log = KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
+                    .map_err(storage_error)?;
+                let role = role(flags, &log)?;
+                (Arc::new(log), role)
+            }
+            None => (
+                Arc::new(EmbeddedLog::open(&folder.join("topics")).map_err(in_folder)?),
+                Role::Alone,
             ),
-            None => Arc::new(EmbeddedLog::open(&folder.join("topics")).map_err(in_folder)?),
         };
         let spill = folder.join("spill");
         // What a killed server left behind. Its absence is no error.
@@ -95,31 +117,43 @@ impl Database {
         let host = sysinfo::System::host_name().unwrap_or_default();
         let name =
             format!("the server at {} (process {} on {host})", flags.listen, std::process::id());
+        let restore_threads = flags.workers().min(8);
         let journal = journal::Config {
             cluster: flags.cluster.clone(),
             claimant: Claimant { id: uuid::Uuid::new_v4().as_u128(), name },
             shards: flags.shards.and_then(Shards::new),
-            limits: journal::Limits::default(),
+            limits: journal::Limits {
+                restore_threads,
+                sort_bytes: memory / 8 / restore_threads,
+                ..Default::default()
+            },
         };
         let (cache_bytes, epoch_bytes) = (memory / 4, (memory / 16).min(512 * MIB));
-        let config =
-            weir_dataflow::Config { journal, workers: flags.workers(), cache_bytes, epoch_bytes };
+        let config = weir_dataflow::Config {
+            journal,
+            workers: flags.workers(),
+            cache_bytes,
+            epoch_bytes,
+            schemas: schemas.clone(),
+        };
         Ok(Self {
             logins: Logins::open(flags)?,
-            engine: Engine::start(log.clone(), store.clone(), config, hub.clone())?,
+            engine: Engine::start(log.clone(), store.clone(), (config, role), hub.clone())?,
+            is_replica: flags.replica,
             hub,
-            claims: Arc::default(),
-            advisory: Arc::default(),
             backends: Arc::default(),
-            sequences: Sequences::default(),
+            schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
             transaction_bytes: memory / 4,
             backlog_bytes: (memory / 32).min(32 * MIB),
+            is_peer: flags.peer.is_some(),
             log,
             embedded: flags.brokers.is_none(),
             store,
+            memory,
+            naming: Naming::of(flags),
         })
     }
 
@@ -147,9 +181,15 @@ impl Database {
             let _ = reply.send(outcome);
         });
         async move {
-            match replied.await {
-                Ok(outcome) => outcome,
-                Err(_) => Err(self
+            let replied = tokio::select! {
+                biased;
+                replied = replied => replied.ok(),
+                _ = self.hub.lost(), if self.is_peer => None,
+            };
+            match replied {
+                Some(outcome) => outcome,
+                None if self.is_peer => Err(remote::unanswered()),
+                None => Err(self
                     .hub
                     .halted()
                     .await
@@ -160,8 +200,11 @@ impl Database {
 
     /// Has an epoch commit, even if nothing else calls for one.
     pub async fn tick(&self) -> Result<()> {
-        let (changes, checked, vetted) = Default::default();
-        self.submit(Request::Write { changes, checked, vetted }, None).await.map(drop)
+        let nothing = || {
+            let (changes, checked, vetted) = Default::default();
+            Request::Write { changes, checked, vetted, generation: None }
+        };
+        self.repeat(&nothing).await
     }
 
     /// Lets the last epoch commit, and leaves RocksDB with nothing to replay.
@@ -169,9 +212,32 @@ impl Database {
         // If this fails, the next start only skips some values.
         let _ = tokio::time::timeout(patience / 4, self.release_sequences()).await;
         self.engine.stop();
+        // A cluster's node answers clients until the others have taken its shards.
+        let patience = if self.is_peer { weir_dataflow::HANDOVER + 2 * patience } else { patience };
         if tokio::time::timeout(patience, self.hub.halted()).await.is_err() {
             tracing::warn!("the last epoch did not commit in time; its input will be read again");
         }
         self.store.flush().map_err(storage_error)
     }
+}
+
+fn role(flags: &Serve, log: &KafkaLog) -> Result<Role> {
+    let Some((listen, peer)) =
+        flags.peer_listen().map_err(SqlError::invalid_parameter)?.zip(flags.peer.clone())
+    else {
+        return Ok(if flags.replica { Role::Replica } else { Role::Alone });
+    };
+    let [group, manifest] = ["nodes", "manifest"].map(|kind| journal::topic(&flags.cluster, kind));
+    let listener = std::net::TcpListener::bind(listen).map_err(|error| {
+        SqlError::invalid_parameter(format!("cannot listen on --peer {listen}: {error}"))
+    })?;
+    Ok(Role::Peer(Box::new(Peering {
+        group: log.group(&group, &manifest).map_err(storage_error)?,
+        listener,
+        peer,
+        address: flags.listen.to_string(),
+        secret: flags.peer_secret.clone(),
+        standbys: flags.standbys.unwrap_or(0).into(),
+        blocking: |wait| tokio::task::block_in_place(wait),
+    })))
 }

@@ -12,7 +12,7 @@ mod tls;
 
 pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
-pub use rows::Encoding;
+pub use rows::{Encoding, Style};
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -29,6 +29,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use self::startup::Cancellers;
 use crate::database::{Hub, Opened, shown_text};
+use crate::metrics::TALLIES;
 use crate::session::{Portal, Session};
 
 pub async fn listen(
@@ -90,7 +91,9 @@ impl Session {
         self.link.begin_message();
         let (outcome, sql) = match message {
             Ok(Message::Query(query)) => {
-                (self.simple_query(&query.query).await, Some(query.query.into()))
+                let outcome = self.simple_query(&query.query).await;
+                let sql = outcome.is_err().then(|| Arc::<str>::from(query.query));
+                (outcome, sql)
             }
             Ok(Message::Sync(_)) => {
                 // The last statement's deadline may have passed while the client was silent.
@@ -101,6 +104,10 @@ impl Session {
             Ok(Message::Terminate(_)) => return Err(link::gone()),
             // What is left of a COPY that has failed.
             Ok(Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_)) => return Ok(()),
+            Ok(Message::Parse(message)) => match self.await_catalog(&message.query).await {
+                Ok(()) => self.extended(Message::Parse(message)).await,
+                Err(error) => (Err(error), None),
+            },
             Ok(message) => self.extended(message).await,
             Err(error) => (Err(error), None),
         };
@@ -109,6 +116,7 @@ impl Session {
             if self.link.is_fatal(&error) {
                 return Err(error);
             }
+            TALLIES.query_failed(error.code);
             self.abort();
             self.link.error(&error, sql.as_deref());
             self.link.flush().await?;
@@ -118,16 +126,23 @@ impl Session {
 
     async fn ready(&mut self) -> Result<()> {
         for (name, value) in self.settings.take_reports() {
+            if name == "application_name" {
+                self.presence.name_application(&value);
+            }
             self.link.send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value)));
         }
-        let application = self.settings.get("application_name")?.1;
-        self.presence.rest(self.transaction_status(), application);
+        self.presence.rest(self.transaction_status());
         self.link.send(Backend::ReadyForQuery(ReadyForQuery::new(self.transaction_status())));
         self.link.flush().await
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
         self.prepared.remove("");
+        if let Some(tag) = self.look_up_text(sql)? {
+            self.end_implicit_transaction().await?;
+            self.link.complete(tag);
+            return Ok(());
+        }
         let statements = parse(sql, self.settings.context())?;
         self.presence.begin(shown_text(sql));
         if statements.is_empty() {

@@ -1,15 +1,15 @@
 //! The views of schema `weir`.
 
 pub mod postgres;
+pub mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use weir_dataflow::{Changes, Committed, Ledger, state_table, storage_error};
-use weir_planner::catalog::{Kind, Relation, StateTable, SystemView};
-
+use weir_dataflow::{Changes, Committed, Ledger, NodeInfo, storage_error};
+use weir_planner::catalog::{Relation, SystemView};
 use weir_types::{Datum, Result, Type, column};
 
 use super::scan::repeated;
@@ -25,7 +25,7 @@ pub fn scan(
     types: Vec<Type>,
     positions: Vec<usize>,
 ) -> Batches {
-    let Reading { database, at, .. } = reading.clone();
+    let Reading { database, at, role, .. } = reading.clone();
     let shown = revealed(reading, view);
     let all = match view {
         SystemView::Postgres(oid) => return postgres::scan(reading, oid, positions),
@@ -39,16 +39,10 @@ pub fn scan(
             let rows = match view {
                 SystemView::Sources => sources(&database, &at, &shown).await,
                 SystemView::ErrorCounts => error_counts(&shown, &at)?,
-                SystemView::Views => shown
-                    .iter()
-                    .filter(|view| is_listed(view))
-                    .map(|view| describe(view, &database, &at))
-                    .collect::<Result<_>>()?,
-                _ => vec![vec![
-                    database.address.to_string().into(),
-                    "coordinator".into(),
-                    Datum::Int4(at.snapshot.shards.count() as i32),
-                ]],
+                SystemView::Views => views::statuses(&database, &at, shown).await?,
+                SystemView::Operators => views::operators(&database, &at, shown, role).await?,
+                SystemView::Graph => views::edges(&at.catalog, shown),
+                _ => nodes(&database, &at).await?,
             };
             Ok(column::batch_of_rows(&types, &rows))
         })
@@ -93,6 +87,23 @@ fn errors(relation: &Relation, types: &[Type], at: &Committed) -> Result<Changes
         weights.push(entry.copies);
     }
     Ok(Changes { rows: column::batch_of_rows(types, &rows), weights })
+}
+
+async fn nodes(database: &Arc<Database>, at: &Committed) -> Result<Vec<Vec<Datum>>> {
+    let count = |shards: usize| Datum::Int4(shards as i32);
+    let Some(nodes) = database.clone().nodes().await? else {
+        let (role, lag) = match database.is_replica {
+            true => ("replica", Datum::Null),
+            false => ("coordinator", Datum::Int8(0)),
+        };
+        let (address, shards) = (database.address.to_string(), count(at.snapshot.shards.count()));
+        return Ok(vec![vec![address.into(), role.into(), shards, count(0), lag, Datum::Null]]);
+    };
+    let row = |NodeInfo { address, peer, role, shards, standbys, lag }: NodeInfo| {
+        let lag = Datum::Int8(lag as i64);
+        vec![address.into(), role.into(), count(shards), count(standbys), lag, peer.into()]
+    };
+    Ok(nodes.into_iter().map(row).collect())
 }
 
 fn error_counts(shown: &[Arc<Relation>], at: &Committed) -> Result<Vec<Vec<Datum>>> {
@@ -158,22 +169,4 @@ async fn sources(
         }
     }
     rows
-}
-
-fn is_listed(relation: &Relation) -> bool {
-    matches!(relation.kind, Kind::MaterializedView(_) | Kind::Derived(_))
-        || relation.sink().is_some() || relation.is_blackhole()
-}
-
-fn describe(view: &Arc<Relation>, database: &Database, at: &Committed) -> Result<Vec<Datum>> {
-    let size = |table| at.snapshot.size(state_table(view.id, table)).map_err(storage_error);
-    let bytes =
-        (0..view.tables).map(|table| Ok(size(StateTable(table))?.bytes)).sum::<Result<i64>>()?;
-    Ok(vec![
-        at.catalog.listed_name(view.schema, &view.label()).into(),
-        database.status(view, at).to_string().into(),
-        size(StateTable::ROWS)?.rows.into(),
-        bytes.into(),
-        view.sql.as_str().into(),
-    ])
 }

@@ -16,6 +16,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::Session;
 use crate::database::Database;
+use crate::database::Held;
 use crate::pull::Batches;
 use crate::scram;
 
@@ -153,8 +154,8 @@ impl Session {
         self.transaction.check_writable(&tag)?;
         self.catch_up().await?;
         loop {
-            let changing = database.logins.changing.clone();
-            let turn = self.link.wait(async move { Ok(changing.lock_owned().await) }).await?;
+            let office = database.hub.office()?;
+            let turn = self.link.wait(Held::turn(&office, "access")).await?;
             let mut change = self
                 .binder(&*database.hub.latest()?, &Parameters::none())
                 .change_access(statement, scram::encrypt)?;

@@ -4,13 +4,16 @@
 
 mod access;
 mod alteration;
+mod analysis;
 mod constraint;
 mod control;
 mod cursor;
 mod definition;
+mod formation;
 mod functions;
 mod idle;
 mod ksql;
+mod lookup;
 mod prepared;
 mod read;
 mod removal;
@@ -40,6 +43,7 @@ use weir_planner::parse::{self, Explained, Rows, Statement};
 use weir_types::{Dialect, Field, Result, SqlError, SqlState, Type, Zone};
 
 use self::cursor::{Cursor, Patience};
+use self::lookup::Memo;
 use self::savepoint::Savepoints;
 use self::sequence::Drawn;
 use self::transaction::Transaction;
@@ -59,6 +63,7 @@ pub struct Session {
     transaction: Transaction,
     savepoints: Savepoints,
     pub prepared: HashMap<String, Prepared>,
+    templates: HashMap<String, Memo>,
     /// Cursors too. `None` for an empty statement, or while the portal is running.
     pub portals: HashMap<String, Option<Portal>>,
 }
@@ -74,6 +79,7 @@ pub struct Prepared {
     pub origins: Origins,
     /// As `pg_stat_activity` shows it.
     pub text: Arc<str>,
+    memo: Memo,
 }
 
 /// A statement with its parameters' values and, once it has started, its remaining rows.
@@ -83,6 +89,8 @@ pub struct Portal {
     pub formats: Vec<i16>,
     /// Its prepared statement's.
     pub text: Arc<str>,
+    /// That statement's too, until the portal starts.
+    memo: Option<Memo>,
     /// The columns that the client has been told to expect.
     fields: Option<Arc<[Field]>>,
     origins: Origins,
@@ -105,6 +113,7 @@ impl Portal {
             parameters,
             formats,
             text: Arc::default(),
+            memo: None,
             fields,
             origins,
             cursor,
@@ -117,10 +126,6 @@ impl Portal {
 
     pub fn described_as(self, fields: Option<Arc<[Field]>>, origins: Origins) -> Self {
         Self { fields, origins, ..self }
-    }
-
-    pub fn shown_as(self, text: Arc<str>) -> Self {
-        Self { text, ..self }
     }
 }
 
@@ -190,13 +195,13 @@ impl Session {
         mut settings: Settings,
         seat: Seat,
     ) -> Self {
-        let is_superuser = database.hub.latest().is_ok_and(|at| {
-            let role = at.catalog.role_named(&settings.user);
-            role.is_some_and(|role| at.catalog.is_superuser(role.id))
-        });
+        let catalog = database.hub.catalog();
+        let is_superuser =
+            catalog.role_named(&settings.user).is_some_and(|role| catalog.is_superuser(role.id));
         settings.fix_switch("is_superuser", is_superuser);
+        settings.fix_switch("in_hot_standby", database.is_replica);
         settings.fix("max_connections", &database.logins.most.to_string());
-        let agenda = Arc::new(Agenda::new(Locks::new(database.advisory.clone(), link.pid)));
+        let agenda = Arc::new(Agenda::new(Locks::new(database.hub.clone())));
         link.agenda = Some(agenda.clone());
         let presence = database.backends.enter(
             link.pid,
@@ -217,6 +222,7 @@ impl Session {
             transaction,
             savepoints: Savepoints::default(),
             prepared: HashMap::new(),
+            templates: HashMap::new(),
             portals: HashMap::new(),
         }
     }
@@ -276,8 +282,11 @@ impl Session {
         types: Vec<Type>,
     ) -> Result<(Vec<Type>, Option<Vec<Field>>, Origins)> {
         self.check_not_aborted(statement)?;
-        let at = self.transaction.peek(&self.database)?;
-        let mut binder = self.binder(&at, &Parameters { types, values: None });
+        let catalog = match formation::is_local(statement) {
+            true => self.database.hub.catalog(),
+            false => self.transaction.peek(&self.database)?.catalog.clone(),
+        };
+        let mut binder = Binder::new(&catalog, self, Parameters { types, values: None });
         let mut columns = |rows: &Rows| match rows {
             Rows::Query(query) => binder.query(query).map(|query| query.fields),
             Rows::Subscribe(subscribe) => {
@@ -338,16 +347,17 @@ impl Session {
         describe: bool,
         most: Option<u64>,
     ) -> Result<Option<String>> {
-        let (statement, parameters) = (portal.statement.clone(), &portal.parameters);
+        let statement = portal.statement.clone();
         self.check_not_aborted(&statement)?;
         self.check_statement(&statement)?;
-        self.transaction.touch(&self.settings);
-        self.settings.fix_switch("transaction_read_only", self.transaction.read_only);
-        self.link.begin_statement(self.settings.statement_timeout());
-        self.link.stall_limit = self.settings.idle_timeout();
+        self.begin_statement();
         if portal.cursor.is_none() {
             portal.savepoints = self.savepoints.made;
         }
+        if let Some(tag) = self.look_up(portal, describe, most)? {
+            return Ok(Some(tag));
+        }
+        let parameters = &portal.parameters;
         let cursor = match (portal.cursor.take(), &*statement) {
             (Some(cursor), _) => cursor,
             (_, Statement::Rows(rows)) => self.open(rows, parameters).await?,
@@ -360,7 +370,7 @@ impl Session {
                 self.list(listing, fields).await?.spelled(self.settings.dialect())
             }
             (_, Statement::Explain(explained)) => {
-                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
+                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters).await?)
             }
             (_, Statement::Session(parse::Session::Show(name))) => {
                 let (fields, rows) = self.settings.show(name)?;

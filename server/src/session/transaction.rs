@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pgwire::messages::response::TransactionStatus;
-use weir_dataflow::{Committed, Layout, Request, storage_error};
+use weir_dataflow::{Committed, Layout, Request, read_only, storage_error};
 use weir_planner::catalog::{Relation, RelationId, Vetted};
 use weir_planner::parse::{self, Statement};
 use weir_storage::log::Record;
@@ -16,20 +16,24 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::{Bounds, Database, Goal, Held, graph};
+use crate::database::remote::OUTCOME_UNKNOWN;
+use crate::database::{Bounds, Database, Goal, Held, check_formation, graph};
 use crate::pull::{Reading, Uncommitted};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Implicit,
     Explicit,
     /// A statement has failed, so the only ways on are to end it and to go back to a savepoint.
     Aborted,
 }
 
+#[derive(Default)]
 pub struct Transaction {
     pub mode: Mode,
     pub read_only: bool,
+    on_replica: bool,
     /// When its first statement ran, in microseconds since 1970.
     began: Option<i64>,
     /// Pinned by the first read.
@@ -40,6 +44,7 @@ pub struct Transaction {
     pub declared: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Writes {
     pub tables: BTreeMap<RelationId, Arc<Uncommitted>>,
     /// By unique index.
@@ -54,46 +59,27 @@ pub struct Writes {
     pub undo: Vec<Undo>,
 }
 
-impl Writes {
-    fn new(database: &Database) -> Self {
-        Self {
-            tables: BTreeMap::new(),
-            unique: BTreeMap::new(),
-            vetted: Vetted::default(),
-            restarts: Vec::new(),
-            held: Held::new(database.claims.clone()),
-            records: BTreeMap::new(),
-            bytes: 0,
-            undo: Vec::new(),
-        }
-    }
-}
-
 impl Transaction {
     pub fn new(database: &Database) -> Self {
-        let writes = Writes::new(database);
-        Self {
-            mode: Mode::Implicit,
-            read_only: false,
-            began: None,
-            at: None,
-            writes,
-            ran_ddl: false,
-            declared: Vec::new(),
-        }
+        Self { read_only: database.is_replica, on_replica: database.is_replica, ..Self::default() }
     }
 
     /// Called before each statement.
     pub fn touch(&mut self, settings: &Settings) {
         if self.began.is_none() {
-            (self.began, self.read_only) =
-                (Some(self.began()), settings.is_on("default_transaction_read_only"));
+            self.began = Some(self.began());
+            self.read_only = self.on_replica || settings.is_on("default_transaction_read_only");
         }
     }
 
     /// Outside `BEGIN`, that is from its first statement until the Sync.
     pub fn is_open(&self) -> bool {
         self.mode != Mode::Implicit || self.began.is_some()
+    }
+
+    /// Whether a statement that starts now can run again from the start, if its formation ends.
+    pub fn can_start_over(&self) -> bool {
+        self.mode == Mode::Implicit && self.writes.bytes == 0
     }
 
     pub fn began(&self) -> i64 {
@@ -103,7 +89,7 @@ impl Transaction {
     /// The epoch that a read would see, without pinning it.
     pub fn peek(&self, database: &Database) -> Result<Arc<Committed>> {
         let latest = database.hub.latest()?;
-        Ok(self.at.clone().unwrap_or(latest))
+        self.at.as_ref().map_or(Ok(latest), |at| check_formation(&at.peers).map(|()| at.clone()))
     }
 
     pub fn reading(&mut self, database: &Arc<Database>) -> Result<Reading> {
@@ -113,6 +99,7 @@ impl Transaction {
 
     pub fn check_writable(&self, verb: &str) -> Result<()> {
         match self.read_only {
+            _ if self.on_replica => Err(read_only()),
             true => Err(SqlError::new(
                 SqlState::READ_ONLY_SQL_TRANSACTION,
                 format!("cannot execute {verb} in a read-only transaction"),
@@ -155,6 +142,7 @@ impl Session {
 
     /// After an error.
     pub fn abort(&mut self) {
+        self.drawn.lock().abandon();
         match self.transaction.mode {
             Mode::Implicit => self.end(false),
             _ if self.savepoints.any() => {
@@ -163,9 +151,18 @@ impl Session {
             }
             _ => {
                 (self.transaction.mode, self.transaction.at, self.transaction.writes) =
-                    (Mode::Aborted, None, Writes::new(&self.database))
+                    (Mode::Aborted, None, Writes::default())
             }
         }
+    }
+
+    /// If `error` is of a formation's end, gives up all writes and waits for the next. Else fails.
+    pub(super) async fn start_over(&mut self, error: SqlError) -> Result<()> {
+        if error.code != SqlState::SERIALIZATION_FAILURE {
+            return Err(error);
+        }
+        (self.transaction.at, self.transaction.writes) = (None, Writes::default());
+        self.link.wait(self.database.tick()).await
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -218,35 +215,52 @@ impl Session {
             return Ok(());
         }
         let restarts = self.transaction.writes.restarts.clone();
+        self.save_sequences().await?;
         self.share_restarts(&restarts, false).await?;
-        let mut writes =
-            std::mem::replace(&mut self.transaction.writes, Writes::new(&self.database));
-        let in_doubt = |error: SqlError| match error.code {
-            SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => SqlError::new(
-                SqlState("40003"),
-                format!("the outcome of the commit is unknown: {error}"),
-            ),
-            _ => error,
-        };
+        let mut writes = std::mem::take(&mut self.transaction.writes);
         let mut bounds = Bounds::new();
         loop {
+            // Its keys are from before this, so it commits only where it has its advisory locks.
+            self.agenda.locks.check()?;
             let stored = self.link.wait(store(&self.database, &mut writes, &mut bounds)).await;
             let Err(error) = stored else { break };
-            if error.code != SqlState::SERIALIZATION_FAILURE
-                || self.transaction.mode != Mode::Implicit
-            {
+            if error.code != SqlState::SERIALIZATION_FAILURE {
                 return Err(in_doubt(error));
             }
-            self.recheck(&mut writes).await?;
+            let mended = match self.transaction.mode {
+                Mode::Implicit => self.recheck(&mut writes).await,
+                _ => Err(error),
+            };
+            let has_produced = self.database.is_peer && !bounds.is_empty();
+            mended.map_err(|error| if has_produced { unrepeatable(error) } else { error })?;
         }
-        self.share_restarts(&restarts, true).await.map_err(in_doubt)
+        self.share_restarts(&restarts, true).await.map_err(unrepeatable).map_err(in_doubt)
     }
+}
+
+fn in_doubt(error: SqlError) -> SqlError {
+    match error.code {
+        SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => {
+            SqlError::new(OUTCOME_UNKNOWN, format!("the outcome of the commit is unknown: {error}"))
+        }
+        _ => error,
+    }
+}
+
+/// Once some of the writes are stored, the client must not be told to run them again.
+fn unrepeatable(error: SqlError) -> SqlError {
+    if error.code != SqlState::SERIALIZATION_FAILURE {
+        return error;
+    }
+    SqlError::new(OUTCOME_UNKNOWN, format!("the commit was cut short: {error}"))
+        .with_detail("Some of the writes, or all, have been stored.")
 }
 
 /// If the engine refuses the tables' rows, `writes` is left with those and their keys, and `bounds`
 /// with where the records went, so that it can be called again.
 async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) -> Result<()> {
-    let (catalog, mut changes) = (database.hub.latest()?.catalog.clone(), Vec::new());
+    writes.held.check()?;
+    let (catalog, mut changes) = (database.hub.catalog(), Vec::new());
     let written: BTreeSet<_> = writes.tables.keys().copied().collect();
     for (&id, rows) in &writes.tables {
         let dropped = || {
@@ -271,9 +285,8 @@ async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) ->
     let topics: BTreeSet<_> = bounds.keys().cloned().collect();
     if !changes.is_empty() {
         let (checked, vetted) = (writes.unique.keys().copied().collect(), writes.vetted.clone());
-        let none = Held::new(database.claims.clone());
-        let held = Arc::new(std::mem::replace(&mut writes.held, none));
-        let request = Request::Write { changes, checked, vetted };
+        let held = Arc::new(std::mem::take(&mut writes.held));
+        let request = Request::Write { changes, checked, vetted, generation: held.generation() };
         if let Err(error) = database.submit(request, Some(held.clone())).await {
             // The engine lets go of its share before it replies.
             if let Some(held) = Arc::into_inner(held) {
@@ -293,6 +306,7 @@ async fn store(database: &Database, writes: &mut Writes, bounds: &mut Bounds) ->
     database
         .settle(&Goal::new(changed, std::mem::take(bounds)))
         .await
+        .map_err(unrepeatable)
         .map_err(|error| error.with_detail("The writes themselves have been committed."))
 }
 

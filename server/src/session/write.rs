@@ -13,7 +13,7 @@ use itertools::Itertools;
 use weir_connectors::format::Encoder;
 use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
 use weir_planner::bind::{Parameters, Write, WriteKind};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::Relation;
 use weir_planner::expr::Expr;
 use weir_planner::parse::{CopyOptions, Name, syntax};
 use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};
@@ -26,7 +26,7 @@ use super::savepoint::Undo;
 use super::transaction::Mode;
 use super::unique::{self, Entries};
 use crate::copy;
-use crate::database::{Blocked, LockDeadline};
+use crate::database::{Key, LockDeadline};
 use crate::protocol::{Message, violation};
 use crate::pull::Uncommitted;
 
@@ -37,6 +37,8 @@ const ROW_OVERHEAD: usize = 128;
 #[derive(Default)]
 struct Staged {
     rows: Uncommitted,
+    /// For a relation on a topic, whose rows become `records`.
+    encoder: Option<Encoder>,
     records: Vec<weir_storage::log::Record>,
     count: usize,
     bytes: usize,
@@ -58,8 +60,13 @@ pub enum Written {
     Rows(Cursor),
 }
 
-/// Another transaction has written a key since this one's epoch, or holds it now.
-struct Conflict(Option<Blocked>);
+/// What another transaction has done with a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Conflict {
+    /// Since this one's epoch.
+    Written,
+    Held,
+}
 
 impl Session {
     /// For a statement that has no `RETURNING`.
@@ -75,6 +82,21 @@ impl Session {
     }
 
     pub(super) async fn change_rows(
+        &mut self,
+        statement: &syntax::Statement,
+        parameters: &Parameters,
+    ) -> Result<Written> {
+        let can_start_over = self.transaction.can_start_over();
+        loop {
+            match self.find_rows(statement, parameters).await {
+                Err(error) if can_start_over => self.start_over(error).await?,
+                outcome => return outcome,
+            }
+            self.drawn.lock().abandon();
+        }
+    }
+
+    async fn find_rows(
         &mut self,
         statement: &syntax::Statement,
         parameters: &Parameters,
@@ -95,9 +117,10 @@ impl Session {
             // A record has its time after its columns.
             let width = relation.columns.len() + usize::from(relation.topic().is_some());
             let start = if kind == WriteKind::Update { width } else { 0 };
+            let encoder = self.encoder(&relation).await?;
             let mut batches = self.pull(&reading, plan)?;
             let mut staged =
-                Staged { yields: conflict.is_some(), held_before, ..Staged::default() };
+                Staged { encoder, yields: conflict.is_some(), held_before, ..Staged::default() };
             if let WriteKind::Lock { nowait } = kind {
                 (staged.locks, staged.is_first, staged.nowait) = (true, is_first, nowait);
             }
@@ -135,7 +158,7 @@ impl Session {
             };
             drop((batches, reading));
             if self.join_transaction(&relation, &mut staged).await? {
-                return Ok(outcome);
+                return self.save_sequences().await.map(|()| outcome);
             }
         }
     }
@@ -150,13 +173,15 @@ impl Session {
         let (relation, fields, exprs) = self
             .binder(&*self.transaction.peek(&self.database)?, &Parameters::none())
             .copy_target(name, columns)?;
+        let encoder = self.encoder(&relation).await?;
         self.link.send(copy::invitation(options, &fields)?);
         self.link.flush().await?;
 
         let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
         let mut reader =
             copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
-        let (mut staged, mut rows, mut done) = (Staged::default(), Vec::new(), false);
+        let (mut staged, mut rows, mut done) =
+            (Staged { encoder, ..Staged::default() }, Vec::new(), false);
         while !done {
             match self.link.receive_more().await?? {
                 Message::CopyData(data) => reader.read(&data.data, &mut rows)?,
@@ -183,8 +208,22 @@ impl Session {
                 self.link.wait(async { Ok(()) }).await?;
             }
         }
-        while !self.join_transaction(&relation, &mut staged).await? {}
-        Ok(format!("COPY {}", staged.count))
+        let can_start_over = self.transaction.can_start_over();
+        loop {
+            match self.join_transaction(&relation, &mut staged).await {
+                Ok(true) => return Ok(format!("COPY {}", staged.count)),
+                Ok(false) => {}
+                Err(error) if can_start_over => self.start_over(error).await?,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn encoder(&mut self, relation: &Relation) -> Result<Option<Encoder>> {
+        match relation.topic() {
+            Some(topic) => self.link.wait(self.database.encoder(topic)).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     fn stage(
@@ -197,11 +236,10 @@ impl Session {
         if weight > 0 {
             self.check_rows(relation, rows)?;
         }
-        if let Some(schema) = relation.topic().map(|topic| topic.whole_schema()) {
-            let (width, mut encoder) = (schema.columns.len(), Encoder::new(schema));
+        if let Some(encoder) = &mut staged.encoder {
             for row in 0..rows.num_rows() {
                 let mut row = column::row(rows, row);
-                row.resize(width, Datum::Null);
+                row.resize(encoder.width(), Datum::Null);
                 let record = encoder.encode(&row, false)?;
                 staged.bytes += record.size() + ROW_OVERHEAD;
                 staged.records.push(record);
@@ -243,7 +281,7 @@ impl Session {
             });
             if let Err(conflict) = claimed? {
                 // Two statements that waited with the keys of their earlier runs could deadlock.
-                if let (Conflict(Some(_)), Some(count)) = (&conflict, staged.held_before) {
+                if let (Conflict::Held, Some(count)) = (conflict, staged.held_before) {
                     self.transaction.writes.held.keep(count);
                 }
                 return self.resolve(conflict, relation, staged, &unique).await.map(|()| false);
@@ -295,10 +333,9 @@ impl Session {
         yields: bool,
     ) -> Result<Result<(), Conflict>> {
         let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
-
-        let new = match self.transaction.writes.held.try_more(contested(table, rows, unique)) {
-            Ok(new) => new,
-            Err(blocked) => return Ok(Err(Conflict(Some(blocked)))),
+        let (office, keys) = (self.database.hub.office_of(&at)?, contested(table, rows, unique));
+        let Some(new) = self.transaction.writes.held.try_more(&office, keys)? else {
+            return Ok(Err(Conflict::Held));
         };
         let stored = |at: &Committed, key: &[u8]| {
             at.snapshot.get(at.snapshot.shards.of(key), layout.table, key).map_err(storage_error)
@@ -319,7 +356,7 @@ impl Session {
         {
             // With the keys held, the statement's next run can't lose to the same writer.
             self.transaction.writes.held.absorb(new);
-            return Ok(Err(Conflict(None)));
+            return Ok(Err(Conflict::Written));
         }
         let own = self.transaction.writes.tables.get(&table.id);
         let gains = rows
@@ -355,12 +392,12 @@ impl Session {
     /// Inside `BEGIN` a conflict is an error. Outside, the statement waits until it has its keys.
     async fn resolve(
         &mut self,
-        Conflict(mut blocked): Conflict,
+        conflict: Conflict,
         table: &Relation,
         Staged { rows, is_first, nowait, .. }: &Staged,
         unique: &[Entries],
     ) -> Result<()> {
-        if *nowait && blocked.is_some() {
+        if *nowait && conflict == Conflict::Held {
             let message = format!("could not obtain lock on row in relation \"{}\"", table.name);
             return Err(SqlError::new(SqlState("55P03"), message));
         }
@@ -372,32 +409,26 @@ impl Session {
             return Err(error.with_hint("Run the transaction again."));
         }
         self.transaction.at = None;
-        let deadline = LockDeadline::after(self.settings.lock_timeout());
-        while let Some(other) = blocked {
-            self.link.wait(deadline.bound(other.wait())).await?;
-            let held = &mut self.transaction.writes.held;
-            blocked =
-                held.try_more(contested(table, rows, unique)).map(|new| held.absorb(new)).err();
+        if conflict == Conflict::Written {
+            return Ok(());
         }
-        Ok(())
+        let (office, deadline) =
+            (self.database.hub.office()?, LockDeadline::after(self.settings.lock_timeout()));
+        let taking = self.transaction.writes.held.wait_for(&office, contested(table, rows, unique));
+        self.link.wait(deadline.bound(taking)).await
     }
 }
 
 /// The keys that a writer must hold. With no key, an insert can't conflict with anything.
-fn contested<'a>(
-    table: &'a Relation,
-    rows: &'a Uncommitted,
-    unique: &'a [Entries],
-) -> impl Iterator<Item = (RelationId, &'a [u8])> {
+fn contested(table: &Relation, rows: &Uncommitted, unique: &[Entries]) -> Vec<Key> {
     let keys = rows
         .iter()
         .filter(|(_, weight)| table.key.is_some() || **weight <= 0)
-        .map(|(row, _)| (table.id, row.0.as_slice()));
-    keys.chain(
-        unique.iter().flat_map(|entries| {
-            entries.gains.keys().map(|value| (entries.index.id, value.as_slice()))
-        }),
-    )
+        .map(|(row, _)| (table.id, row.0.clone()));
+    let values = unique
+        .iter()
+        .flat_map(|entries| entries.gains.keys().map(|value| (entries.index.id, value.clone())));
+    keys.chain(values).collect()
 }
 
 fn duplicate(

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use self::faulty_log::{Broker, Connection};
 use super::*;
 use crate::state::{Cached, Table};
-use crate::{Epoch, KeyRange, Snapshot, State, Store, TableId};
+use crate::{Epoch, KeyRange, Log, Snapshot, State, Store, TableId};
 
 const SHARDS: Shards = Shards(3);
 const TABLE: TableId = TableId(9);
@@ -29,6 +29,7 @@ const LIMITS: Limits = Limits {
     large_restore: 1500,
     sort_bytes: 900,
     restore_threads: 1,
+    calm: Duration::ZERO,
 };
 
 type Contents = BTreeMap<Vec<u8>, Vec<u8>>;

@@ -137,7 +137,9 @@ impl<'a> Column<'a> {
                 let bits = values[row].to_bits() as i64;
                 write_fixed(&(bits ^ (bits >> 63 | i64::MIN)).to_be_bytes(), out);
             }
-            Values::Bytes(offsets, data) => write_escaped(between(offsets, data, row, row + 1), out),
+            Values::Bytes(offsets, data) => {
+                write_escaped(between(offsets, data, row, row + 1), out)
+            }
             Values::Plain(offsets, data) => {
                 write_fixed(between(offsets, data, row, row + 1), out);
                 out.push(END);
@@ -160,8 +162,9 @@ impl<'a> Column<'a> {
     }
 }
 
+/// Appends an integer of any width.
 #[inline]
-fn write_int(value: i64, out: &mut Vec<u8>) {
+pub fn write_int(value: i64, out: &mut Vec<u8>) {
     let magnitude = if value < 0 { !value } else { value };
     let length = 8 - (magnitude.leading_zeros() / 8) as u8;
     out.push(if value < 0 { ZERO - 1 - length } else { ZERO + length });
@@ -183,8 +186,9 @@ fn write_fixed(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// Appends text or bytes.
 #[inline]
-fn write_escaped(mut bytes: &[u8], out: &mut Vec<u8>) {
+pub fn write_escaped(mut bytes: &[u8], out: &mut Vec<u8>) {
     out.push(PRESENT);
     while let Some(at) = memchr::memchr2(END, ESCAPE, bytes) {
         out.extend_from_slice(&bytes[..at]);

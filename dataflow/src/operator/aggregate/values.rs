@@ -238,7 +238,8 @@ impl Distinct {
                     continue;
                 }
                 let (after, entry) = (before + changes.weights[row], self.copies.change(slot));
-                entry.get_or_insert_with(|| Copies(Words::from_elem(0, intakes.len()))).0[at] = after;
+                entry.get_or_insert_with(|| Copies(Words::from_elem(0, intakes.len()))).0[at] =
+                    after;
                 entry.take_if(|copies| copies.0.iter().all(|&count| count == 0));
                 if (before > 0) != (after > 0) {
                     intake.add(batch.group(groups, row), row, if after > 0 { 1 } else { -1 });

@@ -9,7 +9,7 @@ use weir_planner::bind::{Binder, Parameters, Session};
 use weir_planner::catalog::{Catalog, Relation, RelationId};
 use weir_planner::parse::{Statement, parse};
 use weir_planner::stream::{self, Node};
-use weir_storage::journal::{Claimant, Config, Limits};
+use weir_storage::journal::{Claimant, Config, Keeper, Limits, Mirror};
 use weir_storage::log::EmbeddedLog;
 use weir_storage::{Journal, Shards, State, Store};
 use weir_types::{Datum, SqlError, Type, Zone, column};
@@ -143,6 +143,7 @@ pub struct Circuit {
     time: Time,
     state: State,
     journal: Journal,
+    keeper: Keeper,
     /// The last epoch, which reaches RocksDB only after the next has been computed.
     uncommitted: Vec<weir_storage::journal::Sealed>,
     _folder: TempDir,
@@ -161,7 +162,10 @@ impl Circuit {
             shards: Some(shards),
             limits: Limits::default(),
         };
-        let journal = Journal::recover(log, store.clone(), config, &|_| {}).unwrap();
+        let follower = Mirror::open(log, store.clone(), config).unwrap();
+        let (mirror, journal) = (follower.mirror().clone(), Journal::claim(follower).unwrap());
+        let keeper =
+            Keeper::recover(mirror, vec![0, 1], (0, journal.committed().clone()), &()).unwrap();
         let state = State::open(store, shards, &[0, 1]).unwrap();
         let root = Part::new(relation.plan().unwrap(), relation.id, &state);
         Self {
@@ -171,6 +175,7 @@ impl Circuit {
             time: Time::default(),
             state,
             journal,
+            keeper,
             uncommitted: Vec::new(),
             _folder: folder,
         }
@@ -205,7 +210,10 @@ impl Circuit {
         self.view.retain(|_, copies| *copies != 0);
 
         self.root.flush(&mut self.state, rng);
-        self.journal.commit(&self.uncommitted).unwrap();
+        self.journal
+            .commit(|generation| self.keeper.append(generation, &self.uncommitted))
+            .unwrap();
+        self.keeper.apply(&self.uncommitted, self.journal.committed().clone()).unwrap();
         self.uncommitted = self.state.seal().unwrap();
         if rng.u8(..4) == 0 {
             self.root = Part::new(self.relation.plan().unwrap(), self.relation.id, &self.state);

@@ -51,7 +51,6 @@ static FUNCTIONS: &[(&str, Overloads, Type, Body)] = &[
         Ok(all.class(oid(&args[0])).map(|_| false).into())
     }),
     ("pg_tablespace_location", OF_OID, Text, |_, _| Ok("".into())),
-    ("pg_is_in_recovery", NO_ARGS, Bool, |_, _| Ok(false.into())),
     ("pg_my_temp_schema", NO_ARGS, Oid, |_, _| Ok(0_i64.into())),
     ("pg_is_other_temp_schema", OF_OID, Bool, |_, _| Ok(false.into())),
     // These are about kinds of object that Weir doesn't have.

@@ -46,12 +46,18 @@ fn parse(schema: RelationId, text: &str) -> Option<Definition> {
         (RelationId::WEIR, "sources") => SystemView::Sources,
         (RelationId::WEIR, "views") => SystemView::Views,
         (RelationId::WEIR, "nodes") => SystemView::Nodes,
+        (RelationId::WEIR, "operators") => SystemView::Operators,
+        (RelationId::WEIR, "graph") => SystemView::Graph,
         _ => SystemView::Postgres(oid),
     };
     let mut relation = Relation {
         id: RelationId(u32::MAX - oid),
         schema,
-        grants: vec![Grant { grantee: None, privilege: Privilege::Select }],
+        // PostgreSQL keeps its passwords in these two.
+        grants: Vec::from_iter(
+            (!matches!(name, "pg_authid" | "pg_shadow"))
+                .then_some(Grant { grantee: None, privilege: Privilege::Select }),
+        ),
         ..Relation::new(name.to_owned(), Vec::new(), Kind::System(view), String::new())
     };
     let mut defaults = Vec::new();

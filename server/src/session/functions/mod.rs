@@ -45,6 +45,9 @@ impl Session {
         match name {
             "current_setting" => self.current_setting(),
             "set_config" => self.set_config(),
+            "pg_is_in_recovery" => {
+                constant("pg_is_in_recovery", Type::Bool, self.database.is_replica.into())
+            }
             "pg_backend_pid" => constant("pg_backend_pid", Type::Int4, self.link.pid.into()),
             "pg_postmaster_start_time" => constant(
                 "pg_postmaster_start_time",

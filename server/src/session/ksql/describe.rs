@@ -34,7 +34,7 @@ pub fn lookup(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Arc<Rel
 }
 
 /// The plans of a view or a query, or of the queries that write a stream or table.
-pub fn explain_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Vec<String>> {
+pub fn plans_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<Vec<Arc<Relation>>> {
     let relation = lookup(name, binder, catalog)?;
     binder.check_privilege(Privilege::Select, &relation)?;
     let plans: Vec<_> = match relation.kind {
@@ -45,15 +45,15 @@ pub fn explain_named(name: &Name, binder: &Binder, catalog: &Catalog) -> Result<
         let message = format!("\"{name}\" is not a materialized view, and no query writes it");
         return Err(name.blame(SqlError::new(SqlState::WRONG_OBJECT_TYPE, message)));
     }
-    let mut lines = Vec::new();
+    let mut all = Vec::new();
     for plan in plans {
-        lines.extend(plan.explain(catalog));
+        all.push(plan.clone());
         let computer = graph::computer(plan, catalog);
         if computer.id != plan.id {
-            lines.extend(computer.explain(catalog));
+            all.push(computer.clone());
         }
     }
-    Ok(lines)
+    Ok(all)
 }
 
 pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {
@@ -62,11 +62,6 @@ pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {
     catalog.insert(relation.clone());
     let query = definition.companions.first().map(|query| query.explain(&catalog));
     [query.unwrap_or_default(), relation.explain(&catalog)].concat()
-}
-
-pub fn value_format(relation: &Relation, schema: &RecordSchema) -> String {
-    let is_debezium = relation.sink().is_some_and(|sink| sink.debezium);
-    format!("{}{}", if is_debezium { "DEBEZIUM_" } else { "" }, schema.value_format)
 }
 
 /// The topic that a relation is on or writes, and how its records are laid out.
@@ -137,7 +132,7 @@ impl<'a> Reporter<'a> {
         if let Some((topic, schema)) = records(relation) {
             facts.push(("Kafka topic", topic.to_owned()));
             facts.push(("Key format", schema.key_format.to_string()));
-            facts.push(("Value format", value_format(relation, schema)));
+            facts.push(("Value format", schema.value_format.to_string()));
             if let Some(time) = &schema.time {
                 facts.push((
                     "Timestamp field",
