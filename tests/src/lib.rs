@@ -5,8 +5,10 @@
 
 mod activity;
 mod backfill;
+mod backup;
 mod clients;
 mod cluster;
+mod console;
 mod copy;
 mod debezium;
 mod docs;
@@ -28,4 +30,5 @@ mod sliding;
 mod sources;
 mod subscribe;
 mod tpch;
+mod upgrade;
 mod writes;
