@@ -20,10 +20,9 @@ use weir_planner::plan::KeySpan;
 use weir_planner::stream::storage_key;
 use weir_storage::row::{Decoder, Encoder, Rows};
 use weir_storage::state::Stored;
-use weir_storage::{KeyRange, Result, Shard, TableId};
+use weir_storage::{KeyRange, Result, TableId};
 use weir_types::{Datum, Type, column};
 
-use crate::retained::{Bytes, pack, unpack};
 use crate::{BATCH_BYTES, BATCH_ROWS, Changes};
 
 pub fn state_table(relation: RelationId, table: StateTable) -> TableId {
@@ -216,74 +215,5 @@ impl RowDecoder {
             rows: column::batch(columns, self.weights.len()),
             weights: std::mem::take(&mut self.weights),
         }
-    }
-}
-
-/// An epoch's net changes to one worker's part of a relation, still encoded. Of one key's
-/// changes, the retraction comes first.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Delta {
-    /// Each change's key, then its value.
-    parts: Rows,
-    changes: Vec<(Shard, i64)>,
-}
-
-impl Delta {
-    #[inline]
-    pub(crate) fn push(&mut self, shard: Shard, key: &[u8], value: &[u8], weight: i64) {
-        self.parts.push(key);
-        self.parts.push(value);
-        self.changes.push((shard, weight));
-    }
-
-    pub fn len(&self) -> usize {
-        self.changes.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-    }
-
-    pub fn size(&self) -> usize {
-        self.parts.size() + self.changes.len() * size_of::<(Shard, i64)>()
-    }
-
-    /// A change's shard, key, value and weight.
-    #[inline]
-    pub(crate) fn get(&self, index: usize) -> (Shard, &[u8], &[u8], i64) {
-        let (shard, weight) = self.changes[index];
-        (shard, self.parts.get(2 * index), self.parts.get(2 * index + 1), weight)
-    }
-
-    /// As history keeps it: each change's shard, key, value and weight, one after another.
-    pub(crate) fn chunks(&self) -> Result<Vec<Vec<u8>>> {
-        pack(
-            (0..self.len())
-                .map(|index| self.get(index))
-                .map(|(shard, key, value, weight)| (shard, Bytes(key), Bytes(value), weight)),
-        )
-    }
-
-    pub fn from_chunk(chunk: &[u8]) -> Result<Self> {
-        let mut delta = Self::default();
-        unpack(chunk, |(shard, key, value, weight)| delta.push(shard, key, value, weight))
-            .map(|()| delta)
-    }
-
-    /// A batch of the changes from number `next` on whose keys `wanted` accepts.
-    pub fn decode(
-        &self,
-        next: &mut usize,
-        decoder: &mut RowDecoder,
-        wanted: impl Fn(Shard, &[u8]) -> bool,
-    ) -> Result<Changes> {
-        while *next < self.len() && !decoder.is_full() {
-            let (shard, key, value, weight) = self.get(*next);
-            if wanted(shard, key) {
-                decoder.push(key, value, weight)?;
-            }
-            *next += 1;
-        }
-        Ok(decoder.finish())
     }
 }

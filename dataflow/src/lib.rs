@@ -13,6 +13,7 @@ mod changes;
 mod cluster;
 mod committer;
 mod coordinator;
+mod delta;
 mod engine;
 mod gathered;
 mod halt;
@@ -25,7 +26,7 @@ mod publisher;
 mod replica;
 mod retained;
 mod site;
-mod stub;
+
 mod worker;
 
 pub use changes::Changes;
@@ -34,7 +35,8 @@ pub use coordinator::{Remedy, Resumption, Retry};
 pub use engine::{
     Committed, Config, Engine, Measure, Observer, Request, Role, read_only, storage_error,
 };
-pub use layout::{Delta, Layout, RowDecoder, state_table};
+pub use delta::Delta;
+pub use layout::{ Layout, RowDecoder, state_table};
 pub use ledger::Ledger;
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;

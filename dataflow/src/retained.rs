@@ -121,8 +121,7 @@ impl Retained {
         &mut self,
         state: &mut State,
         time: Kept,
-        chunks: Vec<Vec<u8>>,
-        expired: impl Fn(Kept) -> bool,
+        chunks: impl IntoIterator<Item = Result<Vec<u8>>>, expired: impl Fn(Kept) -> bool,
     ) -> Result<Option<Kept>> {
         let unknown = self.oldest.is_none();
         let mut oldest = self
@@ -138,7 +137,7 @@ impl Retained {
         let (shard, first) = &mut oldest[0];
         for (number, chunk) in (0_u32..).zip(chunks) {
             let key = &[&time.epoch.to_be_bytes()[..], &number.to_be_bytes()].concat();
-            let value = [&time.now.to_be_bytes(), &chunk[..]].concat();
+            let value = [&time.now.to_be_bytes(), &chunk?[..]].concat();
             state.write(
                 *shard,
                 self.table,

@@ -13,6 +13,7 @@ pub mod log;
 pub mod row;
 mod run;
 mod snapshot;
+pub mod spill;
 pub mod state;
 mod store;
 

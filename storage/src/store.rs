@@ -16,6 +16,7 @@ use rocksdb::{
 use crate::key::{self, PREFIX_LEN};
 use crate::row::Rows;
 use crate::run::{Entry, Write};
+use crate::spill::Spill;
 use crate::{Epoch, KeyRange, Result, Shard, Shards, Snapshot, TableId};
 
 /// Sorts after every shard's keys.
@@ -116,7 +117,9 @@ impl Store {
         Ok(self.db.write_opt(batch, &options)?)
     }
 
-    /// Starts a file of sorted entries: several times cheaper than `write` for many.
+    pub(crate) fn spill(&self) -> Result<Spill> { Spill::new(&self.staging) }
+
+/// Starts a file of sorted entries: several times cheaper than `write` for many.
     pub(crate) fn sorted_file(&self, name: &str) -> Result<SortedFile<'_>> {
         let path = self.staging.join(name);
         let writer = SstFileWriter::create(&self.options);
@@ -212,16 +215,15 @@ impl SortedFile<'_> {
         }?)
     }
 
-    /// Adds the file to the store. As the position overlaps every earlier write's, RocksDB
+    /// Adds the file to the store, at once with some `earlier` ones. As the position overlaps every earlier write's, RocksDB
     /// flushes those first, and a crash can't keep this file without them.
-    pub fn ingest(mut self, position: &[u8]) -> Result<()> {
+    pub fn ingest(mut self, mut earlier: Vec<PathBuf>, position: &[u8]) -> Result<()> {
         self.writer.put(POSITION_KEY, position)?;
-        self.writer.finish()?;
-        self.store.ingest(vec![self.path])
+        let store = self.store; earlier.push(self.finish()?); store.ingest(earlier)
     }
 
-    /// Closes a file that isn't empty, for [`Store::ingest_apart`].
-    pub fn finish(mut self) -> Result<PathBuf> {
+/// Closes a file that isn't empty, to be added with another.
+pub fn finish(mut self) -> Result<PathBuf> {
         self.writer.finish()?;
         Ok(self.path)
     }

@@ -28,6 +28,7 @@ mod scripts;
 mod security;
 mod sliding;
 mod sources;
+mod spilling;
 mod subscribe;
 mod tpch;
 mod upgrade;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Receiver;
 use itertools::Itertools;
 use weir_planner::catalog::{Kind, RelationId};
 
@@ -24,7 +25,7 @@ const TICK: i64 = 100_000;
 const LONGEST_WAIT: i64 = 600_000_000;
 
 impl Coordinator {
-    pub(super) fn close(&mut self) -> Result<()> {
+    pub(super) fn close(&mut self, events: &Receiver<()>) -> Result<()> {
         let (opened, began) = (self.pace.opened, Instant::now());
         let now = clock().max(self.registry.progress.now);
         self.registry.progress.now = now;
@@ -45,7 +46,7 @@ impl Coordinator {
         closed.halted.iter().for_each(|(id, why)| self.halts[id].set(why));
         touched.iter().for_each(|&id| self.stop_if_halted(id));
         self.end_backfills();
-        self.crew.ask(Order::Seal(Arc::new(self.registry.take_writes()?)))?;
+        let sealed = self.crew.ask(Order::Seal(Arc::new(self.registry.take_writes()?)))?;
 
         let (catalog, progress) = (self.registry.catalog.clone(), self.registry.progress.clone());
         let acknowledgements = std::mem::take(&mut self.acknowledgements);
@@ -56,10 +57,20 @@ impl Coordinator {
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());
         }
-        std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
+        if sealed.has_spilled {
+        if events.recv().is_err() { return Ok(()); }
+        self.release()?;
+    }
+    std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
     }
 
-    /// When the clock alone calls for an epoch.
+    /// Follows each commit.
+    pub(super) fn release(&mut self) -> Result<()> {
+        self.committing = false;
+        self.crew.broadcast(Order::Release)
+    }
+
+/// When the clock alone calls for an epoch.
     pub(super) fn alarm(&self) -> Option<Instant> {
         let wake = *self.wakes.values().min()?;
         let wait = wake.max(self.registry.progress.now + TICK) - clock();

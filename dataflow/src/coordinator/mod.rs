@@ -32,7 +32,7 @@ use self::desk::{Inbox, Letter};
 use self::pace::Pace;
 use self::sources::Following;
 use self::time::Listening;
-use crate::cluster::message::Order;
+
 use crate::committer::Commit;
 use crate::halt::Halt;
 use crate::operator::Result;
@@ -130,7 +130,7 @@ impl Coordinator {
                 continue;
             }
             if !self.committing && (full || self.pace.is_overdue(now)) {
-                self.close()?;
+                self.close(events)?;
                 continue;
             }
             let deliveries = if full { never() } else { self.inbox.deliveries.clone() };
@@ -142,10 +142,7 @@ impl Coordinator {
                 .map_or(never(), at);
             select_biased! {
                 recv(events) -> event => match event {
-                    Ok(()) => {
-                        self.committing = false;
-                        self.crew.broadcast(Order::Release)?;
-                    }
+                    Ok(()) => self.release()?,
                     Err(_) => return Ok(()),
                 },
                 recv(if ended { never() } else { self.inbox.letters.clone() }) -> letter => {
@@ -153,7 +150,7 @@ impl Coordinator {
                 }
                 recv(self.inbox.nudges) -> nudge => nudge.map(|()| self.pace.due_by(now + pace::BACKLOG_DELAY))?,
                 recv(deliveries) -> delivery => self.deliver(delivery?)?,
-                recv(quiet) -> _ => self.close()?,
+                recv(quiet) -> _ => self.close(events)?,
             }
         }
     }
@@ -166,7 +163,7 @@ impl Coordinator {
                 || !self.touched.is_empty()
                 || !self.acknowledgements.is_empty())
         {
-            self.close()
+            self.close(events)
         } else {
             Ok(())
         }

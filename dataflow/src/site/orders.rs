@@ -7,6 +7,8 @@ use weir_connectors::{Feed, Subscription};
 use weir_planner::catalog::RelationId;
 use weir_storage::log::Fetched;
 
+use weir_storage::journal::Sealed;
+
 use super::Site;
 use crate::cluster::message::{Cargo, Order, Parcel, Work};
 use crate::cluster::wire::Wire;
@@ -82,9 +84,8 @@ impl Site {
             Order::Seal(registry) => {
                 let sealed = workers.ask(|| Command::Seal(registry.clone()), patience, late)?;
                 workers.held.reset();
-                let mut epoch = self.uncommitted.lock();
-                (epoch.writes, epoch.registry) = (sealed.writes, registry);
-                return Ok(Some(Closed::default()));
+                let has_spilled = sealed.writes.iter().any(Sealed::is_spilled);let mut epoch = self.uncommitted.lock(); (epoch.writes, epoch.registry) = (sealed.writes, registry);
+                return Ok(Some(Closed { has_spilled, ..Closed::default() }));
             }
             Order::Release => workers.broadcast(|| Command::Release)?,
         }

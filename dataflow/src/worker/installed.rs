@@ -97,7 +97,7 @@ impl Installed {
         self.dataflow.errors.borrow_mut().finish(state)?;
         let this = Kept { epoch: time.epoch, now: time.now };
         if self.relation.sink().is_some() {
-            let chunks = self.dataflow.outbox.borrow_mut().take_chunks();
+            let chunks = self.dataflow.outbox.borrow_mut().take_chunks().into_iter().map(Ok);
             let oldest =
                 self.retained.turn(state, this, chunks, |kept| kept.epoch <= time.published)?;
             // The longer that publishing takes, the less often it is asked.

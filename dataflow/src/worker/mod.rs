@@ -43,6 +43,9 @@ use crate::{Changes, Delta, Layout, Peers, state_table};
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
 
+/// A worker spills at twice its share of an epoch, which steady input doesn't reach; or at this.
+const LEAST_SPILL_BYTES: usize = 16 << 20;
+
 pub enum Command {
     /// Starts a relation's dataflow, in place of any that it has.
     Install(Arc<Relation>, Halt, EventTime),
@@ -80,6 +83,8 @@ pub struct Closed {
     pub latest: Vec<(RelationId, i64)>,
     /// The touched views that have stopped on some node, with why.
     pub halted: Vec<(RelationId, String)>,
+/// The answer to `Seal`: some writes are on disk, and so no state can be read before `Release`.
+pub has_spilled: bool,
 }
 
 impl Closed {
@@ -91,7 +96,7 @@ impl Closed {
         self.dues.extend(other.dues);
         self.clocks.extend(other.clocks);
         self.latest.extend(other.latest);
-        self.halted.extend(other.halted);
+        self.halted.extend(other.halted);self.has_spilled |= other.has_spilled;
     }
 }
 
@@ -119,14 +124,15 @@ impl<'a> Worker<'a> {
             .all()
             .filter(|&shard| owners[usize::from(shard)] == timely.index())
             .collect();
-        let state = State::open(mirror.store().clone(), mirror.shards, &owned)?;
+        let spill_bytes = (2 * host.config.epoch_bytes / count).max(LEAST_SPILL_BYTES);
+    let state = State::open(mirror.store().clone(), mirror.shards, &owned)?.spilling_at(spill_bytes);
         let registry = Table::new(REGISTRY, &state);
         let context = Rc::new(Context {
             state: RefCell::new(state),
             owners,
             held,
             failure: RefCell::new(Ok(())),
-            record_limit: host.log.record_limit(),
+            record_limit: host.log.record_limit(),most_held: host.config.memory,
         });
         let (cache_budget, relations) = (host.config.cache_bytes / count, BTreeMap::new());
         Ok(Self {
@@ -331,6 +337,8 @@ impl<'a> Worker<'a> {
                 views.iter().for_each(|&view| {
                     self.get(view).feed(|scan| reads_rows(scan, id), &changes, &positions)
                 });
+    // Or all of it would wait in the readers' queues.
+    if delta.is_spilled() { self.step(false)?; }
             }
         }
         Ok(())

@@ -42,6 +42,16 @@ pub struct Context {
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
     pub record_limit: usize,
+/// A view stops if an operator, which can't spill, holds more than this of one epoch.
+pub most_held: usize,
+}
+
+impl Context {
+    fn check_held(&self, bytes: usize, halt: &Halt) {
+        if bytes > self.most_held {
+            halt.set("one epoch's changes took more than all of --memory; create it again with more");
+        }
+    }
 }
 
 pub struct Input(InputHandleVec<u64, Changes>, Option<Arc<Meter>>);
@@ -109,8 +119,7 @@ impl Dataflow {
                     None
                 }
                 Kind::Query(Query { plan, sink, .. }) => {
-                    let (mut records, outbox, held) =
-                        (wiring.node(plan), outbox.clone(), context.held.clone());
+                    let (mut records, outbox) = (wiring.node(plan), outbox.clone());
                     if let Some(sink) = sink {
                         match Encode::new(sink, plan.types(), context.record_limit) {
                             Ok(encode) => {
@@ -122,11 +131,11 @@ impl Dataflow {
                     } else {
                         records = counted(records, end.clone());
                     }
-                    records
-                        .inspect(move |changes| {
-                            held.count(&mut *outbox.borrow_mut(), Outbox::held_bytes, |outbox| {
-                                outbox.push(changes.clone())
-                            })
+                    let (context, halt) = (context.clone(), halt.clone());
+records.inspect(move |changes| {
+   let outbox = &mut *outbox.borrow_mut();
+   context.held.count(outbox, Outbox::held_bytes, |it| it.push(changes.clone()));
+   context.check_held(outbox.held_bytes(), &halt);
                         })
                         .probe_with(&probe);
                     None
@@ -146,14 +155,15 @@ impl Dataflow {
                 _ => relation.plan().map(|plan| wiring.node(plan)),
             };
             if let Some(stream) = stream {
-                let (rows, held) = (rows.clone(), context.held.clone());
+                let (rows, context) = (rows.clone(), context.clone());
                 stream
                     .inspect(move |changes| {
                         let _timer = end.time();
                         end.take(0, changes);
-                        held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, |rows| {
-                            rows.apply(changes, shards)
-                        })
+                        let apply = |rows: &mut Materialize| rows.apply(changes, &context.state.borrow());
+    if let Err(failure) = context.held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, apply) {
+        drop(context.failure.replace(Err(failure)));
+    }
                     })
                     .probe_with(&probe);
             }
@@ -352,7 +362,7 @@ impl<'scope> Wiring<'_, 'scope> {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),
                 };
-                meter.give(out.changes.iter().map(Changes::len).sum());
+                context.check_held(operator.held_bytes(), &halt);meter.give(out.changes.iter().map(Changes::len).sum());
                 if unfinished {
                     activator.activate();
                 } else {
@@ -407,4 +417,4 @@ fn work(
     }
     Ok((out, true))
 }
-use crate::stub::Stub as _;
+

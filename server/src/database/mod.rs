@@ -135,6 +135,7 @@ impl Database {
             workers: flags.workers(),
             cache_bytes,
             epoch_bytes,
+            memory,
             schemas: schemas.clone(),
         };
         Ok(Self {

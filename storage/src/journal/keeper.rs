@@ -6,13 +6,18 @@ use std::time::Instant;
 use super::block::{Generation, Kind};
 use super::checkpoint::{Checkpoint, ShardLog};
 use super::{Mirror, NewBases, Onlooker, Sealed, Upkeep};
-use crate::log::Offset;
+use crate::log::{Offset, Record};
+use crate::run::Run;
 use crate::{Result, Shard, Snapshot};
 
 /// Beyond this many eras in a commit record, the shards that need the oldest get a base.
 const MAX_ERAS: usize = 32;
 /// How much longer a shard's log may get while a backlog is being read.
 const BUSY_SLACK: u64 = 32 << 20;
+/// How much of an epoch's blocks is on its way to the log at once.
+const APPEND_BYTES: usize = 16 << 20;
+/// The most in one of RocksDB's files, whose filter is built in memory.
+const FILE_ENTRIES: usize = 1 << 20;
 
 /// What the next checkpoint is to say of the shards that have changed.
 pub type Appended = Vec<(Shard, ShardLog)>;
@@ -68,20 +73,33 @@ impl Keeper {
         self.generation = generation;
         let (mut logs, mut blocks) = (self.applied.shards.clone(), Vec::new());
         let stamp = (Kind::Delta, generation, self.applied.epoch + 1);
-        for Sealed { shard, payloads, .. } in writes {
-            let tip = &mut logs[usize::from(*shard)].deltas.tip;
-            for payload in payloads {
-                blocks.push(payload.stamp(*shard, stamp, tip)?);
-            }
-        }
+        let (mut ends, mut bytes) = (Vec::new(), 0);
+    let mut send = |blocks: &mut Vec<Record>| -> Result<()> {
         if !blocks.is_empty() {
-            let places = self.mirror.log.append(&self.mirror.topics.changelog, &blocks)?;
-            for (shard, offset) in places.into_iter().flatten() {
-                let place = &mut logs[shard as usize].deltas;
-                place.offset = place.offset.max(offset + 1);
-            }
+            let places = self.mirror.log.append(&self.mirror.topics.changelog, blocks)?;
+            ends.extend(places.into_iter().flatten());
+            blocks.clear();
         }
-        for &(shard, base) in &self.unnamed.0 {
+        Ok(())
+    };
+    for sealed in writes {
+        let tip = &mut logs[usize::from(sealed.shard)].deltas.tip;
+        sealed.each_payload(|payload| {
+            let block = blocks.push_mut(payload.stamp(sealed.shard, stamp, tip)?);
+            bytes += block.value.as_ref().map_or(0, Vec::len);
+            if bytes >= APPEND_BYTES {
+                bytes = 0;
+                send(&mut blocks)?;
+            }
+            Ok(())
+        })?;
+    }
+    send(&mut blocks)?;
+    for (shard, offset) in ends {
+        let place = &mut logs[shard as usize].deltas;
+        place.offset = place.offset.max(offset + 1);
+    }
+for &(shard, base) in &self.unnamed.0 {
             logs[usize::from(shard)].base = Some(base);
         }
         Ok((0..)
@@ -94,22 +112,30 @@ impl Keeper {
     pub fn apply(&mut self, writes: &[Sealed], committed: Checkpoint) -> Result<()> {
         let (mirror, mut writes) = (&self.mirror, writes.iter().collect::<Vec<_>>());
         writes.sort_by_key(|sealed| sealed.shard);
-        let mut entries =
-            writes.iter().flat_map(|sealed| sealed.run.iter().map(|entry| (sealed.shard, entry)));
         let places = self.owned.iter().map(|&shard| (shard, committed.shards[usize::from(shard)]));
-        if writes.iter().map(|sealed| sealed.run.len()).sum::<usize>()
-            >= mirror.config.limits.large_epoch
-        {
-            self.last_large_epoch = Some(Instant::now());
-            let mut file = mirror.store.sorted_file("epoch.sst")?;
-            entries.try_for_each(|(shard, entry)| file.push(shard, entry))?;
-            mirror.advance(&committed, places, |_, position| file.ingest(position))?;
-        } else {
-            mirror.advance(&committed, places, |store, position| {
-                store.write(entries.map(Ok), position)
+    let runs: Option<Vec<_>> = writes.iter().map(|it| Some((it.shard, it.run()?))).collect();
+    let count = |runs: &Vec<(_, &Arc<Run>)>| runs.iter().map(|run| run.1.len()).sum::<usize>();
+    if let Some(runs) = runs.filter(|runs| count(runs) < mirror.config.limits.large_epoch) {
+        let entries = runs.iter().flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
+        mirror.advance(&committed, places, |store, position| store.write(entries, position))?;
+    } else {
+        self.last_large_epoch = Some(Instant::now());
+        let start = |number: usize| mirror.store.sorted_file(&format!("epoch-{number}.sst"));
+        let (mut file, mut full, mut count) = (start(0)?, Vec::new(), 0);
+        for sealed in &writes {
+            sealed.each_entry(|entry| {
+                if count == FILE_ENTRIES {
+                    let next = start(full.len() + 1)?;
+                    full.push(std::mem::replace(&mut file, next).finish()?);
+                    count = 0;
+                }
+                count += 1;
+                file.push(sealed.shard, entry)
             })?;
         }
-        writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
+        mirror.advance(&committed, places, |_, position| file.ingest(full, position))?;
+    }
+writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
         self.unnamed
             .0
             .retain(|&(shard, base)| committed.shards[usize::from(shard)].base != Some(base));

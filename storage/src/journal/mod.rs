@@ -18,6 +18,7 @@ mod manifest;
 pub mod marker;
 mod mirror;
 mod restore;
+mod sealed;
 mod seed;
 #[cfg(test)]
 mod simulation;
@@ -29,6 +30,7 @@ pub use checkpoint::Checkpoint;
 pub use keeper::{Appended, Keeper};
 pub use mirror::{Follower, Mirror};
 pub use restore::{Onlooker, Progress};
+pub use sealed::Sealed;
 pub(crate) use seed::Seed;
 pub use upkeep::{NewBases, Upkeep};
 
@@ -37,10 +39,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::block::Payload;
+
 use self::manifest::Manifest;
 use crate::log::Offset;
-use crate::run::Run;
+
 use crate::{Error, Result, Shard, Shards};
 
 /// One run of one server.
@@ -112,19 +114,6 @@ struct Topics {
 impl Topics {
     fn of(cluster: &str) -> Self {
         Self { changelog: topic(cluster, "changelog"), manifest: topic(cluster, "manifest") }
-    }
-}
-
-/// An epoch's writes to one shard, ready to commit.
-pub struct Sealed {
-    shard: Shard,
-    run: Arc<Run>,
-    payloads: Vec<Payload>,
-}
-
-impl Sealed {
-    pub(crate) fn new(shard: Shard, run: Arc<Run>) -> Self {
-        Self { shard, payloads: run.pieces(PIECE_BYTES).flat_map(Payload::of).collect(), run }
     }
 }
 

@@ -8,6 +8,7 @@ mod bag;
 mod cache;
 mod fingerprint;
 mod table;
+mod writes;
 
 pub use bag::Bag;
 pub use table::{Slot, Stored, Table};
@@ -18,9 +19,11 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
+use self::writes::Writes;
 use crate::journal::Sealed;
 use crate::row::{Rows, sort_by_bytes};
-use crate::run::{Entry, Run, RunBuilder, Write};
+use crate::run::{Entry, Run, Write};
+use crate::spill::Spill;
 use crate::{KeyRange, Result, Shard, Shards, Store, TableId, key};
 
 /// What an entry costs in a changelog beyond its key and value.
@@ -68,10 +71,12 @@ pub struct State {
     store: Arc<Store>,
     shards: Shards,
     owned: Vec<Shard>,
-    /// Indexed by shard, like the next two.
+    /// Indexed by shard, like the next.
     sealed: Vec<Option<Arc<Run>>>,
-    open: Vec<RunBuilder>,
     sizes: Vec<HashMap<TableId, Tally>>,
+    /// Some of the sealed epoch is on disk instead, where it can't be read.
+    is_blind: bool,
+    open: Writes,
 }
 
 #[derive(Default)]
@@ -91,18 +96,30 @@ impl State {
                 Ok(ControlFlow::Continue(()))
             })?;
         }
-        let open = shards.all().map(|_| RunBuilder::default()).collect();
+        let open = Writes::new(store.clone(), shards);
         Ok(Self {
             store,
             shards,
             owned: owned.to_vec(),
             sealed: vec![None; shards.count()],
-            open,
-            sizes,
-        })
+            sizes, is_blind: false, open })
     }
 
-    pub fn shards(&self) -> Shards {
+    /// Keeps no more of an epoch's writes in memory than this.
+    pub fn spilling_at(mut self, bytes: usize) -> Self { self.open.limit = bytes; self }
+
+    
+    pub fn spill(&self) -> Result<Spill> { self.store.spill() }
+
+/// How many bytes of one epoch anything may hold in memory.
+pub fn spill_bytes(&self) -> usize { self.open.limit }
+
+    fn overlay(&self, shard: Shard) -> Option<&Run> {
+        assert!(!self.is_blind, "a spilled epoch is stored before the next begins");
+        self.sealed[usize::from(shard)].as_deref()
+    }
+
+pub fn shards(&self) -> Shards {
         self.shards
     }
 
@@ -133,8 +150,7 @@ impl State {
             let (mut misses, mut indexes) = (Rows::default(), Vec::new());
             for index in some.iter().map(|&index| index as usize) {
                 let key = stored.get(index);
-                let run = self.sealed[usize::from(key[0])].as_ref();
-                match run.and_then(|run| run.get(table, &key[key::PREFIX_LEN..])) {
+                match self.overlay(key[0]).and_then(|run| run.get(table, &key[key::PREFIX_LEN..])) {
                     Some(Write::Put(value)) => found(index, value)?,
                     Some(_) => {}
                     None => {
@@ -158,8 +174,7 @@ impl State {
         range: &KeyRange,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let run = self.sealed[usize::from(shard)].as_deref();
-        let newer = run.into_iter().flat_map(|run| run.seek(table, &range.start));
+        let newer = self.overlay(shard).into_iter().flat_map(|run| run.seek(table, &range.start));
         let mut newer = newer.take_while(|entry| range.contains(entry.key)).peekable();
         // Visits the overlay up to a stored entry, then that entry unless the overlay hides it.
         let mut merge = |stored: Option<(&[u8], &[u8])>| {
@@ -194,7 +209,7 @@ impl State {
             tally.size + Size { rows, bytes: bytes(new.map(<[u8]>::len)) - bytes(old_length) };
         tally.changed = true;
         let write = new.map_or(Write::Delete, Write::Put);
-        self.open[usize::from(shard)].push(Entry { table, key, write });
+        self.open.push(shard, Entry { table, key, write });
     }
 
     /// Records that a key which counts copies went from `before` to `after`.
@@ -218,39 +233,35 @@ impl State {
 
     /// Deletes a table that has no other write in this epoch.
     pub fn drop_table(&mut self, table: TableId) {
-        for (sizes, run) in self.sizes.iter_mut().zip(&mut self.open) {
+        for (shard, sizes) in self.shards.all().zip(&mut self.sizes) {
             if sizes.remove(&table).is_some() {
-                run.push(Entry { table, key: &[], write: Write::Drop });
+                self.open.push(shard, Entry { table, key: &[], write: Write::Drop });
                 let key = &table.0.to_be_bytes();
-                run.push(Entry { table: TableId::SIZES, key, write: Write::Delete });
+                self.open.push(shard, Entry { table: TableId::SIZES, key, write: Write::Delete });
             }
         }
     }
 
     /// Ends the epoch. The one before must be in RocksDB by now.
-    pub fn seal(&mut self) -> Result<Vec<Sealed>> {
+pub fn seal(&mut self) -> Result<Vec<Sealed>> {
         self.release();
-        let mut sealed = Vec::new();
-        for shard in self.shards.all() {
-            let run = &mut self.open[usize::from(shard)];
-            if run.is_empty() {
-                continue;
-            }
-            for (table, tally) in &mut self.sizes[usize::from(shard)] {
+        for (shard, sizes) in self.shards.all().zip(&mut self.sizes) {
+            if !self.open.has(shard) { continue; }
+            for (table, tally) in sizes {
                 if std::mem::take(&mut tally.changed) {
                     let (key, size) = (&table.0.to_be_bytes(), postcard::to_stdvec(&tally.size)?);
-                    run.push(Entry { table: TableId::SIZES, key, write: Write::Put(&size) });
+                    self.open.push(shard, Entry { table: TableId::SIZES, key, write: Write::Put(&size) });
                 }
             }
-            let run = Arc::new(run.finish());
-            self.sealed[usize::from(shard)] = Some(run.clone());
-            sealed.push(Sealed::new(shard, run));
         }
+        let sealed = self.open.seal()?;
+        sealed.iter().for_each(|it| self.sealed[usize::from(it.shard)] = it.run().cloned());
+        self.is_blind = sealed.iter().any(Sealed::is_spilled);
         Ok(sealed)
     }
 
     /// Forgets the last sealed epoch, once it is in RocksDB.
     pub fn release(&mut self) {
-        self.sealed.fill(None);
+        self.sealed.fill(None); self.is_blind = false;
     }
 }
