@@ -88,6 +88,14 @@ pub enum Request {
     Replace(Vec<(Arc<Relation>, Relation)>),
     /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
     Amend(Vec<(Arc<Relation>, Relation)>),
+    /// Gives a view or a derived table the plan and the state of a temporary one that has caught up.
+    Swap {
+        old: RelationId,
+        successor: RelationId,
+        history: Option<i64>,
+        /// A derived table's new query, which refers to it as [`RelationId::NEW`].
+        writer: Option<Box<Relation>>,
+    },
     /// Acts on a stream or a table on a topic.
     Mend(RelationId, Remedy),
     /// Changes nothing, but takes every partition that is caught up to be silent.

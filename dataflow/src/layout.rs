@@ -11,6 +11,10 @@
 //! the values of older rows. So a row has one encoding, however many columns there were when it was
 //! written. With no key, one row's bytes can then begin another's.
 
+mod difference;
+
+pub use difference::{Difference, Store};
+
 use std::ops::Bound;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -48,7 +52,7 @@ impl Layout {
         let added = columns.iter().zip(&relation.added).map(|(field, value)| {
             Rows::encode(&[column::build(&field.ty, [value])], 1).get(0).to_vec()
         });
-        let table = state_table(relation.id, StateTable::ROWS);
+        let table = state_table(relation.storage(), StateTable::ROWS);
         Self {
             added: added.collect(),
             ..Self::new(table, relation.types(), relation.key.as_deref())

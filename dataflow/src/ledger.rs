@@ -101,6 +101,7 @@ pub struct Entry {
     pub error: String,
     pub payload: Option<String>,
     pub record: Option<KeptRecord>,
+    /// Each by its storage, since a rebuilt view has what its successor read.
     pub skipped_by: Vec<RelationId>,
 }
 
@@ -131,6 +132,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// A view's is that of its [storage](weir_planner::catalog::Relation::storage).
     pub fn new(relation: RelationId, shards: Shards) -> Self {
         let (table, shard) =
             (state_table(relation, StateTable::ERRORS), relation.0 as usize % shards.count());

@@ -52,7 +52,7 @@ pub struct Status {
     pub unreachable: Vec<String>,
 }
 
-/// From the coordinator to a node's feeds and workers. Three of them are answered.
+/// From the coordinator to a node's feeds and workers. Those that the workers reply to are answered.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Install(Arc<Relation>, EventTime),
@@ -63,6 +63,11 @@ pub enum Order {
     Decode(usize, Records<Cargo>, Offset),
     Discard(Cargo),
     Report(Vec<RelationId>),
+    /// These two are of a relation and its successor.
+    Digest(RelationId, RelationId),
+    Compare(RelationId, RelationId),
+    /// Forgets that a relation has stopped, if it has.
+    Revive(RelationId),
     Settle(Arc<BTreeMap<RelationId, Time>>),
     Seal(Arc<Vec<RegistryWrite>>),
     Release,

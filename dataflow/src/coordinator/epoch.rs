@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use weir_planner::catalog::{Kind, RelationId};
+use weir_planner::catalog::{Kind, RelationId, inputs_first};
 
 use super::Coordinator;
 use super::pace::Pace;
@@ -50,7 +50,7 @@ impl Coordinator {
         let acknowledgements = std::mem::take(&mut self.acknowledgements);
         // If the committer has ended, `run` is about to learn of it.
         let _ = self.commits.send(Commit { touched, catalog, progress, acknowledgements });
-        (self.committing, self.pace) = (true, Pace::default());
+        (self.committing, self.has_swapped, self.pace) = (true, false, Pace::default());
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());
         }
@@ -68,6 +68,9 @@ impl Coordinator {
         let (mut pending, mut touched) = (std::mem::take(&mut self.touched), BTreeSet::new());
         pending.extend(&self.scanning);
         while let Some(id) = pending.pop_first() {
+            if !touched.insert(id) {
+                continue;
+            }
             // A stream's records have gone to their views directly. All else passes its changes on.
             if self
                 .registry
@@ -77,7 +80,6 @@ impl Coordinator {
             {
                 pending.extend(self.readers.get(&id).into_iter().flatten());
             }
-            touched.insert(id);
         }
         touched
     }
@@ -87,11 +89,11 @@ impl Coordinator {
         let (site, Self { crew, inbox, deferred, registry, .. }) = (self.crew.site.clone(), self);
         crew.ask_patiently(Order::Settle(Arc::new(times)), PATIENCE, || {
             deferred.extend(inbox.letters.try_iter());
-            // Behind a CREATE, it isn't yet known whether a DROP will be allowed.
+            // Behind a CREATE or a swap, it isn't yet known whether a DROP will be allowed.
             for (request, _) in deferred
                 .iter()
                 .flatten()
-                .take_while(|next| !matches!(next.0, Request::Create { .. }))
+                .take_while(|next| !matches!(next.0, Request::Create { .. } | Request::Swap { .. }))
             {
                 let Request::Drop { ids, cascade } = request else { continue };
                 let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();
@@ -126,10 +128,12 @@ impl Coordinator {
 
     /// Marks the views that now equal their query.
     fn end_backfills(&mut self) {
-        for id in self.registry.progress.backfills.keys().copied().collect::<Vec<_>>() {
+        let catalog = self.registry.catalog.clone();
+        let views = self.registry.progress.backfills.keys().filter_map(|&id| catalog.get(id));
+        let views = inputs_first(views);
+        for (id, inputs) in views.into_iter().map(|view| (view.id, view.inputs())) {
             let backfills = &self.registry.progress.backfills;
             let running = self.halts.get(&id).is_some_and(|halt| !halt.is_set());
-            let inputs = self.registry.catalog.get(id).map_or(Vec::new(), |view| view.inputs());
             // A paused table is what it is, and its readers follow it from there.
             let is_ready =
                 |input: &RelationId| !backfills.contains_key(input) || self.is_paused(*input);

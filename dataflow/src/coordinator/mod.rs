@@ -12,6 +12,7 @@ mod registry;
 mod remedy;
 mod requests;
 mod sources;
+mod swap;
 mod time;
 
 pub use desk::{Desk, Outcome, Reply};
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, at, never, select_biased};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Relation, RelationId, inputs_first};
 use weir_storage::Epoch;
 
 use self::crew::Crew;
@@ -32,6 +33,7 @@ use self::desk::{Inbox, Letter};
 use self::pace::Pace;
 use self::sources::Following;
 use self::time::Listening;
+use crate::Request;
 use crate::cluster::message::Order;
 use crate::committer::Commit;
 use crate::halt::Halt;
@@ -71,6 +73,8 @@ pub struct Coordinator {
     /// New definitions. They end their epoch and start to run in the next, so that they commit, and
     /// can be dropped, however much work they have.
     defined: Vec<Arc<Relation>>,
+    /// It is a swap's, and so takes nothing else.
+    has_swapped: bool,
     acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -103,12 +107,15 @@ impl Coordinator {
             touched,
             arrivals: 0,
             defined: Vec::new(),
+            has_swapped: false,
             listening: BTreeMap::new(),
             record_readers: BTreeMap::new(),
             published,
             acknowledgements,
         };
-        catalog.iter().try_for_each(|relation| coordinator.install(relation))?;
+        for relation in inputs_first(catalog.iter()) {
+            coordinator.install(relation)?;
+        }
         for leftover in catalog.iter().filter(|relation| relation.temporary) {
             coordinator.remove(leftover)?;
             coordinator.pace.due_by(Instant::now());
@@ -120,7 +127,11 @@ impl Coordinator {
     pub fn run(mut self, events: &Receiver<()>) -> Result<()> {
         loop {
             let now = Instant::now();
-            let ended = !self.defined.is_empty();
+            // A swap comes before any input of its epoch.
+            let is_swap_next = matches!(self.deferred.front(), Some(Some((Request::Swap { .. }, _))));
+            let ended = !self.defined.is_empty()
+                || self.has_swapped
+                || is_swap_next && !self.touched.is_empty();
             let full = ended
                 || self.pace.held >= self.crew.site.host.config.epoch_bytes
                 || self.arrivals >= sources::MOST_ARRIVALS;

@@ -90,10 +90,13 @@ impl Coordinator {
 
     fn retry(&mut self, source: RelationId, retry: Retry) -> Result<()> {
         let Retry { records, skipped_by: mut clears, obsolete } = retry;
+        let readers = self.record_readers.get(&source).into_iter().flatten();
+        let readers = readers.filter_map(|&id| self.registry.catalog.get(id));
         // A paused plan gets them from a later retry.
-        clears.retain(|&id| obsolete || !self.is_paused(id));
-        let readers = self.record_readers.get(&source).into_iter().flatten().copied();
-        let views = readers.filter(|view| !obsolete && clears.contains(view)).collect_vec();
+        let paused = readers.clone().filter(|view| view.paused).map(|view| view.storage());
+        clears.retain(|id| obsolete || !paused.clone().contains(id));
+        let takers = readers.filter(|view| !obsolete && clears.contains(&view.storage()));
+        let views = takers.map(|view| view.id).collect_vec();
         let shared = !obsolete && clears.contains(&source);
         let topic = self.registry.catalog.get(source).and_then(|source| source.topic());
         let schema = Box::new(topic.ok_or("a source has a topic")?.schema.clone());

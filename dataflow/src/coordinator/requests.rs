@@ -55,10 +55,22 @@ impl Coordinator {
                     self.defined.push(self.registry.replace(Relation {
                         id: old.id,
                         created: old.created,
+                        storage: old.storage,
+                        rebuilt: old.rebuilt,
+                        remade: old.remade,
                         ..new
                     }));
                 }
                 self.defined.clone()
+            }
+            Request::Swap { old, successor, history, writer } => {
+                match self.swap([old, successor], history, writer.map(|writer| *writer))? {
+                    Ok(swapped) => swapped,
+                    Err(refusal) => {
+                        reply(Err(refusal));
+                        return Ok(());
+                    }
+                }
             }
             Request::Write { changes, .. } => {
                 for (table, changes) in changes {
@@ -88,7 +100,7 @@ impl Coordinator {
                 pairs.iter().flat_map(|(old, new)| [&new.needs[..], &[old.id]].concat()).collect()
             }
             Request::Flush => Vec::new(),
-            Request::Mend(id, _) => vec![*id],
+            Request::Mend(id, _) | Request::Swap { old: id, .. } => vec![*id],
             Request::Drop { ids, .. } => ids.clone(),
             Request::Write { changes, .. } => changes.iter().map(|write| write.0).dedup().collect(),
         };
@@ -122,7 +134,7 @@ impl Coordinator {
                 pairs.iter().try_for_each(|(old, new)| catalog.check_amendment(old, new))?
             }
             Request::Mend(id, remedy) => self.check_remedy(*id, remedy)?,
-            Request::Create { .. } | Request::Flush => {}
+            Request::Create { .. } | Request::Swap { .. } | Request::Flush => {}
         }
         Ok(Vec::new())
     }

@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Relation, RelationId, inputs_first};
 use weir_planner::stream::Node;
 use weir_storage::log::Offset;
 
@@ -74,7 +74,7 @@ impl Coordinator {
         let plain = Time { epoch: self.registry.epoch, now, ..Time::default() };
         let (mut times, mut ends): (BTreeMap<_, _>, _) =
             (touched.iter().map(|&id| (id, plain)).collect(), Ends::new());
-        for relation in queries {
+        for relation in inputs_first(queries) {
             let (id, inputs) = (relation.id, relation.inputs());
             let published = self.published.lock().get(&id).copied().unwrap_or(0);
             let upstream = inputs.iter().filter_map(|input| times.get(input));

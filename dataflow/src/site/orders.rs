@@ -71,6 +71,13 @@ impl Site {
             Order::Report(views) => {
                 return workers.ask(|| Command::Report(views.clone()), patience, late).map(Some);
             }
+            Order::Digest(old, new) => {
+                return workers.ask(|| Command::Digest(old, new), patience, late).map(Some);
+            }
+            Order::Compare(old, new) => {
+                return workers.ask(|| Command::Compare(old, new), patience, late).map(Some);
+            }
+            Order::Revive(id) => drop(self.halts.lock().remove(&id)),
             Order::Settle(times) => {
                 let mut closed = workers.ask(|| Command::Settle(times.clone()), patience, late)?;
                 self.uncommitted.lock().deltas = std::mem::take(&mut closed.deltas);

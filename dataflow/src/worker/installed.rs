@@ -11,6 +11,7 @@ use weir_storage::state::Cached;
 use super::backfill::Cursors;
 use super::wiring::Dataflow;
 use crate::halt::Halt;
+use crate::layout::Difference;
 use crate::operator::{Result, Time};
 use crate::progress::Partition;
 use crate::retained::{Kept, Retained};
@@ -36,6 +37,8 @@ pub struct Installed {
     pub readers: Vec<RelationId>,
     pub cursors: Cursors,
     pub retained: Retained,
+    /// In the epoch of a swap, what its subscribers and its history have yet to be given.
+    pub difference: Difference,
     /// When to look at its oldest retained output again.
     pub expiry: Option<i64>,
     pub decoder: Option<Decoder>,
@@ -103,8 +106,11 @@ impl Installed {
         let delta = self.dataflow.rows.borrow_mut().finish(state)?;
         if let Some(history) = self.relation.history {
             let ends = |kept: Kept| kept.now.saturating_add(history);
-            let oldest =
-                self.retained.turn(state, this, delta.chunks()?, |kept| ends(kept) < time.now)?;
+            let mut chunks = Vec::new();
+            for delta in [&self.difference.gone, &self.difference.come, &delta] {
+                chunks.extend(delta.chunks()?);
+            }
+            let oldest = self.retained.turn(state, this, chunks, |kept| ends(kept) < time.now)?;
             self.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
         }
         Ok(delta)

@@ -8,6 +8,7 @@ mod materialize;
 mod outbox;
 mod pool;
 mod records;
+mod swap;
 mod wiring;
 
 pub use pool::Workers;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use weir_connectors::format::Decoder;
-use weir_planner::catalog::{Derived, Kind, Relation, RelationId, StateTable};
+use weir_planner::catalog::{Derived, Disparity, Kind, Relation, RelationId, StateTable};
 use weir_storage::journal::Sealed;
 use weir_storage::state::{Cached, Table};
 use weir_storage::{State, TableId};
@@ -32,22 +33,28 @@ use self::installed::{Installed, Scan};
 use self::wiring::{Context, Dataflow};
 use crate::halt::Halt;
 use crate::host::Host;
+use crate::layout::Difference;
 use crate::operator::{Result, Time};
 use crate::progress::{EventTime, Partition};
 use crate::retained::Retained;
-use crate::{Changes, Delta, Layout, Peers, state_table};
+use crate::{Changes, Delta, Layout, Peers, RowDecoder, state_table};
 
 /// The coordinator's own state, in shard 0.
 pub const REGISTRY: TableId = TableId(1);
 
 pub enum Command {
-    /// Starts a relation's dataflow, in place of any that it has.
+    /// Starts a relation's dataflow, in place of any that it has. With other storage than before,
+    /// it takes over from its successor.
     Install(Arc<Relation>, Halt, EventTime),
     Drop(RelationId),
     Records(Records),
     Write(RelationId, Changes),
     /// Asks how far these plans' records have come in event time.
     Report(Vec<RelationId>),
+    /// Asks whether a relation's readers could tell it from its successor.
+    Digest(RelationId, RelationId),
+    /// Finds the difference between the two.
+    Compare(RelationId, RelationId),
     /// The relations that may have changed, with all that read them.
     Settle(Arc<BTreeMap<RelationId, Time>>),
     Seal(Arc<Vec<RegistryWrite>>),
@@ -77,6 +84,9 @@ pub struct Closed {
     pub latest: Vec<(RelationId, i64)>,
     /// The touched views that have stopped on some node, with why.
     pub halted: Vec<(RelationId, String)>,
+    /// The answers to `Digest` and `Compare`.
+    pub digest: u128,
+    pub disparity: Disparity,
 }
 
 impl Closed {
@@ -89,6 +99,9 @@ impl Closed {
         self.clocks.extend(other.clocks);
         self.latest.extend(other.latest);
         self.halted.extend(other.halted);
+        self.digest = self.digest.wrapping_add(other.digest);
+        self.disparity.retracts |= other.disparity.retracts;
+        self.disparity.overflows |= other.disparity.overflows;
     }
 }
 
@@ -153,11 +166,15 @@ impl<'a> Worker<'a> {
         match command {
             Command::Install(relation, halt, time) => self.install(relation, halt, time)?,
             Command::Drop(id) => {
-                let tables = self.uninstall(id).map_or(0, |old| old.relation.tables);
-                self.drop_tables(id, 0..tables);
+                if let Some(old) = self.uninstall(id) {
+                    self.drop_tables(old.relation.storage(), 0..old.relation.tables);
+                    self.drop_tables(id, StateTable::RETAINED.0..StateTable::RESERVED);
+                }
             }
             Command::Records(records) => self.decode(records)?,
             Command::Report(views) => return Ok(Some(self.report(&views))),
+            Command::Digest(old, new) => return self.digest(old, new).map(Some),
+            Command::Compare(old, new) => return self.compare(old, new).map(Some),
             Command::Write(table, changes) => self.get(table).dataflow.inputs[0].send(changes),
             Command::Settle(times) => return self.settle(&times).map(Some),
             Command::Seal(registry) => return self.seal(&registry).map(Some),
@@ -167,10 +184,10 @@ impl<'a> Worker<'a> {
     }
 
     fn install(&mut self, relation: Arc<Relation>, halt: Halt, time: EventTime) -> Result<()> {
-        let (id, context) = (relation.id, self.context.clone());
-        let readers = self.uninstall(id).map_or(Vec::new(), |old| old.readers);
+        let (id, storage, context) = (relation.id, relation.storage(), self.context.clone());
+        let (readers, old) = self.uninstall(id).map(|old| (old.readers, old.relation)).unzip();
         if let Kind::Derived(Derived { plan: None, .. }) = relation.kind {
-            self.drop_tables(id, StateTable::RESERVED..relation.tables);
+            self.drop_tables(storage, StateTable::RESERVED..relation.tables);
         }
         let scan = |(source, positions): (_, &[usize])| Scan {
             source,
@@ -185,7 +202,7 @@ impl<'a> Worker<'a> {
         let last = Time { watermark: time.watermark, paused: relation.paused, ..Time::default() };
         let installed = Installed {
             dataflow: Dataflow::build(self.timely, &relation, last, &context, &halt),
-            cursors: Cursors::load(id, stored.into_iter(), &context.state.borrow())?,
+            cursors: Cursors::load(storage, stored.into_iter(), &context.state.borrow())?,
             retained: Retained::new(id, &context.state.borrow()),
             decoder: relation
                 .topic()
@@ -193,14 +210,15 @@ impl<'a> Worker<'a> {
             relation,
             halt,
             scans,
-            readers,
+            readers: readers.unwrap_or_default(),
+            difference: Difference::default(),
             expiry: None,
             clocks: time.clocks,
             latest: None,
             cached_bytes: 0,
         };
         self.relations.insert(id, installed);
-        Ok(())
+        old.filter(|old| old.storage() != storage).map_or(Ok(()), |old| self.take_over(&old))
     }
 
     fn uninstall(&mut self, id: RelationId) -> Option<Installed> {
@@ -274,7 +292,10 @@ impl<'a> Worker<'a> {
                 let [wake, due] = self.get(id).alarms().map(|alarm| alarm.map(|at| (id, at)));
                 closed.wakes.extend(wake);
                 closed.dues.extend(due);
-                self.forward(id, &delta)?;
+                let rows = self.get(id).dataflow.rows.clone();
+                self.forward(id, &delta, |positions| rows.borrow().layout.decoder(positions))?;
+                let swapped = std::mem::take(&mut self.get(id).difference);
+                closed.deltas.extend(swapped.into_deltas().map(|delta| (id, delta)));
                 closed.deltas.extend((!delta.is_empty()).then_some((id, delta)));
             }
         }
@@ -305,15 +326,21 @@ impl<'a> Worker<'a> {
     }
 
     /// Passes a relation's changes on. The views that have read all of it share one decoding.
-    fn forward(&mut self, id: RelationId, delta: &Delta) -> Result<()> {
-        let (rows, readers) =
-            (self.relations[&id].dataflow.rows.clone(), &self.relations[&id].readers);
-        let (behind, live): (Vec<_>, Vec<_>) = readers
+    fn forward(
+        &mut self,
+        id: RelationId,
+        delta: &Delta,
+        decoder: impl Fn(&[usize]) -> RowDecoder,
+    ) -> Result<()> {
+        // One that a swap has stopped may read columns that are gone.
+        let (behind, live): (Vec<_>, Vec<_>) = self.relations[&id]
+            .readers
             .iter()
+            .filter(|view| !self.relations[*view].halt.is_set())
             .partition(|view| self.relations[*view].cursors.unfinished().contains(&id));
         for views in behind.chunks(1).chain([live.as_slice()]).filter(|views| !views.is_empty()) {
             let positions = self.columns_read(id, views);
-            let (mut decoder, mut next) = (rows.borrow().layout.decoder(&positions), 0);
+            let (mut decoder, mut next) = (decoder(&positions), 0);
             while next < delta.len() {
                 let cursors = &self.relations[&views[0]].cursors;
                 let changes = delta.decode(&mut next, &mut decoder, |shard, key| {

@@ -78,7 +78,7 @@ impl Dataflow {
         let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
         let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
         let (rows, errors) =
-            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
+            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.storage(), shards))));
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
@@ -87,7 +87,7 @@ impl Dataflow {
             let failures = vec![clock.clone()];
             let mut wiring = Wiring {
                 scope,
-                view: relation.id,
+                view: relation.storage(),
                 context,
                 clock,
                 failures,

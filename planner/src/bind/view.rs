@@ -12,7 +12,7 @@ use super::from::rename;
 use super::write::positions;
 use super::{Binder, Definition, Query};
 use crate::aggregate::{Call, Function};
-use crate::catalog::{self, Index, Kind, Purpose, Relation, RelationId};
+use crate::catalog::{self, Disparity, Index, Kind, Purpose, Relation, RelationId};
 use crate::expr::{Comparison, Expr};
 use crate::parse::{CreateIndex, CreateView, Name, Noun, Subscribed, parse_query};
 use crate::plan::{Column, Plan, passed};
@@ -49,7 +49,11 @@ impl Binder<'_> {
         }
         if self.maintained {
             let view = self.maintain(name, plan, None, &create.sql, Kind::MaterializedView)?;
-            return Ok(self.placed(schema, Relation { history: create.history, ..view }).into());
+            let view = self.placed(schema, Relation { history: create.history, ..view });
+            return match self.catalog.named(schema, &view.name).filter(|_| create.or_replace) {
+                Some(old) => self.replace_materialized(old, view, &create.name),
+                None => Ok(view.into()),
+            };
         }
         let mut view = Relation::new(
             name,
@@ -72,6 +76,36 @@ impl Binder<'_> {
             return Err(SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message));
         }
         Ok(Definition { replaces: vec![old.clone()], ..view.into() })
+    }
+
+    fn replace_materialized(
+        &self,
+        old: &Arc<Relation>,
+        mut view: Relation,
+        name: &Name,
+    ) -> Result<Definition> {
+        if !matches!(old.kind, Kind::MaterializedView(_)) {
+            return Err(wrong_kind(name, format!("\"{}\" is not a materialized view", old.name)));
+        }
+        // Under the old key, subscribers can go on and readers are given just what differs.
+        let is_read = self.catalog.iter().any(|reader| reader.inputs().contains(&old.id));
+        if view.columns == old.columns || is_read && view.columns.starts_with(&old.columns) {
+            view.prefer_key(old.key.as_deref());
+        }
+        let successor = self.successor(old, view).map_err(|error| name.blame(error))?;
+        Ok(Definition { replaces: vec![old.clone()], ..successor.into() })
+    }
+
+    /// Makes `new` the temporary relation that is built beside `old`, and then takes its place.
+    pub(super) fn successor(&self, old: &Relation, mut new: Relation) -> Result<Relation> {
+        // A refusal names dependents, which are no one else's business.
+        self.check_owner(old)?;
+        self.catalog.fallout(old, &new, Disparity::default())?;
+        for (dependent, _) in self.catalog.dependents(&[old.id]) {
+            dependent.sink().map_or(Ok(()), |sink| self.check_no_loop(&new, &sink.topic))?;
+        }
+        new.needs.push(old.id);
+        Ok(self.placed(old.schema, Relation { temporary: true, ..new }))
     }
 
     /// What `SUBSCRIBE` follows: a relation that exists, or a temporary one that is yet to be made.

@@ -5,6 +5,7 @@ mod constraint;
 mod describe;
 mod names;
 mod object;
+mod rebuild;
 mod relation;
 mod retype;
 mod sequence;
@@ -16,6 +17,7 @@ pub use constraint::Vetted;
 pub(crate) use describe::CHECKS;
 pub use names::{Reference, listed_schemas};
 pub use object::*;
+pub use rebuild::{Disparity, Fallout};
 pub use relation::*;
 pub use sequence::Position;
 pub use system::SystemView;
@@ -26,7 +28,22 @@ use std::sync::Arc;
 
 use weir_types::{Result, SqlError, SqlState, Type};
 
-/// A relation is made after all that it reads, so the order of ids is an order of dependency.
+/// Puts relations in the order of their ids, but each after those of them that it reads. Only one
+/// that has been rebuilt can read a younger one.
+pub fn inputs_first<'a>(
+    relations: impl Iterator<Item = &'a Arc<Relation>>,
+) -> Vec<&'a Arc<Relation>> {
+    let mut left: BTreeMap<_, _> = relations.map(|relation| (relation.id, relation)).collect();
+    let (mut ordered, mut path) = (Vec::new(), Vec::<&Arc<Relation>>::new());
+    while let Some(next) = path.pop().or_else(|| left.pop_first().map(|entry| entry.1)) {
+        match next.inputs().iter().find_map(|id| left.remove(id)) {
+            Some(input) => path.extend([next, input]),
+            None => ordered.push(next),
+        }
+    }
+    ordered
+}
+
 #[derive(Clone, Debug)]
 pub struct Catalog {
     relations: BTreeMap<RelationId, Arc<Relation>>,
@@ -66,6 +83,7 @@ impl Catalog {
 
     /// Whether a new relation's name is free, and its plan reads its inputs as they are.
     pub fn admit(&self, new: &Relation) -> Result<()> {
+        self.check_versions(new)?;
         self.check_reads(new)?;
         match new.kind {
             Kind::Schema if self.schema_named(&new.name).is_some() => Err(SqlError::new(
@@ -148,6 +166,7 @@ impl Catalog {
     /// Whether `view` may take the place of `old`. Only a plain view can change what it needs.
     fn check_replacement(&self, old: &Arc<Relation>, view: &Relation) -> Result<()> {
         self.check_is_current(old)?;
+        self.check_versions(view)?;
         // One whose types change is only following what it reads, with the same text.
         if !matches!(view.kind, Kind::View(_)) || view.differs_from(&old.columns) {
             return Ok(());
@@ -181,7 +200,7 @@ impl Catalog {
     pub fn to_drop(&self, ids: &[RelationId], cascade: bool) -> Result<Vec<Arc<Relation>>> {
         let mut reasons = self.dependents(ids);
         let is_doomed = |id| ids.contains(&id) || reasons.iter().any(|reason| reason.0.id == id);
-        let doomed = self.iter().rev().filter(|relation| is_doomed(relation.id)).cloned().collect();
+        let doomed = inputs_first(self.iter().filter(|relation| is_doomed(relation.id)));
         let goes_with_its_target = |query: &Query| matches!(query.purpose, Purpose::Makes(target) if ids.contains(&target));
         reasons.retain(|reason| {
             !reason.0.is_incidental() && !reason.0.query().is_some_and(goes_with_its_target)
@@ -198,6 +217,6 @@ impl Catalog {
                 .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
         }
 
-        Ok(doomed)
+        Ok(doomed.into_iter().rev().cloned().collect())
     }
 }

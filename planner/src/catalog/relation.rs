@@ -11,7 +11,7 @@ use super::{
 };
 use crate::stream::Node;
 
-/// Also the first of the state tables that the relation owns, which are numbered from it.
+/// Also the first of the state tables that the relation is made with, which are numbered from it.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -65,9 +65,19 @@ pub struct Relation {
     pub kind: Kind,
     /// How many state tables it owns.
     pub tables: u32,
+    /// Once it has been rebuilt, the id that its present version was built under.
+    #[serde(default)]
+    pub storage: Option<RelationId>,
+    /// The last epoch in which it was rebuilt, or ceased to be append-only because an input was.
+    #[serde(default)]
+    pub rebuilt: u64,
+    /// The last in which it was rebuilt in a way that its subscribers could not follow.
+    #[serde(default)]
+    pub remade: u64,
     /// The relations that its definition names, which can't be dropped without it.
     pub needs: Vec<RelationId>,
-    /// The epoch that committed it.
+    /// The epoch that committed it, or that its history began again in. Until it is made, the last
+    /// in which something that it needs had been rebuilt when it was bound.
     pub created: u64,
     /// How often its definition has been stored.
     pub revision: u64,
@@ -143,6 +153,9 @@ impl Relation {
             references: Vec::new(),
             kind,
             tables,
+            storage: None,
+            rebuilt: 0,
+            remade: 0,
             needs,
             created,
             revision: 0,
@@ -159,6 +172,16 @@ impl Relation {
         self.needs.retain(|&id| id != self.schema);
         self.needs.extend((schema != RelationId::PUBLIC).then_some(schema));
         self.schema = schema;
+    }
+
+    /// The id from which its state tables are numbered, and by which the errors of a source know it.
+    pub fn storage(&self) -> RelationId {
+        self.storage.unwrap_or(self.id)
+    }
+
+    /// The id from which one table is numbered. History stays where it is through a rebuild.
+    pub fn keeper(&self, table: StateTable) -> RelationId {
+        if table == StateTable::RETAINED { self.id } else { self.storage() }
     }
 
     pub fn types(&self) -> Vec<Type> {

@@ -47,9 +47,10 @@ impl Words<'_> {
     }
 
     pub(super) fn create(&mut self, start: Location) -> Result<Statement> {
-        if self.words(&["or", "replace", "view"]) {
+        let materialized = self.words(&["or", "replace", "materialized", "view"]);
+        if materialized || self.words(&["or", "replace", "view"]) {
             return self
-                .view(Noun::View, start)
+                .view(if materialized { Noun::MaterializedView } else { Noun::View }, start)
                 .map(|view| Statement::CreateView(CreateView { or_replace: true, ..view }));
         }
         if self.words(&["unique", "index"]) {

@@ -53,11 +53,16 @@ impl Drop for Provisional {
     }
 }
 
+/// Whether it lasts no longer than its statement. A successor is temporary too, but only at first.
+fn is_passing(definition: &Definition) -> bool {
+    definition.relation.temporary && definition.replaces.is_empty()
+}
+
 impl Database {
     /// Finds or makes a new relation's topic, after everything else here that could fail.
     pub async fn prepare(&self, definition: &Definition, catalog: &Catalog) -> Result<Groundwork> {
         let Definition { relation, companions, .. } = definition;
-        let feeders = if relation.temporary { graph::upstream } else { graph::feeders };
+        let feeders = if is_passing(definition) { graph::upstream } else { graph::feeders };
         let mut inputs = feeders(relation, catalog);
         inputs.extend(companions.iter().flat_map(|companion| feeders(companion, catalog)));
         let mut bounds = self.bounds(&inputs).await?;
@@ -94,6 +99,7 @@ impl Database {
         definition: Definition,
         Groundwork { topic_id, mut inputs, bounds }: Groundwork,
     ) -> Result<(Provisional, Goal)> {
+        let is_passing = is_passing(&definition);
         let request = Request::Create {
             relation: Box::new(definition.relation),
             companions: definition.companions,
@@ -107,8 +113,25 @@ impl Database {
         inputs.extend(catalog.iter().filter(|it| is_new(it)).cloned());
         // An `INSERT INTO` has readers from the start.
         let goal = Goal::new(graph::downstream(catalog.iter(), is_new), bounds).catching_up(inputs);
-        let goal = if relation.temporary { goal } else { goal.flushing() };
+        let goal = if is_passing { goal } else { goal.flushing() };
         Ok((Provisional { relation, database: Some(self) }, goal))
+    }
+
+    /// Puts a successor that has caught up in the place of `old`.
+    pub async fn swap(
+        &self,
+        old: &Relation,
+        successor: &Relation,
+        history: Option<i64>,
+        writer: Option<Box<Relation>>,
+    ) -> Result<()> {
+        // Windows expire an epoch after the watermark has passed them. Those that the old version
+        // has let go must not come back as a difference.
+        if successor.keeps_time() {
+            self.repeat(|| Request::Flush).await?;
+        }
+        let request = Request::Swap { old: old.id, successor: successor.id, history, writer };
+        self.submit(request, None).await.map(drop)
     }
 
     /// Commits a definition in the place of the relations that it replaces.

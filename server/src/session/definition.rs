@@ -58,7 +58,10 @@ impl Session {
         self.link.wait(database.settle_schemas(&mut definition)).await?;
         if !definition.replaces.is_empty() {
             self.catch_up().await?;
-            self.link.wait(database.redefine(definition)).await?;
+            match definition.relation.temporary {
+                true => self.rebuild(definition, &catalog).await?,
+                false => self.link.wait(database.redefine(definition)).await?,
+            }
             self.transaction.ran_ddl = true;
             return Ok(());
         }
@@ -81,6 +84,29 @@ impl Session {
         created.keep();
         self.transaction.ran_ddl = true;
         self.announce(&relation)
+    }
+
+    /// Builds a successor beside the relation that it replaces, and swaps the two. Until then it is
+    /// temporary, so whatever cuts the statement short removes it.
+    async fn rebuild(&mut self, mut definition: Definition, catalog: &Catalog) -> Result<()> {
+        let (database, old) = (self.database.clone(), definition.replaces[0].clone());
+        let history = definition.relation.history.take();
+        let writer = definition.companions.pop().map(Box::new);
+        let is_table = writer.is_some();
+        definition.relation.name.push_str(" (replacement)");
+        let groundwork = self.link.wait(database.prepare(&definition, catalog)).await?;
+        let built = self.commit_relation(definition, groundwork, true).await?;
+        let swapped = self.link.wait(database.swap(&old, &built.relation, history, writer)).await;
+        if let Err(error) = swapped {
+            built.remove(PROGRESS_INTERVAL).await;
+            return Err(error);
+        }
+        built.keep();
+        if is_table {
+            let message = format!("table \"{}\" has been rebuilt from its sources", old.name);
+            self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+        }
+        Ok(())
     }
 
     /// Binds an unfinished source again, with the columns that its topic has, and shows them.

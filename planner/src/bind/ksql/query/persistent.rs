@@ -39,9 +39,8 @@ fn check_kind(flow: &Flow, query: &Query, wants_table: bool) -> Result<()> {
     })
 }
 
-/// Whether a plan can be exchanged for another between two epochs.
-fn is_stateless(plan: &Node) -> bool {
-    let keeps_state = |operator: &Operator| match operator {
+fn keeps_state(operator: &Operator) -> bool {
+    match operator {
         Operator::Events(events, _) => !matches!(
             **events,
             Events::Hold { .. } | Events::Changelog { .. } | Events::OnTime { .. }
@@ -49,7 +48,11 @@ fn is_stateless(plan: &Node) -> bool {
         Operator::Scan { .. } | Operator::Filter(_) | Operator::Project(_) => false,
         Operator::Exchange(_) | Operator::Expand(_) => false,
         _ => true,
-    };
+    }
+}
+
+/// Whether a plan can be exchanged for another between two epochs.
+fn is_stateless(plan: &Node) -> bool {
     !plan.any(&keeps_state)
 }
 
@@ -69,19 +72,25 @@ fn shares_state(old: &Node, new: &Node) -> bool {
         && old.inputs.iter().zip(&new.inputs).all(|(old, new)| shares_state(old, new))
 }
 
-/// The parts of a plan that keep a table's changes while it is paused, with all that feeds them.
-fn holds(plan: &Node) -> Vec<Option<String>> {
-    match &plan.operator {
-        Operator::Events(events, _) if matches!(**events, Events::Hold { .. }) => {
-            vec![serde_json::to_string(plan).ok()]
+/// Whether two queries have the same operators of some kind, with all that feeds them.
+fn agree_on(old: &Relation, new: &Relation, kind: fn(&Operator) -> bool) -> bool {
+    fn spelled(plan: &Node, kind: fn(&Operator) -> bool) -> Vec<Option<String>> {
+        match kind(&plan.operator) {
+            true => vec![serde_json::to_string(plan).ok()],
+            false => plan.inputs.iter().flat_map(|input| spelled(input, kind)).collect(),
         }
-        _ => plan.inputs.iter().flat_map(holds).collect(),
     }
+    old.plan().map(|plan| spelled(plan, kind)) == new.plan().map(|plan| spelled(plan, kind))
+}
+
+/// Whether it keeps a table's changes while its query is paused.
+fn holds(operator: &Operator) -> bool {
+    matches!(operator, Operator::Events(events, _) if matches!(**events, Events::Hold { .. }))
 }
 
 /// Fails if `old` is paused, and `new` would misread the changes that it has kept.
 fn check_held(old: &Relation, new: &Relation) -> Result<()> {
-    if !old.paused || old.plan().map(holds) == new.plan().map(holds) {
+    if !old.paused || agree_on(old, new, holds) {
         return Ok(());
     }
     let message = format!("cannot replace query \"{}\" while it is paused", old.label());
@@ -97,6 +106,30 @@ fn only_appends(old: &Topic, new: &Topic) -> bool {
     cut.columns.truncate(width);
     cut.origins.truncate(width);
     appends_values && old.name == new.name && old.schema == cut
+}
+
+const ONLY_APPENDS: &str =
+    "only columns can be added, at the end, and the topic and formats must stay";
+
+/// Why the difference between two versions of a table could not be written to its topic.
+fn against_rebuilding(old: &Derived, new: &Derived) -> Option<&'static str> {
+    // Its writer's schema ends in a record's time, and whether it is deleted.
+    let declared = |table: &Derived| {
+        let mut topic = table.topic.clone();
+        let width = topic.schema.columns.len().saturating_sub(2);
+        topic.schema.columns.truncate(width);
+        topic.schema.origins.truncate(width);
+        topic
+    };
+    if old.window != new.window {
+        Some("its window and retention must stay")
+    } else if !only_appends(&declared(old), &declared(new)) {
+        Some(ONLY_APPENDS)
+    } else if old.plan.iter().chain(&new.plan).any(Node::awaits_watermark) {
+        Some("a result that has waited for the watermark is final, and can't be rebuilt")
+    } else {
+        None
+    }
 }
 
 impl Binder<'_> {
@@ -145,6 +178,11 @@ impl Binder<'_> {
             None => Vec::new(),
         };
         let from_end = self.reads_from_end(query, false)?;
+        if let Some(old) = replaces.first().filter(|_| from_end && made.temporary) {
+            let reason = "it must be rebuilt, and from the latest offset it would lose its rows";
+            let error = old.irreplaceable(SqlState::FEATURE_NOT_SUPPORTED, reason);
+            return Err(name.blame(error.with_hint("SET 'auto.offset.reset' = 'earliest' first.")));
+        }
         Ok(Definition {
             companions: vec![writer],
             topic: Some(wanted),
@@ -228,7 +266,8 @@ impl Binder<'_> {
         Ok(Expr::new(Op::OrNull, vec![millis], Type::Int8))
     }
 
-    /// The stream and the query whose places these take, where the old query left off.
+    /// The stream or table and the query whose places these take. They go on where the old query
+    /// left off, unless `made` is turned into a successor.
     fn replaced_query(
         &self,
         old: &Arc<Relation>,
@@ -240,12 +279,12 @@ impl Binder<'_> {
         let reason = match (self.catalog.iter().find(makes_it), &old.kind, &made.kind) {
             (None, ..) => "no query computes it",
             (Some(query), Kind::Stream(before), Kind::Stream(after))
-                if [&**query, &*writer].iter().all(|it| it.plan().is_some_and(is_stateless)) =>
+                if agree_on(query, writer, keeps_state) =>
             {
                 if query.inputs() != writer.inputs() || query.tables != writer.tables {
                     "the new query reads something else"
                 } else if !only_appends(before, after) {
-                    "only columns can be added, at the end, and the topic and formats must stay"
+                    ONLY_APPENDS
                 } else {
                     check_held(query, writer)?;
                     writer.paused = query.paused;
@@ -264,17 +303,26 @@ impl Binder<'_> {
                     made.paused = old.paused;
                     return Ok(vec![old.clone(), query.clone()]);
                 }
-                "a table's query can change only which of a stream's events it aggregates"
+                match against_rebuilding(before, after) {
+                    Some(reason) => reason,
+                    None => {
+                        *made = self.successor(old, made.clone())?;
+                        return Ok(vec![old.clone(), query.clone()]);
+                    }
+                }
             }
-            _ => "a stream's query can be replaced only if it keeps no state, by another such",
+            (_, Kind::Stream(_), Kind::Stream(_)) => {
+                "its joins must stay as they are, with the columns and conditions that go into them"
+            }
+            _ => "a stream can't become a table, nor a table a stream",
         };
-        let message = format!("cannot replace {} \"{}\": {reason}", old.noun(), old.name);
-        Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+        Err(old
+            .irreplaceable(SqlState::FEATURE_NOT_SUPPORTED, reason)
             .with_hint("Drop it and create it again, which rebuilds it from its sources' history."))
     }
 
     /// Fails if what `reader` writes to `topic` would come back to it.
-    pub(super) fn check_no_loop(&self, reader: &Relation, topic: &str) -> Result<()> {
+    pub(in crate::bind) fn check_no_loop(&self, reader: &Relation, topic: &str) -> Result<()> {
         let (mut reached, mut next) = (reader.inputs(), 0);
         while let Some(input) = reached.get(next).and_then(|&id| self.catalog.get(id)) {
             let read = input.topic().map(|read| read.name.as_str());
