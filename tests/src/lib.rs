@@ -6,6 +6,8 @@
 mod activity;
 mod backfill;
 mod clients;
+mod cluster;
+mod console;
 mod copy;
 mod debezium;
 mod docs;
@@ -17,6 +19,7 @@ mod kafka;
 mod ksqldb;
 mod lookups;
 mod messy;
+mod observability;
 mod plans;
 mod protocol;
 mod random;

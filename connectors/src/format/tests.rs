@@ -1,5 +1,6 @@
 //! What the tests of reading and of writing share, and the round trips.
 
+mod columnar;
 mod converting;
 mod reading;
 mod schemas;

@@ -9,10 +9,12 @@ mod explain;
 mod lower;
 mod share;
 mod sliding;
+mod steps;
 
 pub(crate) use lower::{lower, lower_records};
 pub use sliding::Sliding;
 pub(crate) use sliding::misplaced_clock;
+pub use steps::Step;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Datum, Field, Type};
@@ -77,7 +79,6 @@ pub struct Aggregate {
     /// The groups in the order that they expire, if they do.
     pub expiries: Option<StateTable>,
     /// The `groups` of an earlier aggregate with the same output, which is used in its place.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<StateTable>,
 }
 

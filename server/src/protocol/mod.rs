@@ -6,12 +6,14 @@
 mod extended;
 mod link;
 mod login;
+mod pipe;
 mod rows;
 mod startup;
 mod tls;
 
 pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
+pub use pipe::pipe;
 pub use rows::{Encoding, Style};
 
 use std::panic::AssertUnwindSafe;
@@ -29,6 +31,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use self::startup::Cancellers;
 use crate::database::{Hub, Opened, shown_text};
+use crate::metrics::TALLIES;
 use crate::session::{Portal, Session};
 
 pub async fn listen(
@@ -115,6 +118,7 @@ impl Session {
             if self.link.is_fatal(&error) {
                 return Err(error);
             }
+            TALLIES.query_failed(error.code);
             self.abort();
             self.link.error(&error, sql.as_deref());
             self.link.flush().await?;
