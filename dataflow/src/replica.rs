@@ -1,7 +1,8 @@
 //! A read replica: follows the changelog of every shard, and tells no other node.
 //!
 //! It applies all the commits that have arrived, and shows the last. The changes that subscribers
-//! get are the difference between two such epochs, at the keys that were written in between.
+//! get are the difference between two such epochs, at the keys that were written in between,
+//! or at every key if the relation has been rebuilt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use weir_storage::{Error, Result, Shard, Snapshot, TableId};
 
 use crate::coordinator::Registry;
 use crate::host::Host;
+use crate::layout::{Difference, Store};
 use crate::worker::{REGISTRY, RegistryWrite};
 use crate::{Committed, Delta, Layout, Peers, Roster, state_table};
 
@@ -68,10 +70,11 @@ pub fn follow(host: &Host, mut follower: Follower) -> Result<()> {
     let (mut peers, mut last) = (alone(0), None::<(Snapshot, Registry, Vec<RelationId>)>);
     loop {
         let followed = host.observer.watched();
-        let keys = followed
-            .iter()
-            .map(|&id| (state_table(id, StateTable::ROWS), BTreeSet::new()))
-            .collect();
+        let rows = |id: RelationId| {
+            let known = last.as_ref().and_then(|last| last.1.catalog.get(id));
+            state_table(known.map_or(id, |relation| relation.storage()), StateTable::ROWS)
+        };
+        let keys = followed.iter().map(|&id| (rows(id), BTreeSet::new())).collect();
         let written = Written {
             host,
             is_starting: last.is_none(),
@@ -97,24 +100,42 @@ pub fn follow(host: &Host, mut follower: Follower) -> Result<()> {
         if last.as_ref().is_some_and(|last| last.0.epoch == snapshot.epoch && last.2 == followed) {
             continue;
         }
-        let (seen, mut deltas) = (written.seen.into_inner(), Vec::new());
+        let (seen, mut deltas, mut has_gap) = (written.seen.into_inner(), Vec::new(), false);
         let registry = match last.take().filter(|_| !seen.in_bulk) {
             Some((before, mut registry, _)) => {
+                let earlier = registry.catalog.clone();
                 seen.registry
                     .iter()
                     .try_for_each(|(key, value)| registry.read(key, value.as_deref()))?;
                 for relation in followed.iter().filter_map(|&id| registry.catalog.get(id)) {
-                    let delta = difference(relation, &seen.keys, [&before, &snapshot])?;
-                    deltas.extend((!delta.is_empty()).then_some((relation.id, delta)));
+                    let (id, epochs) = (relation.id, [&before, &snapshot]);
+                    match earlier.get(id).filter(|old| old.storage != relation.storage) {
+                        None => {
+                            let delta = difference(relation, &seen.keys, epochs)?;
+                            deltas.extend((!delta.is_empty()).then_some((id, delta)));
+                        }
+                        // Its subscribers are about to end.
+                        Some(old) if old.remade != relation.remade => {}
+                        Some(old) => {
+                            let found =
+                                compare(old, relation, epochs, host.config.cache_bytes / 2)?;
+                            has_gap |= found.is_none();
+                            let found = found.into_iter().flat_map(Difference::into_deltas);
+                            deltas.extend(found.map(|delta| (id, delta)));
+                        }
+                    }
                 }
                 registry
             }
             None => {
-                // To subscribers, who have missed changes, it is another formation.
-                peers = alone(peers.roster.generation + i64::from(!followed.is_empty()));
+                has_gap = !followed.is_empty();
                 Registry::load(&snapshot)?
             }
         };
+        if has_gap {
+            // To subscribers, who have missed changes, it is another formation.
+            peers = alone(peers.roster.generation + 1);
+        }
         let (catalog, progress) = (registry.catalog.clone(), registry.progress.clone());
         let shown = Some(followed.clone());
         host.show(
@@ -129,6 +150,23 @@ pub fn follow(host: &Host, mut follower: Follower) -> Result<()> {
         )?;
         last = Some((snapshot, registry, followed));
     }
+}
+
+/// Of two versions of a relation, each at its epoch. `None` if it is over `limit` bytes.
+fn compare(
+    old: &Relation,
+    new: &Relation,
+    [before, after]: [&Snapshot; 2],
+    limit: usize,
+) -> Result<Option<Difference>> {
+    let versions = [(old, Store::Committed(before)), (new, Store::Committed(after))];
+    let mut difference = Difference::default();
+    for shard in after.shards.all() {
+        if difference.add_shard(shard, versions, limit)?.is_break() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(difference))
 }
 
 fn difference(

@@ -108,6 +108,9 @@ pub async fn subscribe(
         timeout(ARRIVAL, arrival).await.unwrap_or(Ok(()))?;
     }
     let (at, backlog) = database.subscribe(&relation, 0).await?;
+    // If it has been rebuilt since it was bound, its rows are elsewhere.
+    let rebuilt = at.catalog.get(relation.id).filter(|now| now.storage != relation.storage);
+    let relation = rebuilt.cloned().unwrap_or(relation);
     pull::check_populated(&relation, &at)?;
     let replay = options.after.map(|epoch| replay(&relation, epoch, &at)).transpose()?;
     let (layout, positions) = (Layout::rows(&relation), stream_positions(&relation, &at));

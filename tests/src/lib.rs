@@ -23,6 +23,7 @@ mod observability;
 mod plans;
 mod protocol;
 mod random;
+mod replacing;
 mod scripts;
 mod security;
 mod sliding;

@@ -128,7 +128,8 @@ impl Coordinator {
         loop {
             let now = Instant::now();
             // A swap comes before any input of its epoch.
-            let is_swap_next = matches!(self.deferred.front(), Some(Some((Request::Swap { .. }, _))));
+            let is_swap_next =
+                matches!(self.deferred.front(), Some(Some((Request::Swap { .. }, _))));
             let ended = !self.defined.is_empty()
                 || self.has_swapped
                 || is_swap_next && !self.touched.is_empty();

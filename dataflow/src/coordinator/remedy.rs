@@ -91,11 +91,11 @@ impl Coordinator {
     fn retry(&mut self, source: RelationId, retry: Retry) -> Result<()> {
         let Retry { records, skipped_by: mut clears, obsolete } = retry;
         let readers = self.record_readers.get(&source).into_iter().flatten();
-        let readers = readers.filter_map(|&id| self.registry.catalog.get(id));
+        let readers = readers.filter_map(|&id| self.registry.catalog.get(id)).collect_vec();
         // A paused plan gets them from a later retry.
-        let paused = readers.clone().filter(|view| view.paused).map(|view| view.storage());
-        clears.retain(|id| obsolete || !paused.clone().contains(id));
-        let takers = readers.filter(|view| !obsolete && clears.contains(&view.storage()));
+        let is_paused = |id| readers.iter().any(|view| view.paused && view.storage() == id);
+        clears.retain(|&id| obsolete || !is_paused(id));
+        let takers = readers.iter().filter(|view| !obsolete && clears.contains(&view.storage()));
         let views = takers.map(|view| view.id).collect_vec();
         let shared = !obsolete && clears.contains(&source);
         let topic = self.registry.catalog.get(source).and_then(|source| source.topic());

@@ -58,8 +58,10 @@ impl Coordinator {
         } else if old.history.is_none() {
             new.created = epoch;
         }
-        let time = self.registry.progress.times.get(&successor).cloned();
-        *self.registry.time(id) = time.unwrap_or_default();
+        if new.is_ksql() {
+            let time = self.registry.progress.times.get(&successor).cloned();
+            *self.registry.time(id) = time.unwrap_or_default();
+        }
         self.registry.end_backfill(id);
         self.crew.broadcast(Order::Revive(id))?;
         let new = self.registry.replace(new);

@@ -62,6 +62,8 @@ impl Worker<'_> {
             .flat_map(|view| &self.relations[view].scans)
             .filter(|scan| scan.records && scan.source == source);
         let mut read: BTreeSet<_> = scans.flat_map(|scan| scan.positions.iter().copied()).collect();
+        let takers: Vec<_> =
+            views.iter().map(|view| self.relations[view].relation.storage()).collect();
         let Installed { relation, decoder: Some(decoder), dataflow, .. } = self.get(source) else {
             return Ok(());
         };
@@ -74,7 +76,7 @@ impl Worker<'_> {
         let wanted: Vec<_> = read.range(..CLOCK).map(|&position| topic.column(position)).collect();
         let Decoded { rows, tombstones, failures, unchanged } = decoder.decode(&fetched, &wanted);
         if !failures.is_empty() || matches!(pass, Pass::Retrying { .. }) {
-            let readers = views.iter().copied().chain(fills_table.then_some(source)).collect();
+            let readers = takers.into_iter().chain(fills_table.then_some(source)).collect();
             dataflow.bad_records.send(errors(&fetched, failures, &pass, readers)?);
         }
         let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());

@@ -80,8 +80,10 @@ impl Dataflow {
     ) -> Self {
         let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
         let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
-        let (rows, errors) =
-            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.storage(), shards))));
+        let (rows, errors) = (
+            Rc::new(RefCell::new(rows)),
+            Rc::new(RefCell::new(Ledger::new(relation.storage(), shards))),
+        );
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);

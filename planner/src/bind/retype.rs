@@ -20,7 +20,9 @@ use super::rename::{Amendment, amended};
 use super::scope::Scope;
 use super::write::positions;
 use super::{Binder, Parameters};
-use crate::catalog::{Catalog, Derived, Index, Kind, Pseudo, Purpose, Query, Relation, RelationId};
+use crate::catalog::{
+    Catalog, Derived, Index, Kind, Pseudo, Purpose, Query, Relation, RelationId, inputs_first,
+};
 use crate::expr::Expr;
 use crate::parse::{Name, cast_types, parse_expr};
 
@@ -180,8 +182,7 @@ impl Binder<'_> {
         let (mut next, mut retyping) = (Catalog::clone(catalog), Retyping::default());
         next.insert(Arc::new(new));
 
-        // Each comes after all that it reads.
-        for reader in catalog.iter() {
+        for reader in inputs_first(catalog.iter()) {
             let misreads = reader.misreads(&|id| next.get(id).map(Arc::as_ref));
             if !misreads && !miswrites(reader, &next) {
                 continue;

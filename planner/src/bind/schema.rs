@@ -126,7 +126,8 @@ impl Binder<'_> {
     /// Gives a new relation its schema and its owner. One that has no name goes in `public`.
     pub(super) fn placed(&self, schema: RelationId, mut relation: Relation) -> Relation {
         relation.move_to(schema);
-        Relation { owner: self.session.role(), ..relation }
+        let created = self.catalog.last_rebuild(&relation);
+        Relation { owner: self.session.role(), created, ..relation }
     }
 
     pub(super) fn reference(&self, name: &Name) -> Option<&Reference> {

@@ -4,6 +4,8 @@
 //! the new version must keep whatever those plans have counted on: the columns that they read, the
 //! key by which rows are unique and spread over the workers, and that no row is ever retracted.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use weir_types::{Result, SqlError, SqlState};
 
@@ -227,8 +229,9 @@ impl Catalog {
 
     /// `old` with the definition and the state of its `successor`.
     pub fn succession(&self, old: &Relation, successor: RelationId) -> Result<Relation> {
-        let Some(built) = self.get(successor).filter(|built| built.owner == old.owner) else {
-            let reason = "the cluster, its owner or one of its inputs has changed meanwhile";
+        let fits = |built: &&Arc<Relation>| built.owner == old.owner && built.created > old.rebuilt;
+        let Some(built) = self.get(successor).filter(fits) else {
+            let reason = "it, one of its inputs or the cluster has changed meanwhile";
             return Err(old
                 .irreplaceable(SqlState::SERIALIZATION_FAILURE, reason)
                 .with_hint("Run the statement again."));

@@ -18,6 +18,7 @@ pub struct Backlog {
     name: String,
     /// As the subscriber decodes them.
     pub(super) columns: Vec<Field>,
+    pub(super) remade: Epoch,
     limit: usize,
     grace: usize,
     queue: Mutex<Queue>,
@@ -44,7 +45,7 @@ impl Backlog {
     pub(super) fn new(relation: &Relation, limit: usize, grace: usize) -> Self {
         let (name, columns) = (relation.name.clone(), relation.columns.clone());
         let (queue, grown, crowded) = (Mutex::default(), Notify::new(), watch::Sender::new(false));
-        Self { name, columns, limit, grace, queue, grown, crowded }
+        Self { name, columns, remade: relation.remade, limit, grace, queue, grown, crowded }
     }
 
     /// One epoch is always taken, however large; the limit is on what was waiting already.
@@ -94,6 +95,13 @@ impl Backlog {
         let message = format!("a column of \"{}\" has changed its type", self.name);
         SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
             .with_hint("Subscribe again.")
+    }
+
+    pub(super) fn replaced(&self) -> SqlError {
+        let message = format!("\"{}\" has been replaced", self.name);
+        SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+            .with_detail("It has other columns or another key, or too many of its rows differ.")
+            .with_hint("Subscribe anew, with the snapshot.")
     }
 
     pub(super) fn interrupted(&self) -> SqlError {

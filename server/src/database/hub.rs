@@ -250,6 +250,9 @@ impl Hub {
         let mut subscribers = self.subscribers.lock();
         let (committed, backlog) = (self.latest()?, Arc::new(Backlog::new(relation, limit, grace)));
         let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
+        if relation.remade != backlog.remade {
+            return Err(backlog.replaced());
+        }
         if relation.differs_from(&backlog.columns) {
             return Err(backlog.retyped());
         }
@@ -307,6 +310,9 @@ impl Observer for Hub {
                         (_, Some(why), _) => backlog.end(why.clone()),
                         (None, ..) => backlog.end(backlog.dropped()),
                         _ if !is_whole => backlog.end(backlog.interrupted()),
+                        (Some(now), ..) if now.remade != backlog.remade => {
+                            backlog.end(backlog.replaced())
+                        }
                         (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
                             backlog.end(backlog.retyped())
                         }

@@ -62,16 +62,16 @@ impl Survey {
         tokio::task::spawn_blocking(gather).await.map_err(SqlError::internal)?
     }
 
-    fn size(&self, id: RelationId, table: StateTable) -> Size {
-        self.sizes.get(&state_table(id, table)).copied().unwrap_or_default()
+    fn size(&self, relation: &Relation, table: StateTable) -> Size {
+        self.sizes.get(&state_table(relation.keeper(table), table)).copied().unwrap_or_default()
     }
 
-    pub fn rows(&self, id: RelationId) -> i64 {
-        self.size(id, StateTable::ROWS).rows
+    pub fn rows(&self, relation: &Relation) -> i64 {
+        self.size(relation, StateTable::ROWS).rows
     }
 
     pub fn state_bytes(&self, relation: &Relation) -> i64 {
-        (0..relation.tables).map(|table| self.size(relation.id, StateTable(table)).bytes).sum()
+        (0..relation.tables).map(|table| self.size(relation, StateTable(table)).bytes).sum()
     }
 
     /// By step. It is empty if the workers have yet to start on this definition.
@@ -91,7 +91,7 @@ impl Survey {
         let mut usage = self.usage(view).iter().cloned();
         let analyze = |step: Step<'a>| Analysis {
             usage: usage.next().unwrap_or_default(),
-            state_bytes: step.tables.iter().map(|&table| self.size(view.id, table).bytes).sum(),
+            state_bytes: step.tables.iter().map(|&table| self.size(view, table).bytes).sum(),
             step,
         };
         view.steps(catalog).into_iter().map(analyze).collect()
@@ -103,9 +103,10 @@ impl Survey {
         let mut unread = BTreeMap::new();
         for Analysis { step, usage, .. } in self.analyze(view, catalog) {
             if let Some(Operator::Scan { relation, positions }) = step.node.map(|it| &it.operator)
-                && catalog.get(*relation).is_some_and(|input| !input.gives_records(positions))
+                && let Some(input) = catalog.get(*relation)
+                && !input.gives_records(positions)
             {
-                unread.insert(*relation, (self.rows(*relation) - usage.rows_in).max(0));
+                unread.insert(*relation, (self.rows(input) - usage.rows_in).max(0));
             }
         }
         unread.values().sum()

@@ -53,11 +53,11 @@ impl Scrape<'_> {
         let (Self { page, at, survey }, labels) = (self, [("name", name)]);
         if !matches!(relation.kind, Kind::Stream(_) | Kind::Query(_)) {
             page.gauge("weir_relation_rows", "The rows of a table, view or index.")
-                .add(&labels, survey.rows(relation.id) as f64);
+                .add(&labels, survey.rows(relation) as f64);
         }
         page.gauge("weir_relation_state_bytes", "Rows and operators' state, before compression.")
             .add(&labels, survey.state_bytes(relation) as f64);
-        let ledger = Ledger::new(relation.id, at.snapshot.shards);
+        let ledger = Ledger::new(relation.storage(), at.snapshot.shards);
         if at.peers.roster.owners[usize::from(ledger.shard)] == at.peers.me {
             let totals = ledger.totals(&at.snapshot).map_err(storage_error)?;
             page.gauge("weir_relation_errors", "Bad records, late records and rows that fail.")

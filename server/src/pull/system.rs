@@ -76,7 +76,7 @@ fn object(relation: &Relation, at: &Committed) -> String {
 }
 
 fn errors(relation: &Relation, types: &[Type], at: &Committed) -> Result<Changes> {
-    let entries = Ledger::new(relation.id, at.snapshot.shards).entries(&at.snapshot);
+    let entries = Ledger::new(relation.storage(), at.snapshot.shards).entries(&at.snapshot);
     let (object, topic) = (object(relation, at), relation.topic().map(|topic| topic.name.as_str()));
     let (mut rows, mut weights) = (Vec::new(), Vec::new());
     for entry in entries.map_err(storage_error)? {
@@ -109,7 +109,7 @@ async fn nodes(database: &Arc<Database>, at: &Committed) -> Result<Vec<Vec<Datum
 fn error_counts(shown: &[Arc<Relation>], at: &Committed) -> Result<Vec<Vec<Datum>>> {
     let mut counts = BTreeMap::<_, [i64; 2]>::new();
     for relation in shown.iter().filter(|relation| relation.runs()) {
-        let totals = Ledger::new(relation.id, at.snapshot.shards).totals(&at.snapshot);
+        let totals = Ledger::new(relation.storage(), at.snapshot.shards).totals(&at.snapshot);
         let totals = totals.map_err(storage_error)?;
         if totals.errors != 0 || totals.listed != 0 {
             let [errors, listed] = counts.entry(object(relation, at)).or_default();

@@ -57,7 +57,7 @@ impl Session {
     fn failing(&self, relations: &[Arc<Relation>]) -> Result<Vec<String>> {
         let (at, mut names) = (self.database.hub.latest()?, Vec::new());
         for relation in relations {
-            let totals = Ledger::new(relation.id, at.snapshot.shards).totals(&at.snapshot);
+            let totals = Ledger::new(relation.storage(), at.snapshot.shards).totals(&at.snapshot);
             if totals.map_err(storage_error)?.errors > 0 {
                 names.push(format!("{} \"{}\"", relation.noun(), relation.label()));
             }

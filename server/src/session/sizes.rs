@@ -24,11 +24,11 @@ fn state(at: &Committed, relation: &Relation, tables: u32) -> Result<i64> {
     if !relation.runs() || matches!(relation.kind, Kind::System(_)) {
         return Ok(0);
     }
-    let bytes = |table| -> Result<i64> {
-        let size = at.snapshot.size(state_table(relation.id, StateTable(table)));
+    let bytes = |table: StateTable| -> Result<i64> {
+        let size = at.snapshot.size(state_table(relation.keeper(table), table));
         Ok(size.map_err(storage_error)?.bytes)
     };
-    (0..tables).map(bytes).sum()
+    (0..tables).map(StateTable).map(bytes).sum()
 }
 
 fn own(at: &Committed, relation: &Relation) -> Result<i64> {

@@ -24,6 +24,22 @@ fn a_replica_reads_and_subscribes_at_committed_epochs_and_refuses_writes() {
     writer.run("UPDATE t SET n = 2");
     assert_eq!(changes(&mut subscriber, 2), ["-1 100", "1 200"]);
 
+    // Every node's subscribers are given the difference, and then the new version's changes.
+    let mut near = connect(&nodes[0]);
+    near.run("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE total WITH (snapshot = false)");
+    let steps = [
+        ("CREATE OR REPLACE MATERIALIZED VIEW total AS SELECT sum(n + 1) FROM t", 200, 300),
+        ("UPDATE t SET n = 3", 300, 400),
+        ("CREATE OR REPLACE MATERIALIZED VIEW total AS SELECT sum(n) FROM t", 400, 300),
+        ("UPDATE t SET n = 2", 300, 200),
+    ];
+    for (sql, old, new) in steps {
+        writer.run(sql);
+        for client in [&mut near, &mut subscriber] {
+            assert_eq!(changes(client, 2), [format!("-1 {old}"), format!("1 {new}")], "{sql}");
+        }
+    }
+
     let both = "SELECT sum, (SELECT sum(n) FROM t) FROM total";
     std::thread::scope(|scope| {
         scope.spawn(|| (0..20).for_each(|_| writer.run("UPDATE t SET n = n + 1")));

@@ -41,7 +41,7 @@ pub async fn statuses(
         vec![
             listed_name(view, &at.catalog).into(),
             status.to_string().into(),
-            survey.rows(view.id).into(),
+            survey.rows(view).into(),
             survey.state_bytes(view).into(),
             view.sql.as_str().into(),
             survey.changes(view).into(),
