@@ -90,8 +90,10 @@ impl Dataflow {
     ) -> Self {
         let (shards, probe) = (context.state.borrow().shards(), ProbeHandle::new());
         let rows = Materialize::new(Layout::rows(relation), relation.topic().is_some());
-        let (rows, errors) =
-            (Rc::new(RefCell::new(rows)), Rc::new(RefCell::new(Ledger::new(relation.id, shards))));
+        let (rows, errors) = (
+            Rc::new(RefCell::new(rows)),
+            Rc::new(RefCell::new(Ledger::new(relation.storage(), shards))),
+        );
         worker.dataflow(|scope| {
             let mut bad_records = InputHandleVec::new();
             let clock = bad_records.to_stream(scope);
@@ -101,7 +103,7 @@ impl Dataflow {
             let meters = Meters { steps: vec![end.clone()], ..Meters::default() };
             let mut wiring = Wiring {
                 scope,
-                view: relation.id,
+                view: relation.storage(),
                 context,
                 clock,
                 failures,
