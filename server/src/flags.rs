@@ -56,7 +56,7 @@ pub struct Serve {
     #[arg(long, env = "WEIR_LOGIN_TIMEOUT", value_name = "SECONDS", default_value = "60", value_parser = clap::value_parser!(u16).range(1..))]
     pub login_timeout: u16,
 
-    /// Where to serve /healthz and /readyz
+    /// Where to serve the console, /metrics, /healthz and /readyz
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5478", value_parser = address)]
     pub http: SocketAddr,
 
