@@ -13,7 +13,7 @@ mod push;
 mod scram;
 mod session;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 
 use std::sync::Arc;
@@ -22,9 +22,9 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
-use weir_types::SqlState;
+use weir_types::{SqlError, SqlState};
 
-use crate::database::{Database, Hub};
+use crate::database::{Database, Hub, directory};
 use crate::flags::Serve;
 use crate::protocol::Entrance;
 
@@ -52,6 +52,8 @@ fn main() {
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(stderr)
+        // Saying that a full disk took no line of the log would panic.
+        .log_internal_errors(false)
         .with_ansi(stderr().is_terminal())
         .init();
 
@@ -71,7 +73,7 @@ fn main() {
 #[expect(unsafe_code, reason = "the standard library has no exit that skips C's exit handlers")]
 fn exit(outcome: Result<(), Failure>) -> ! {
     if let Err(error) = &outcome {
-        eprintln!("weir: {error}");
+        let _ = writeln!(std::io::stderr(), "weir: {error}");
     }
     // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
     unsafe { libc::_exit(outcome.is_err().into()) }
@@ -89,6 +91,10 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     let mut stop = std::pin::pin!(async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
+    // A write past a limit on the size of files then fails as on a full disk, and doesn't kill.
+    let _file_size = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let folder = flags.data_dir.clone();
+    let fatal = |error: SqlError| Failure::from(directory::restart_or_explain(&folder, &error));
     let (hub, opened) = (Arc::new(Hub::default()), Arc::default());
     let entrance = Arc::new(Entrance::new(&flags)?);
     let accept = |listener: TcpListener| {
@@ -109,7 +115,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
 
     let (listen, cluster, observer) = (flags.listen, flags.cluster.clone(), hub.clone());
     let database = tokio::select! {
-        opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening??),
+        opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening?.map_err(fatal)?),
         () = &mut stop => return Ok(()),
     };
     if !database.logins.is_guarded(&hub.catalog()) {
@@ -131,9 +137,14 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
 
     tokio::select! {
         () = &mut stop => {}
+        reason = directory::damaged(&folder) => {
+            // A damaged store may well fail to flush.
+            let _ = database.stop(STOP_TIMEOUT).await;
+            return Err(fatal(reason));
+        }
         reason = hub.halted() => {
             if reason.code != SqlState::CANNOT_CONNECT_NOW {
-                return Err(reason.into());
+                return Err(fatal(reason));
             }
             // A fenced server stays up, to tell its clients where the database went.
             tracing::error!("{reason}");

@@ -3,6 +3,8 @@
 //! There is no write-ahead log, since the changelog is one. Each write carries the position in
 //! the changelog that it reaches, in the same batch or file, so after a crash the store is some
 //! earlier consistent state that knows where to resume.
+//!
+//! Whoever finds it damaged notes that in its folder, and it then never opens again.
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -16,10 +18,11 @@ use rocksdb::{
 use crate::key::{self, PREFIX_LEN};
 use crate::row::Rows;
 use crate::run::{Entry, Write};
-use crate::{Epoch, KeyRange, Result, Shard, Shards, Snapshot, TableId};
+use crate::{Epoch, Error, KeyRange, Result, Shard, Shards, Snapshot, TableId};
 
 /// Sorts after every shard's keys.
 const POSITION_KEY: &[u8] = &[0xFF];
+const DAMAGE_FILE: &str = "DAMAGED";
 
 pub struct Store {
     db: Arc<DB>,
@@ -29,7 +32,11 @@ pub struct Store {
 
 impl Store {
     /// Opens or makes the store in `folder`. Its caches and buffers stay within `memory` bytes.
+    /// It fails with [`Error::Corrupt`] only if the folder must be replaced.
     pub fn open(folder: &Path, memory: usize) -> Result<Self> {
+        if let Some(why) = Self::damage(folder) {
+            return Err(Error::Corrupt(why));
+        }
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(memory / 2));
         table.set_cache_index_and_filter_blocks(true);
@@ -56,7 +63,7 @@ impl Store {
 
         std::fs::create_dir_all(folder)?;
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
-        let db = Arc::new(DB::open_cf_with_opts(&options, folder, families)?);
+        let db = Arc::new(DB::open_cf_with_opts(&options, folder, families).map_err(classify)?);
         let staging = folder.join("staging");
         if staging.exists() {
             std::fs::remove_dir_all(&staging)?;
@@ -65,13 +72,18 @@ impl Store {
         Ok(Self { db, options, staging })
     }
 
+    /// What has been found wrong with the store in `folder`.
+    pub fn damage(folder: &Path) -> Option<String> {
+        std::fs::read_to_string(folder.join(DAMAGE_FILE)).ok()
+    }
+
     /// Writes what is in memory to disk, so that the next start replays nothing.
     pub fn flush(&self) -> Result<()> {
-        Ok(self.db.flush()?)
+        self.db.flush().map_err(fault(&self.db))
     }
 
     pub(crate) fn position(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.db.get(POSITION_KEY)?)
+        self.db.get(POSITION_KEY).map_err(fault(&self.db))
     }
 
     /// Applies entries, in order, with the position that they reach.
@@ -108,7 +120,7 @@ impl Store {
         batch.put(POSITION_KEY, position);
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        Ok(self.db.write_opt(batch, &options)?)
+        self.db.write_opt(batch, &options).map_err(fault(&self.db))
     }
 
     /// Starts a file of sorted entries: several times cheaper than `write` for many.
@@ -130,7 +142,7 @@ impl Store {
     fn ingest(&self, files: Vec<PathBuf>) -> Result<()> {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        Ok(self.db.ingest_external_file_opts(&options, files)?)
+        self.db.ingest_external_file_opts(&options, files).map_err(fault(&self.db))
     }
 
     /// Calls `found` with the index and value of each stored key that is present.
@@ -142,7 +154,7 @@ impl Store {
         let family = self.db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).expect("opened with it");
         let values = self.db.batched_multi_get_cf(family, keys.iter(), false);
         for (index, value) in values.into_iter().enumerate() {
-            if let Some(value) = value? {
+            if let Some(value) = value.map_err(fault(&self.db))? {
                 found(index, &value)?;
             }
         }
@@ -167,6 +179,26 @@ impl Store {
     }
 }
 
+/// A file that has gone is damage too.
+fn classify(error: rocksdb::Error) -> Error {
+    match Error::from(error) {
+        Error::Disk(why) if why.contains("No such file or directory") => Error::Corrupt(why),
+        other => other,
+    }
+}
+
+/// Converts the store's errors, and notes any damage.
+pub(crate) fn fault(db: &DB) -> impl Fn(rocksdb::Error) -> Error {
+    move |error| match classify(error) {
+        Error::Corrupt(why) => {
+            // Failing that, the next read notes it.
+            let _ = std::fs::write(db.path().join(DAMAGE_FILE), &why);
+            Error::Corrupt(format!("{why}. This copy will be rebuilt from the changelog"))
+        }
+        other => other,
+    }
+}
+
 pub(crate) fn scan(
     db: &DB,
     mut options: ReadOptions,
@@ -182,7 +214,7 @@ pub(crate) fn scan(
         }
         cursor.next();
     }
-    cursor.status()?;
+    cursor.status().map_err(fault(db))?;
     Ok(ControlFlow::Continue(()))
 }
 

@@ -15,11 +15,14 @@ use arrow::compute::{
     and_kleene, concat, filter, interleave, is_null, not, nullif, or_kleene, take,
 };
 use arrow::datatypes::DataType;
-use weir_types::{Datum, Result, SqlError, SqlState, column};
+use weir_types::{Datum, Result, SqlError, SqlState, Type, column};
 
-use super::{Expr, Op, compare};
+use super::{Expr, Op, compare, width};
 use crate::cast;
 use crate::functions::at;
+
+/// How many times its size a document can take while it is turned into `jsonb`.
+const JSONB_GROWTH: usize = 16;
 
 impl Expr {
     /// The value for each row.
@@ -79,6 +82,14 @@ impl Expr {
     }
 
     fn compact(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let values = self.compute(batch)?;
+        if !matches!(self.op, Op::Column(_) | Op::Literal(_)) {
+            width::spend(width::of_varying(&values))?;
+        }
+        Ok(values)
+    }
+
+    fn compute(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let rows = batch.num_rows();
         let args = || self.args.iter().map(|arg| arg.compact(batch)).collect::<Result<Vec<_>>>();
         let arg = |index: usize| self.args[index].compact(batch);
@@ -95,7 +106,13 @@ impl Expr {
             }
             Op::Cast { explicit, zone } => {
                 let zone = zone.as_deref().map(str::parse).transpose()?.unwrap_or_default();
-                cast::apply(&arg(0)?, &self.args[0].ty, &self.ty, zone, *explicit)?
+                let values = arg(0)?;
+                width::check(match self.ty {
+                    Type::Bpchar(Some(length)) => length as usize * values.len(),
+                    Type::Jsonb => JSONB_GROWTH * width::of_varying(&values),
+                    _ => 0,
+                })?;
+                cast::apply(&values, &self.args[0].ty, &self.ty, zone, *explicit)?
             }
             Op::Compare(comparison) => Arc::new(compare::compare(
                 *comparison,
@@ -120,9 +137,12 @@ impl Expr {
             Op::Lambda(iteration, bodies) => iteration.eval(bodies, &self.args, &self.ty, batch)?,
             Op::OrNull => self.args[0].or_null(batch)?,
             Op::Host(_) | Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
-                let (args, mut out) = (args()?, column::Builder::new(&self.ty));
+                let (args, mut out, mut bytes) = (args()?, column::Builder::new(&self.ty), 0);
                 for row in 0..rows {
-                    out.push(&self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?);
+                    let value = self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?;
+                    bytes += value.heap_size();
+                    width::check(bytes)?;
+                    out.push(&value);
                 }
                 out.finish()
             }
@@ -133,7 +153,7 @@ impl Expr {
     fn or_null(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
         match self.eval(batch) {
-            Err(error) if error.code == SqlState::INTERNAL_ERROR => Err(error),
+            Err(error) if error.code == SqlState::INTERNAL_ERROR || width::is_exceeded(&error) => Err(error),
             Err(_) if rows == 1 => Ok(new_null_array(&self.ty.arrow(), 1)),
             Err(_) => {
                 let first = self.or_null(&batch.slice(0, half))?;
@@ -201,6 +221,9 @@ impl Expr {
                 _ if result.cannot_fail() => (result.compact(batch)?, false),
                 _ => (result.compact(&result.narrowed(batch, &chosen)?)?, true),
             };
+            if values.len() == 1 {
+                width::spend(width::of_varying(&values) * chosen.count_set_bits())?;
+            }
             for (nth, row) in chosen.set_indices().enumerate() {
                 sources[row] = (results.len(), at(&values, if narrowed { nth } else { row }));
             }
@@ -231,5 +254,6 @@ fn spread(array: ArrayRef, rows: usize) -> Result<ArrayRef> {
     if array.len() == rows {
         return Ok(array);
     }
+    width::spend(width::of_varying(&array) * rows)?;
     Ok(take(&array, &UInt32Array::from(vec![0; rows]), None)?)
 }

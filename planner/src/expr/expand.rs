@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_types::time::check_timestamp;
 use weir_types::{Datum, Interval, Result, SqlError, Type, column};
 
-use super::Expr;
+use super::{Expr, width};
 use crate::functions::{FunctionRef, RowIter};
 
 /// A call of a set-returning function.
@@ -86,6 +86,8 @@ pub struct Expander {
     expansion: Expansion,
     added: Vec<Type>,
     input: RecordBatch,
+    /// How many copies of its widest row a batch has room for.
+    room: usize,
     /// The input row being expanded, and the rest of its set once that is begun.
     row: usize,
     set: Option<RowIter>,
@@ -99,7 +101,8 @@ type Added = (Vec<ArrayRef>, Vec<u32>);
 impl Expander {
     pub fn new(expansion: &Expansion, added: &[Type], input: RecordBatch) -> Self {
         let (expansion, added) = (expansion.clone(), added.to_vec());
-        Self { expansion, added, input, row: 0, set: None, hop: None }
+        let room = width::rows_per_batch(&input, usize::MAX);
+        Self { expansion, added, input, room, row: 0, set: None, hop: None }
     }
 
     /// Up to `most` more rows, with the input row that each came from; `None` at the end. A row's
@@ -109,6 +112,7 @@ impl Expander {
         most: usize,
         failed: impl FnMut(usize, SqlError) -> Result<()>,
     ) -> Result<Option<(RecordBatch, Vec<u32>)>> {
+        let most = most.min(self.room);
         let (added, sources) = match self.expansion.hops() {
             Some(hops) => self.next_hops(hops, most, failed)?,
             None => self.next_rows(most, failed)?,
@@ -127,14 +131,15 @@ impl Expander {
         most: usize,
         mut failed: impl FnMut(usize, SqlError) -> Result<()>,
     ) -> Result<Added> {
-        let (mut added, mut sources) = (Vec::new(), Vec::new());
-        while self.row < self.input.num_rows() && added.len() < most {
+        let (mut added, mut sources, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while self.row < self.input.num_rows() && added.len() < most && bytes < width::BATCH_BYTES {
             let start = || {
                 let set = self.expansion.rows(&column::row(&self.input, self.row));
                 set.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
             };
             match self.set.get_or_insert_with(start).next() {
                 Some(Ok(values)) => {
+                    bytes += values.iter().map(Datum::heap_size).sum::<usize>();
                     added.push(values);
                     sources.push(self.row as u32);
                 }

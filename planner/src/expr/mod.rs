@@ -7,6 +7,7 @@ mod expand;
 mod host;
 mod lambda;
 mod shared;
+pub mod width;
 
 pub(crate) use display::{KSQL_OPERATORS, shown_name};
 pub use expand::{Expander, Expansion, SetCall};

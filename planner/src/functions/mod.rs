@@ -19,6 +19,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use weir_types::native::Bool;
 
 use self::registry::{Body, Function, Registry};
 
@@ -35,6 +36,13 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         time::register,
     ];
     families.iter().for_each(|register| register(&mut registry));
+    // For the tests of what a bug would cost.
+    if cfg!(debug_assertions) {
+        registry.f1::<Bool, Bool>("weir_panic", |is_due| {
+            assert!(!is_due, "a panic was asked for");
+            Ok(false)
+        });
+    }
     registry
 });
 

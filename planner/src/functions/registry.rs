@@ -3,13 +3,16 @@
 //! An operator is a function named by its symbol. A stored plan names a function by its
 //! [signature](Function::signature), so a signature, once released, keeps its meaning.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, BinaryBuilder, StringBuilder};
 use itertools::Itertools;
 use weir_types::native::{Input, Output};
 use weir_types::{Datum, Field, Result, SqlError, Type, Zone, column};
+
+use crate::expr::width;
 
 /// What a function takes or returns.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,10 +128,13 @@ impl Function {
             Body::Row(body) => body,
             Body::Set(..) => return Err(SqlError::internal("a set where a value is due")),
         };
-        let mut out = column::Builder::new(ty);
+        let (mut out, mut bytes) = (column::Builder::new(ty), 0);
         for row in 0..rows {
             let values: Vec<_> = args.iter().map(|arg| column::get(arg, at(arg, row))).collect();
-            out.push(&self.args(&values, types, ty).as_ref().map_or(Ok(Datum::Null), body)?);
+            let value = self.args(&values, types, ty).as_ref().map_or(Ok(Datum::Null), body)?;
+            bytes += value.heap_size();
+            width::check(bytes)?;
+            out.push(&value);
         }
         Ok(out.finish())
     }
@@ -194,6 +200,14 @@ pub fn at(array: &dyn Array, row: usize) -> usize {
     if array.len() == 1 { 0 } else { row }
 }
 
+/// What a builder of text or of bytes holds so far.
+#[inline]
+fn bytes_in(builder: &dyn Any) -> usize {
+    let text = builder.downcast_ref::<StringBuilder>().map(StringBuilder::values_slice);
+    let bytes = || builder.downcast_ref::<BinaryBuilder>().map(BinaryBuilder::values_slice);
+    text.or_else(bytes).map_or(0, <[u8]>::len)
+}
+
 #[derive(Default)]
 pub struct Registry {
     by_name: HashMap<&'static str, Vec<Function>>,
@@ -208,6 +222,7 @@ macro_rules! typed {
             name: &'static str,
             body: impl for<'a> Fn($($marker::Value<'a>),+) -> Result<R::Value> + Send + Sync + 'static,
         ) -> &mut Function {
+            let varies = width::varies(&R::ty().arrow());
             let columnar = move |args: &[ArrayRef], rows: usize| {
                 $(let $array = Operand::<$marker>::of(&args[$index])?;)+
                 let mut out = R::builder(rows);
@@ -215,6 +230,9 @@ macro_rules! typed {
                     match ($($array.get(row),)+) {
                         ($(Some($array),)+) => R::push(&mut out, Some(body($($array),+)?)),
                         _ => R::push(&mut out, None),
+                    }
+                    if varies {
+                        width::check(bytes_in(&out))?;
                     }
                 }
                 Ok(R::finish(out))

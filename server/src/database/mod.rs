@@ -5,6 +5,7 @@ mod backends;
 mod backlog;
 mod claims;
 mod definition;
+pub mod directory;
 mod freshness;
 pub mod graph;
 mod hub;
@@ -34,8 +35,6 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use datafusion_execution::TaskContext;
-use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use tokio::sync::oneshot;
 use weir_connectors::{KafkaLog, Schemas};
 use weir_dataflow::{Engine, Peering, Request, Role, storage_error};
@@ -46,6 +45,7 @@ use weir_storage::{Log, Shards, Store};
 use weir_types::{Result, SqlError};
 
 use crate::flags::Serve;
+use crate::pull::{Share, Sorter};
 
 const MIB: usize = 1 << 20;
 
@@ -60,10 +60,11 @@ pub struct Database {
     pub address: SocketAddr,
     pub logins: Logins,
     pub schemas: Arc<Schemas>,
-    /// The memory pool and spill directory that pull queries share.
-    pub queries: Arc<TaskContext>,
-    /// The most that one transaction may hold before it commits.
-    pub transaction_bytes: usize,
+    /// The memory of all running statements.
+    pub queries: Share,
+    pub sorter: Sorter,
+    /// The memory of all transactions' writes.
+    pub transactions: Share,
     /// How far one subscriber may fall behind.
     pub backlog_bytes: usize,
     /// It was started as one of a cluster's nodes, even if it is the only one now.
@@ -73,6 +74,7 @@ pub struct Database {
     embedded: bool,
     engine: Engine,
     store: Arc<Store>,
+    _lock: std::fs::File,
 }
 
 impl Database {
@@ -85,7 +87,8 @@ impl Database {
         };
         let schemas =
             Arc::new(flags.registry().as_ref().map(Schemas::new).transpose()?.unwrap_or_default());
-        let store = Arc::new(Store::open(&folder.join("state"), memory / 4).map_err(in_folder)?);
+        let lock = directory::lock(folder).map_err(in_folder)?;
+        let store = Arc::new(directory::open_store(folder, memory / 4).map_err(in_folder)?);
         let (log, role): (Arc<dyn Log>, _) = match &flags.brokers {
             Some(brokers) => {
                 let log = KafkaLog::new(brokers, &flags.properties(), (memory / 64).min(16 * MIB))
@@ -98,15 +101,8 @@ impl Database {
                 Role::Alone,
             ),
         };
-        let spill = folder.join("spill");
-        // What a killed server left behind. Its absence is no error.
-        let _ = std::fs::remove_dir_all(&spill);
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_limit(memory / 5, 1.0)
-            .with_temp_file_path(spill)
-            .build_arc();
-        let queries =
-            Arc::new(TaskContext::default().with_runtime(runtime.map_err(SqlError::internal)?));
+        let queries = Share::new(memory / 5);
+        let sorter = Sorter::new(&queries, &folder.join("spill"))?;
 
         let host = sysinfo::System::host_name().unwrap_or_default();
         let name =
@@ -140,12 +136,14 @@ impl Database {
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
             queries,
-            transaction_bytes: memory / 4,
+            sorter,
+            transactions: Share::new((memory / 4).max(48 * MIB)),
             backlog_bytes: (memory / 32).min(32 * MIB),
             is_peer: flags.peer.is_some(),
             log,
             embedded: flags.brokers.is_none(),
             store,
+            _lock: lock,
         })
     }
 

@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use weir_types::{Result, SqlError, SqlState, text};
 
 use super::tls::{Socket, Tls};
-use super::{STALE_PLAN, violation};
+use super::{STALE_PLAN, violation, weight};
 use crate::database::{Hub, next_pid};
+use crate::pull::Reservation;
 use crate::session::Agenda;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -24,6 +25,10 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const MAX_STARTUP_BYTES: usize = 10_000;
 /// Output is sent once there is this much, and input read ahead of a statement only this far.
 pub(super) const BUFFER_BYTES: usize = 64 << 10;
+/// A longer message counts as the queries' memory, and its buffer is not kept for the next.
+const LARGE_BYTES: usize = 256 << 10;
+/// A longer statement counts too.
+const LONG_STATEMENT_BYTES: usize = 4 << 10;
 
 /// How long a connection that is ending waits for its client to take the last of the output.
 const LAST_WORDS: Duration = Duration::from_secs(5);
@@ -44,6 +49,8 @@ pub struct Link {
     pub pid: i32,
     /// Its session's, once it has one.
     pub agenda: Option<Arc<Agenda>>,
+    /// For the last message and its statement, once the client has logged in.
+    pub memory: Option<Reservation>,
     deadline: Option<Instant>,
     /// How long a statement, which pins an epoch, waits for a client that neither reads nor sends.
     pub stall_limit: Option<Duration>,
@@ -56,6 +63,12 @@ pub fn gone() -> SqlError {
 
 pub fn idle_too_long() -> SqlError {
     SqlError::new(SqlState("25P03"), "terminating connection due to idle-in-transaction timeout")
+}
+
+fn too_large(what: &str, bytes: usize) -> SqlError {
+    let message = format!("a {what} of {bytes} bytes needs more memory than queries may use");
+    SqlError::new(SqlState::OUT_OF_MEMORY, message)
+        .with_hint("Send it in parts, load rows with COPY, or raise --memory.")
 }
 
 fn termination() -> SqlError {
@@ -88,6 +101,7 @@ impl Link {
             terminator: watch::channel(false).0,
             pid: next_pid(),
             agenda: None,
+            memory: None,
             deadline: None,
             stall_limit: None,
             broken: false,
@@ -124,8 +138,10 @@ impl Link {
     async fn frame(&mut self, offset: usize, most: usize) -> Result<BytesMut> {
         loop {
             self.check_not_terminated()?;
-            if let Some(mut header) = self.input.get(offset..offset + 4) {
-                let length = header.get_u32() as usize;
+            let header = self.input.get(offset..offset + 4);
+            let length = header.map(|mut header| header.get_u32() as usize);
+            self.hold_message(length.filter(|length| (LARGE_BYTES..=most).contains(length)))?;
+            if let Some(length) = length {
                 if !(4..=most).contains(&length) {
                     self.broken = true;
                     return Err(violation(format!(
@@ -133,7 +149,11 @@ impl Link {
                     )));
                 }
                 if self.input.len() >= offset + length {
-                    return Ok(self.input.split_to(offset + length));
+                    let frame = self.input.split_to(offset + length);
+                    if length >= LARGE_BYTES {
+                        self.input = BytesMut::from(&self.input[..]);
+                    }
+                    return Ok(frame);
                 }
             }
             self.input.reserve(BUFFER_BYTES / 8);
@@ -144,6 +164,23 @@ impl Link {
                 reason = terminated(&self.terminator) => return Err(reason),
             };
         }
+    }
+
+    /// Gives back the last message's memory, and takes enough for a large one.
+    fn hold_message(&mut self, length: Option<usize>) -> Result<()> {
+        let (length, Some(memory)) = (length.unwrap_or(0), &self.memory) else { return Ok(()) };
+        if memory.resize(2 * length).is_err() {
+            self.broken = true;
+            return Err(too_large("message", length));
+        }
+        Ok(())
+    }
+
+    /// Takes the memory that parsing and planning will, until the next message.
+    pub fn hold_statement(&self, sql: &str) -> Result<()> {
+        let memory = self.memory.as_ref().filter(|_| sql.len() >= LONG_STATEMENT_BYTES);
+        let held = memory.map_or(Ok(()), |memory| memory.grow(weight::of(sql)));
+        held.map_err(|_| too_large("statement", sql.len()))
     }
 
     fn decode(&mut self, mut frame: BytesMut, context: &DecodeContext) -> Result<Message> {
@@ -381,10 +418,14 @@ impl Link {
     }
 
     async fn write_output(&mut self) -> Result<()> {
+        let is_large = self.output.len() >= LARGE_BYTES;
         tokio::select! {
             biased;
             written = self.socket.write_all_buf(&mut self.output) => written.map_err(|_| gone())?,
             reason = terminated(&self.terminator) => return Err(reason),
+        }
+        if is_large {
+            self.output = BytesMut::new();
         }
         if self.broken { Err(gone()) } else { Ok(()) }
     }

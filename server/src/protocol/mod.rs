@@ -9,6 +9,7 @@ mod login;
 mod rows;
 mod startup;
 mod tls;
+mod weight;
 
 pub use link::{Link, Message, idle_too_long};
 pub use login::Entrance;
@@ -103,10 +104,16 @@ impl Session {
             Ok(Message::Terminate(_)) => return Err(link::gone()),
             // What is left of a COPY that has failed.
             Ok(Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_)) => return Ok(()),
-            Ok(Message::Parse(message)) => match self.await_catalog(&message.query).await {
-                Ok(()) => self.extended(Message::Parse(message)).await,
-                Err(error) => (Err(error), None),
-            },
+            Ok(Message::Parse(message)) => {
+                let ready = match self.link.hold_statement(&message.query) {
+                    Ok(()) => self.await_catalog(&message.query).await,
+                    refused => refused,
+                };
+                match ready {
+                    Ok(()) => self.extended(Message::Parse(message)).await,
+                    Err(error) => (Err(error), None),
+                }
+            }
             Ok(message) => self.extended(message).await,
             Err(error) => (Err(error), None),
         };
@@ -141,6 +148,7 @@ impl Session {
             self.link.complete(tag);
             return Ok(());
         }
+        self.link.hold_statement(sql)?;
         let statements = parse(sql, self.settings.context())?;
         self.presence.begin(shown_text(sql));
         if statements.is_empty() {

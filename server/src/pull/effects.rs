@@ -1,6 +1,6 @@
 //! Keeps the calls that have effects in PostgreSQL's order, which is a row at a time.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use weir_planner::expr::{Expr, Op};
 use weir_types::{Datum, Result, Type, column};
 
@@ -12,6 +12,17 @@ pub fn interleave(exprs: &[Expr]) -> bool {
         calls > 1
     };
     exprs.iter().any(|expr| expr.any(&mut is_second))
+}
+
+/// Evaluates what calls on the session last, so that a batch which proves too wide for the rest is
+/// cut before it has drawn on a sequence.
+pub fn last(exprs: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let early = |expr: &Expr| {
+        let is_late = expr.any(&mut |part| matches!(part.op, Op::Host(_)));
+        (!is_late).then(|| expr.eval(batch)).transpose()
+    };
+    let columns: Vec<_> = exprs.iter().map(early).collect::<Result<_>>()?;
+    exprs.iter().zip(columns).map(|(expr, done)| done.map_or_else(|| expr.eval(batch), Ok)).collect()
 }
 
 pub fn row_by_row(exprs: &[Expr], types: &[Type], batch: &RecordBatch) -> Result<RecordBatch> {

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use weir_dataflow::{Changes, Layout};
 use weir_planner::aggregate::Call;
 use weir_planner::catalog::{Kind, Relation};
-use weir_planner::expr::{self, Expr};
+use weir_planner::expr::{self, Expr, width};
 use weir_planner::plan::{Op, Plan};
 use weir_storage::{KeyRange, Shard, Snapshot};
 use weir_types::{Result, SqlError, column};
 
 use super::aggregate::{Groups, Partial};
+use super::parts::Parts;
 use super::{Reading, Scan, check_populated};
 
 /// A page ends with the batch that takes it to this size.
@@ -30,6 +31,8 @@ pub struct Fragment {
     /// Last first.
     steps: Vec<Step>,
     aggregate: Option<(Vec<Expr>, Vec<Call>)>,
+    /// What it may make of one batch.
+    most_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,7 +126,8 @@ impl Fragment {
         // Only its layout matters, and its plan may be large.
         let relation =
             Relation { kind: Kind::Table, sql: String::new(), ..Relation::clone(relation) };
-        Some((Self { relation, positions: positions.clone(), steps, aggregate }, ranges))
+        let (positions, most_bytes) = (positions.clone(), reading.database.queries.bytes / 2);
+        Some((Self { relation, positions, steps, aggregate, most_bytes }, ranges))
     }
 
     /// None so far, if it aggregates.
@@ -159,16 +163,24 @@ impl Assignment {
                 Scan::of_shard(at.clone(), layout.clone(), &fragment.positions, stretch.clone());
             let (mut groups, mut is_full) = (fragment.groups(), false);
             while !is_full && let Some(changes) = scan.next()? {
-                let changes = fragment.apply(changes)?;
-                match &mut groups {
-                    Some(groups) => {
-                        page.bytes += groups.add(&changes.rows, |row| changes.weights[row])?
+                let mut parts = Parts::new(changes.len(), fragment.most_bytes);
+                while let Some(bytes) = parts.step(|start, length| {
+                    let changes = fragment.apply(changes.slice(start, length))?;
+                    match &mut groups {
+                        Some(groups) => groups.add(&changes.rows, |row| changes.weights[row]),
+                        None if changes.is_empty() => Ok(0),
+                        None => {
+                            let bytes =
+                                width::of_batch(&changes.rows) + size_of_val(&*changes.weights);
+                            page.pieces.push(Piece::Rows(changes));
+                            Ok(bytes)
+                        }
                     }
-                    None if changes.is_empty() => {}
-                    None => {
-                        page.bytes +=
-                            changes.rows.get_array_memory_size() + size_of_val(&*changes.weights);
-                        page.pieces.push(Piece::Rows(changes));
+                })? {
+                    // A page can't end within a batch.
+                    page.bytes += bytes;
+                    if page.bytes > PAGE_BYTES + fragment.most_bytes {
+                        return Err(width::exceeded());
                     }
                 }
                 is_full = page.bytes >= PAGE_BYTES || Instant::now() >= due;

@@ -1,38 +1,42 @@
 //! Runs a query's plan on one committed epoch, as a lazy stream of batches.
 //!
 //! Scans, filters and projections are plain stream steps, so a key lookup costs little more than
-//! its read. Sorts and joins are DataFusion's, which spill or fail within the memory budget. In
-//! a cluster, a scan and the steps just above it run where the shards are.
+//! its read. A step that holds rows reserves their [`memory`], and then spills or fails; one that
+//! computes works in [`parts`] that fit a batch. In a cluster, a scan and the steps just above it
+//! run where the shards are.
 
 mod aggregate;
-mod datafusion;
 mod effects;
 mod fragment;
 mod gather;
 mod join;
+mod memory;
+mod parts;
 mod recursive;
 mod scan;
+mod sort;
 mod sorted;
 mod system;
 mod topic;
 mod window;
 
 pub use fragment::Assignment;
+pub use memory::{Reservation, Share};
 pub use scan::{Scan, Uncommitted};
+pub use sort::Sorter;
 pub use system::postgres::Client;
 pub use topic::TopicCursor;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use weir_dataflow::{BATCH_ROWS, Committed, Layout};
 use weir_planner::catalog::{Kind, Relation, RelationId};
-use weir_planner::expr::{Expander, Expr};
+use weir_planner::expr::{Expander, Expr, width};
 use weir_planner::plan::{Op, Plan};
-use weir_storage::row::Rows;
 use weir_types::{Result, SqlError, SqlState, column};
 
 use crate::database::{Database, stopped};
@@ -107,20 +111,19 @@ impl Reading {
         input: Plan,
         step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + 'static,
     ) -> Result<Batches> {
+        let (input, most) = (self.run(input)?, self.database.queries.bytes);
         if !self.as_view {
-            return Ok(map(self.run(input)?, step));
+            return Ok(parts::map(input, most, step));
         }
         let sparing = move |batch: RecordBatch| match step(batch.clone()) {
-            Ok(rows) => vec![rows],
-            Err(_) => {
-                (0..batch.num_rows()).filter_map(|row| step(batch.slice(row, 1)).ok()).collect()
-            }
+            Err(error) if !width::is_exceeded(&error) => (0..batch.num_rows())
+                .map(|row| step(batch.slice(row, 1)))
+                .filter(|outcome| outcome.as_ref().err().is_none_or(width::is_exceeded))
+                .collect::<Result<Vec<_>>>(),
+            outcome => outcome.map(|rows| vec![rows]),
         };
-        Ok(self
-            .run(input)?
-            .map_ok(move |batch| stream::iter(sparing(batch)).map(Ok))
-            .try_flatten()
-            .boxed())
+        let spared = parts::map(input, most, sparing);
+        Ok(spared.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed())
     }
 
     pub fn run(&self, plan: Plan) -> Result<Batches> {
@@ -161,20 +164,21 @@ impl Reading {
                     }
                 }
             }
-            Op::Values(rows) => once(move || {
-                let rows: Vec<Vec<_>> = rows
-                    .iter()
-                    .map(|row| row.iter().map(Expr::constant).collect())
-                    .collect::<Result<_>>()?;
-                Ok(column::batch_of_rows(&types, &rows))
-            }),
+            Op::Values(rows) => {
+                let most = self.database.queries.bytes;
+                once(move || {
+                    let values = rows.iter().map(|row| row.iter().map(Expr::constant).collect());
+                    let rows: Result<Vec<Vec<_>>> = width::within(most, || values.collect());
+                    Ok(column::batch_of_rows(&types, &rows?))
+                })
+            }
             Op::Filter(predicate) => self.each(inputs.remove(0), move |batch| {
                 Ok(filter_record_batch(&batch, &predicate.test(&batch)?)?)
             })?,
             Op::Project(exprs) if effects::interleave(&exprs) => self
                 .each(inputs.remove(0), move |batch| effects::row_by_row(&exprs, &types, &batch))?,
             Op::Project(exprs) => self.each(inputs.remove(0), move |batch| {
-                Ok(column::batch(Expr::eval_all(&exprs, &batch)?, batch.num_rows()))
+                Ok(column::batch(effects::last(&exprs, &batch)?, batch.num_rows()))
             })?,
             Op::Union => stream::iter(
                 inputs.into_iter().map(|input| self.run(input)).collect::<Result<Vec<_>>>()?,
@@ -256,7 +260,7 @@ pub fn from_fn(next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'stati
         }
         let batch: Result<Option<RecordBatch>> = next();
         Ok(batch?
-            .map(|batch| (batch.num_rows() >= BATCH_ROWS, batch))
+            .map(|batch| (is_full(&batch), batch))
             .map(|(full, batch)| (batch, (next, full))))
     };
     stream::try_unfold((Box::new(next) as Box<_>, false), step).boxed()
@@ -277,13 +281,6 @@ pub fn slice(input: Batches, offset: usize, limit: Option<usize>) -> Batches {
     stream::try_unfold((input, offset, limit.unwrap_or(usize::MAX)), step).boxed()
 }
 
-/// A batch with encoded keys as one more column. DataFusion compares only those, so it orders and
-/// matches rows exactly as a view's operators do.
-fn with_keys(batch: &RecordBatch, keys: &Rows, is_null: impl Fn(usize) -> bool) -> RecordBatch {
-    let keys: BinaryArray =
-        keys.iter().enumerate().map(|(row, key)| (!is_null(row)).then_some(key)).collect();
-    column::batch(
-        batch.columns().iter().cloned().chain([Arc::new(keys) as ArrayRef]).collect(),
-        batch.num_rows(),
-    )
+fn is_full(batch: &RecordBatch) -> bool {
+    batch.num_rows() >= BATCH_ROWS || width::of_batch(batch) >= width::BATCH_BYTES / 16
 }

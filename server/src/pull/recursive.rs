@@ -10,8 +10,10 @@ use weir_planner::plan::Plan;
 use weir_storage::row::Rows;
 use weir_types::Result;
 
-use super::datafusion::Reservation;
-use super::{Batches, Reading};
+use super::{Batches, Reading, Reservation};
+
+/// What a row that has been seen costs beyond its bytes, while the set grows.
+const OVERHEAD: usize = 96;
 
 struct Recursion {
     reading: Reading,
@@ -20,7 +22,8 @@ struct Recursion {
     current: Batches,
     /// What the current round has given so far.
     round: Vec<RecordBatch>,
-    round_memory: Reservation,
+    /// For this round, and for the last, which it reads.
+    round_memory: [Reservation; 2],
     /// For `UNION` without `ALL`: what tells rows apart, and those that have been given.
     distinct: Option<(Vec<Expr>, HashSet<Vec<u8>>, Reservation)>,
 }
@@ -34,7 +37,7 @@ pub fn run(
 ) -> Result<Batches> {
     let keys =
         base.types().into_iter().enumerate().map(|(at, ty)| Expr::column(at, ty).keyed()).collect();
-    let memory = || Reservation::new(reading, "recursive query");
+    let memory = || reading.database.queries.reserve();
     let (distinct, current) =
         (distinct.then(|| (keys, HashSet::new(), memory())), reading.run(base)?);
     let recursion = Recursion {
@@ -43,7 +46,7 @@ pub fn run(
         step,
         current,
         round: Vec::new(),
-        round_memory: memory(),
+        round_memory: [memory(), memory()],
         distinct,
     };
     let next = |mut recursion: Recursion| async {
@@ -59,14 +62,15 @@ impl Recursion {
                 Some(batch) => {
                     let batch = self.unseen(batch)?;
                     if batch.num_rows() > 0 {
-                        self.round_memory.grow(batch.get_array_memory_size())?;
+                        self.round_memory[0].grow(batch.get_array_memory_size())?;
                         return Ok(Some(self.round.push_mut(batch).clone()));
                     }
                 }
                 None if self.round.is_empty() => return Ok(None),
                 None => {
                     tokio::task::yield_now().await;
-                    self.round_memory.free();
+                    self.round_memory.reverse();
+                    self.round_memory[0].resize(0)?;
                     self.reading.previous.insert(self.id, std::mem::take(&mut self.round));
                     self.current = self.reading.run(self.step.clone())?;
                 }
@@ -77,8 +81,9 @@ impl Recursion {
     fn unseen(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let Some((keys, seen, memory)) = &mut self.distinct else { return Ok(batch) };
         let keys = Rows::encode(&Expr::eval_all(keys, &batch)?, batch.num_rows());
-        memory.grow(keys.size() + keys.len() * size_of::<Vec<u8>>())?;
         let is_new: Vec<_> = keys.iter().map(|key| seen.insert(key.to_vec())).collect();
+        let added = keys.iter().zip(&is_new).filter(|(_, is_new)| **is_new);
+        memory.grow(added.map(|(key, _)| key.len() + OVERHEAD).sum())?;
         Ok(filter_record_batch(&batch, &BooleanArray::from(is_new))?)
     }
 }

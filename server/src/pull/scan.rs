@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use weir_dataflow::{BATCH_ROWS, Changes, Layout, RowDecoder, storage_error};
 
+use weir_planner::expr::width;
 use weir_planner::plan::KeySpan;
 use weir_storage::{KeyRange, Shard, Snapshot};
 use weir_types::Result;
@@ -184,9 +185,9 @@ pub fn repeated(mut next: impl FnMut() -> Result<Option<Changes>> + Send + 'stat
         if changes.weights.iter().all(|&copies| copies == 1) {
             return Ok(Some(changes.rows));
         }
-        let mut repeated = Vec::new();
+        let (most, mut repeated) = (width::rows_per_batch(&changes.rows, BATCH_ROWS), Vec::new());
         for (row, copies) in (0..).zip(&mut changes.weights) {
-            let now = (*copies as usize).min(BATCH_ROWS - repeated.len());
+            let now = (*copies as usize).min(most - repeated.len());
             repeated.extend(std::iter::repeat_n(row, now));
             *copies -= now as i64;
         }

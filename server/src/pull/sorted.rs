@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 use weir_dataflow::{BATCH_ROWS, Changes, Layout, RowDecoder, storage_error};
+use weir_planner::expr::width::BATCH_BYTES;
 use weir_planner::plan::{Direction, KeySpan};
 use weir_storage::{KeyRange, Shard, Snapshot};
 use weir_types::Result;
@@ -59,13 +60,16 @@ impl SortedScan {
     /// Takes entries until a shard that has more has none at hand.
     fn merge(&mut self) -> weir_storage::Result<()> {
         let forward = self.direction == Direction::Forward;
+        let room = BATCH_BYTES / self.parts.len();
         for Part { shard, read, unread } in
             self.parts.iter_mut().filter(|part| part.read.len() < self.stride)
         {
-            let Some(range) = unread.take() else { continue };
+            let mut bytes: usize = read.iter().map(|(key, value)| key.len() + value.len()).sum();
+            let Some(range) = unread.take_if(|_| bytes < room) else { continue };
             let take = |key: &[u8], value: &[u8]| {
                 read.push_back((key.to_vec(), value.to_vec()));
-                if read.len() < self.stride {
+                bytes += key.len() + value.len();
+                if read.len() < self.stride && bytes < room {
                     return Ok(ControlFlow::Continue(()));
                 }
                 *unread = Some(if forward {

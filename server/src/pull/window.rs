@@ -1,19 +1,18 @@
-//! `ORDER BY`, `LIMIT` and window functions: DataFusion's sort, then one partition at a time.
+//! `ORDER BY`, `LIMIT` and window functions: a sort, then one partition at a time, in memory.
 
 use arrow::array::RecordBatch;
 use arrow::compute::{SortOptions, concat_batches};
-use datafusion_physical_expr::PhysicalSortExpr;
-use datafusion_physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_planner::expr::Expr;
+use weir_planner::expr::{Expr, width};
 use weir_planner::plan::Plan;
 use weir_planner::window::Window;
-use weir_storage::row::{Encoder, Rows};
+use weir_storage::row::Rows;
 use weir_types::Result;
 
-use super::datafusion::{Reservation, keyed_input, output};
-use super::{Batches, Reading, map, slice, with_keys};
+use super::{Batches, Reading, Reservation, slice};
 
+/// What a row costs while its partition is computed, and then for each sort key and each call.
+const OVERHEAD: [usize; 2] = [128, 64];
 /// Up to this many rows, the sort keeps a heap of the best, and so never spills.
 const MAX_HEAP: usize = 100_000;
 
@@ -28,14 +27,16 @@ pub fn run(reading: &Reading, window: Window, input: Plan) -> Result<Batches> {
     if whole && window.calls.is_empty() {
         return Ok(slice(sorted, window.offset, window.limit));
     }
-    let mut partitions = Partitions {
-        window,
-        key: None,
-        rows: Vec::new(),
-        memory: Reservation::new(reading, "window"),
+    let overhead = match window.calls.len() {
+        0 => 0,
+        calls => OVERHEAD[0] + OVERHEAD[1] * (calls + window.order.len()),
     };
+    let (most, memory) = (reading.database.queries.bytes, reading.database.queries.reserve());
+    let mut partitions =
+        Partitions { window, overhead, key: None, rows: Vec::new(), count: 0, bytes: 0, memory };
     let batches = sorted.map_ok(Some).chain(stream::iter([Ok(None)]));
-    Ok(batches.try_filter_map(move |batch| std::future::ready(partitions.push(batch))).boxed())
+    let push = move |batch| std::future::ready(width::within(most / 2, || partitions.push(batch)));
+    Ok(batches.try_filter_map(push).boxed())
 }
 
 fn sort(reading: &Reading, window: &Window, fetch: Option<usize>, input: Plan) -> Result<Batches> {
@@ -50,37 +51,39 @@ fn sort(reading: &Reading, window: &Window, fetch: Option<usize>, input: Plan) -
         .chain(window.order.iter().map(|key| (key.expr.clone(), key.options())))
         .chain(ties)
         .unzip();
-    let (types, batches) = (input.types(), reading.run(input)?);
+    let batches = reading.run(input)?;
     if exprs.is_empty() {
         return Ok(batches);
     }
-    let keyed = map(batches, move |batch| {
-        let keys =
-            Encoder::sorted(Expr::eval_all(&exprs, &batch)?.iter().zip(options.iter().copied()))
-                .rows(batch.num_rows());
-        Ok(with_keys(&batch, &keys, |_| false))
-    });
-    let (input, key) = keyed_input(&types, keyed)?;
-    output(
-        reading,
-        &SortExec::new([PhysicalSortExpr::new_default(key)].into(), input).with_fetch(fetch),
-        (0..types.len()).collect(),
-    )
+    Ok(reading.database.sorter.sort(batches, (exprs, options), fetch))
 }
 
 /// Gathers sorted rows until their partition ends.
 struct Partitions {
     window: Window,
+    /// Of a row.
+    overhead: usize,
     key: Option<Vec<u8>>,
     rows: Vec<RecordBatch>,
+    /// How many rows those are, and what they will take to compute.
+    count: usize,
+    bytes: usize,
     memory: Reservation,
 }
 
 impl Partitions {
     /// The output of the partitions that this batch, or the end of input, completes.
     fn push(&mut self, batch: Option<RecordBatch>) -> Result<Option<RecordBatch>> {
-        let Some(batch) = batch else { return self.finish() };
-        let keys = Rows::encode(&Expr::eval_all(&self.window.partition, &batch)?, batch.num_rows());
+        let done = match batch {
+            Some(batch) => self.gather(&batch)?,
+            None => self.finish()?,
+        };
+        self.memory.resize(self.bytes + done.as_ref().map_or(0, width::of_batch))?;
+        Ok(done)
+    }
+
+    fn gather(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
+        let keys = Rows::encode(&Expr::eval_all(&self.window.partition, batch)?, batch.num_rows());
         let (mut done, mut start) = (Vec::new(), 0);
         while start < keys.len() {
             if self.key.as_deref() != Some(keys.get(start)) {
@@ -89,16 +92,23 @@ impl Partitions {
             }
             let length =
                 (start..keys.len()).take_while(|&row| keys.get(row) == keys.get(start)).count();
-            self.rows.push(batch.slice(start, length));
+            let wanted = self.window.depth().map_or(length, |depth| length.min(depth - self.count));
+            if wanted > 0 {
+                let rows = self.rows.push_mut(batch.slice(start, wanted));
+                // They are copied into one batch, and out of it as arguments.
+                self.bytes += 3 * width::of_batch(rows) + wanted * self.overhead;
+                self.count += wanted;
+            }
             start += length;
         }
-        self.memory.grow(batch.get_array_memory_size())?;
         concat(&done)
     }
 
     fn finish(&mut self) -> Result<Option<RecordBatch>> {
-        self.memory.free();
-        concat(&std::mem::take(&mut self.rows))?.map(|rows| self.window.apply(&rows)).transpose()
+        self.memory.resize(self.bytes)?;
+        (self.count, self.bytes) = (0, 0);
+        let rows = concat(&std::mem::take(&mut self.rows))?;
+        rows.map(|rows| self.window.apply(&rows)).transpose()
     }
 }
 

@@ -201,7 +201,7 @@ impl Session {
         settings.fix_switch("in_hot_standby", database.is_replica);
         settings.fix("max_connections", &database.logins.most.to_string());
         let agenda = Arc::new(Agenda::new(Locks::new(database.hub.clone())));
-        link.agenda = Some(agenda.clone());
+        (link.agenda, link.memory) = (Some(agenda.clone()), Some(database.queries.reserve()));
         let presence = database.backends.enter(
             link.pid,
             seat.role,

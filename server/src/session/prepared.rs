@@ -33,7 +33,7 @@ impl Session {
     /// `types` are those declared for its first parameters.
     pub fn prepare(&self, statement: Option<Arc<Statement>>, types: Vec<Type>) -> Result<Prepared> {
         let (types, fields, origins) = match &statement {
-            Some(statement) => self.describe(statement, types)?,
+            Some(statement) => self.planning(|| self.describe(statement, types))?,
             None => (types, None, Arc::default()),
         };
         let oids = types.iter().map(Type::oid).collect();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_dataflow::{Peers, read_only};
 use weir_planner::bind::{self, Parameters};
+use weir_planner::expr::width;
 use weir_planner::parse::{Explained, Name, Rows, Subscribe};
 use weir_planner::plan::{Op, Plan};
 use weir_types::{Result, SqlError};
@@ -21,7 +22,7 @@ impl Session {
             Rows::Query(query) => {
                 let was_pinned = self.transaction.at.is_some();
                 let reading = self.transaction.reading(&self.database)?.by(self.current_role());
-                let query = self.binder(&reading.at, parameters).query(query)?;
+                let query = self.planning(|| self.binder(&reading.at, parameters).query(query))?;
                 // What follows a wait for a lock must see what the lock's last holder wrote.
                 let mut scans = |node: &Plan| matches!(node.op, Op::Scan { .. });
                 if !was_pinned && self.agenda.acts() && !query.plan.any(&mut scans) {
@@ -45,7 +46,12 @@ impl Session {
     pub(super) fn pull(&self, reading: &Reading, plan: Plan) -> Result<Batches> {
         let client =
             || Client { role: bind::Session::role(self), settings: self.settings.described() };
-        reading.run_for(reading.tuned(plan), client)
+        Ok(self.database.queries.holding(reading.run_for(reading.tuned(plan), client)?))
+    }
+
+    /// Bounds the constants that are computed while a statement is bound.
+    pub(super) fn planning<T>(&self, bind: impl FnOnce() -> T) -> T {
+        width::within(self.database.queries.bytes / 2, bind)
     }
 
     /// It starts at the latest epoch, and holds no transaction's snapshot for its long life.

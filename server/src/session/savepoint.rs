@@ -118,7 +118,7 @@ impl Session {
         let settings = self.settings.save();
         let earlier = self.savepoints.open.last().map_or(0, |last| last.footprint);
         let footprint = earlier + size_of::<Savepoint>() + name.len() + settings.size();
-        if footprint > self.database.transaction_bytes {
+        if footprint > self.database.transactions.bytes {
             let message = "the transaction has too many savepoints";
             return Err(SqlError::new(SqlState::OUT_OF_MEMORY, message)
                 .with_hint("RELEASE those that are no longer needed."));

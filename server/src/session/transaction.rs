@@ -3,7 +3,7 @@
 //! Outside `BEGIN`, each Query message, or everything up to a Sync, is a transaction of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pgwire::messages::response::TransactionStatus;
 use weir_dataflow::{Committed, Layout, Request, read_only, storage_error};
@@ -18,7 +18,7 @@ use super::unique::Gains;
 use super::{Session, Settings};
 use crate::database::remote::OUTCOME_UNKNOWN;
 use crate::database::{Bounds, Database, Goal, Held, check_formation, graph};
-use crate::pull::{Reading, Uncommitted};
+use crate::pull::{Reading, Reservation, Uncommitted};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -55,6 +55,8 @@ pub struct Writes {
     /// Records to produce, by topic.
     pub records: BTreeMap<String, Vec<Record>>,
     pub bytes: usize,
+    /// For those bytes, and for the running statement's.
+    pub memory: OnceLock<Reservation>,
     /// Of each statement since the outermost savepoint.
     pub undo: Vec<Undo>,
 }

@@ -30,8 +30,12 @@ use crate::database::{Key, LockDeadline};
 use crate::protocol::{Message, violation};
 use crate::pull::Uncommitted;
 
-/// What a transaction spends on a row beyond its bytes.
-const ROW_OVERHEAD: usize = 128;
+/// A commit holds a row's bytes this many times over, on their way to the log and to RocksDB.
+const ROW_COPIES: usize = 4;
+/// What a transaction spends on a row beyond those.
+const ROW_OVERHEAD: usize = 256;
+/// `COPY` reads this much of a message at a time, and stages rows once it has read 16 times that.
+const COPY_BYTES: usize = 64 << 10;
 
 /// One statement's rows, before they join the transaction.
 #[derive(Default)]
@@ -106,7 +110,7 @@ impl Session {
         loop {
             let reading = self.transaction.reading(&self.database)?.by(self.current_role());
             let Write { relation, kind, plan, conflict, returning } =
-                self.binder(&reading.at, parameters).write(statement)?;
+                self.planning(|| self.binder(&reading.at, parameters).write(statement))?;
             let (verb, tag) = match kind {
                 WriteKind::Insert => ("INSERT", "INSERT 0"),
                 WriteKind::Update => ("UPDATE", "UPDATE"),
@@ -124,7 +128,7 @@ impl Session {
             if let WriteKind::Lock { nowait } = kind {
                 (staged.locks, staged.is_first, staged.nowait) = (true, is_first, nowait);
             }
-            let (mut touched, mut written) = (Touched::default(), Kept::default());
+            let (mut touched, mut written) = (Touched::default(), Kept::new(&self.database));
             while let Some(mut batch) = self.link.wait(batches.try_next()).await? {
                 if let Some(conflict) = &conflict {
                     // A row must be valid even if it is then left out.
@@ -148,7 +152,7 @@ impl Session {
                     self.stage(&mut staged, &relation, &part(start, start + width), 1)?;
                 }
                 if returning.is_some() {
-                    written.push(part(start, batch.num_columns()), &self.database)?;
+                    written.push(part(start, batch.num_columns()))?;
                 }
                 staged.count += batch.num_rows();
             }
@@ -182,20 +186,21 @@ impl Session {
             copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
         let (mut staged, mut rows, mut done) =
             (Staged { encoder, ..Staged::default() }, Vec::new(), false);
+        let (mut unread, mut bytes) = (bytes::Bytes::new(), 0);
         while !done {
-            match self.link.receive_more().await?? {
-                Message::CopyData(data) => reader.read(&data.data, &mut rows)?,
-                Message::CopyDone(_) => done = reader.finish(&mut rows).map(|()| true)?,
-                Message::CopyFail(failure) => {
-                    return Err(SqlError::new(
-                        SqlState::QUERY_CANCELED,
-                        format!("COPY from stdin failed: {}", failure.message),
-                    ));
+            if unread.is_empty() {
+                match self.copy_data().await? {
+                    Some(data) => unread = data,
+                    None => done = reader.finish(&mut rows).map(|()| true)?,
                 }
-                Message::Flush(_) | Message::Sync(_) => {}
-                _ => return Err(violation("unexpected message during COPY from stdin")),
             }
-            if done || rows.len() >= BATCH_ROWS {
+            if !unread.is_empty() {
+                let piece = unread.split_to(unread.len().min(COPY_BYTES));
+                reader.read(&piece, &mut rows)?;
+                bytes += piece.len();
+            }
+            if done || rows.len() >= BATCH_ROWS || bytes >= 16 * COPY_BYTES {
+                bytes = 0;
                 let given = column::batch_of_rows(&types, &std::mem::take(&mut rows));
                 self.stage(
                     &mut staged,
@@ -215,6 +220,22 @@ impl Session {
                 Ok(false) => {}
                 Err(error) if can_start_over => self.start_over(error).await?,
                 Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// `None` at the end.
+    async fn copy_data(&mut self) -> Result<Option<bytes::Bytes>> {
+        loop {
+            match self.link.receive_more().await?? {
+                Message::CopyData(data) => return Ok(Some(data.data)),
+                Message::CopyDone(_) => return Ok(None),
+                Message::CopyFail(failure) => {
+                    let message = format!("COPY from stdin failed: {}", failure.message);
+                    return Err(SqlError::new(SqlState::QUERY_CANCELED, message));
+                }
+                Message::Flush(_) | Message::Sync(_) => {}
+                _ => return Err(violation("unexpected message during COPY from stdin")),
             }
         }
     }
@@ -241,25 +262,23 @@ impl Session {
                 let mut row = column::row(rows, row);
                 row.resize(encoder.width(), Datum::Null);
                 let record = encoder.encode(&row, false)?;
-                staged.bytes += record.size() + ROW_OVERHEAD;
+                staged.bytes += ROW_COPIES * record.size() + ROW_OVERHEAD;
                 staged.records.push(record);
             }
         } else {
             let (keys, values) = Layout::rows(relation).encode(rows);
             for (key, value) in keys.iter().zip(values.iter()) {
                 *staged.rows.entry((key.to_vec(), value.to_vec())).or_default() += weight;
-                staged.bytes += key.len() + value.len() + ROW_OVERHEAD;
+                staged.bytes += ROW_COPIES * (key.len() + value.len()) + ROW_OVERHEAD;
             }
         }
-        if self.transaction.writes.bytes + staged.bytes > self.database.transaction_bytes {
-            let message = format!(
-                "the transaction's writes exceed {} MiB",
-                self.database.transaction_bytes >> 20
-            );
-            return Err(SqlError::new(SqlState::OUT_OF_MEMORY, message)
-                .with_hint("Write in smaller transactions, or raise --memory."));
-        }
-        Ok(())
+        let (writes, share) = (&self.transaction.writes, &self.database.transactions);
+        let memory = writes.memory.get_or_init(|| share.reserve());
+        memory.resize(writes.bytes + staged.bytes).map_err(|error| {
+            let most = share.bytes >> 20;
+            SqlError::new(error.code, format!("uncommitted writes need over {most} MiB of memory"))
+                .with_hint("Write in smaller transactions, or fewer at once, or raise --memory.")
+        })
     }
 
     /// Returns false if the statement is to be run again, on a later epoch.

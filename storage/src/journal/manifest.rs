@@ -158,7 +158,7 @@ impl Manifest {
         }
     }
 
-    fn apply(&mut self, offset: Offset, bytes: &[u8]) -> Result<()> {
+    pub(super) fn apply(&mut self, offset: Offset, bytes: &[u8]) -> Result<()> {
         let damaged =
             |why| Error::corrupt(format!("record {offset} of topic \"{}\" {why}", self.topic));
         let (body, hash) = match bytes.split_last_chunk() {

@@ -13,6 +13,8 @@
 
 mod block;
 mod checkpoint;
+#[doc(hidden)]
+pub mod fuzzing;
 mod keeper;
 mod manifest;
 mod mirror;

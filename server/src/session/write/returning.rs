@@ -5,31 +5,30 @@
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_planner::bind::Query;
-use weir_types::{Result, SqlError, SqlState};
+use weir_planner::expr::width;
+use weir_types::{Result, SqlError};
 
 use crate::database::Database;
-use crate::pull::Reading;
+use crate::pull::{Reading, Reservation};
 use crate::session::Session;
 use crate::session::cursor::Cursor;
 
-/// Rows in memory, which may come to as much as a transaction's writes.
-#[derive(Default)]
+/// Rows in memory, out of the queries' share.
 pub struct Kept {
     batches: Vec<RecordBatch>,
-    bytes: usize,
+    memory: Reservation,
 }
 
 impl Kept {
-    pub fn push(&mut self, batch: RecordBatch, database: &Database) -> Result<()> {
-        for column in batch.columns() {
-            self.bytes += column.to_data().get_slice_memory_size()?;
-        }
-        if self.bytes > database.transaction_bytes {
-            let most = database.transaction_bytes >> 20;
-            let message = format!("the rows of RETURNING exceed {most} MiB");
-            return Err(SqlError::new(SqlState::OUT_OF_MEMORY, message)
-                .with_hint("Write fewer rows at a time, or raise --memory."));
-        }
+    pub fn new(database: &Database) -> Self {
+        Self { batches: Vec::new(), memory: database.queries.reserve() }
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.memory.grow(width::of_batch(&batch)).map_err(|error| {
+            SqlError::new(error.code, "the rows of RETURNING need more memory than queries may use")
+                .with_hint("Write fewer rows at a time, or raise --memory.")
+        })?;
         self.batches.push(batch);
         Ok(())
     }
@@ -44,12 +43,16 @@ impl Session {
         reading: &Reading,
     ) -> Result<Cursor> {
         let mut batches = self.pull(&reading.given(written.batches), query.plan)?;
-        let mut rows = Kept::default();
+        let mut rows = Kept::new(&self.database);
         while let Some(batch) = self.link.wait(batches.try_next()).await? {
-            rows.push(batch, &self.database)?;
+            rows.push(batch)?;
         }
-        let rows = stream::iter(rows.batches).map(Ok).boxed();
-        let mut cursor = Cursor::new(verb, query.fields, rows, false);
+        let Kept { batches, memory } = rows;
+        let rows = stream::iter(batches).map(move |batch| {
+            let _kept = &memory;
+            Ok(batch)
+        });
+        let mut cursor = Cursor::new(verb, query.fields, rows.boxed(), false);
         cursor.origins = query.origins;
         Ok(cursor)
     }
