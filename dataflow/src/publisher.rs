@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 use weir_planner::catalog::{Catalog, RelationId};
-use weir_storage::log::{Record, Retention, TopicSpec, Transactor};
-use weir_storage::{Epoch, Error, FORMAT_VERSION, Log, Result, Snapshot};
+use weir_storage::journal::marker;
+use weir_storage::log::{RecordRef, Transactor};
+use weir_storage::{Epoch, Error, Log, Result, Snapshot};
 
 use crate::cluster::message::Work;
 use crate::retained::{Replay, unpack};
@@ -25,9 +26,10 @@ const MARKERS_BETWEEN_TRIMS: usize = 1000;
 const RETRY: Duration = Duration::from_millis(250);
 /// How long a sink whose topic has refused it is left alone.
 const STUCK_FOR: Duration = Duration::from_secs(3);
-const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Marker = BTreeMap<RelationId, Epoch>;
+type Marker = marker::Marker<RelationId>;
+/// One epoch of a sink's records.
+type Chunks = Vec<Vec<u8>>;
 /// The last marker, by which workers let go of what they retain.
 pub type Published = Arc<Mutex<Marker>>;
 
@@ -131,15 +133,15 @@ impl Publisher {
             let (mut marker, mut batches, mut done) =
                 (self.published.lock().clone(), Vec::new(), Vec::new());
             for &(id, sink) in &due {
-                let (records, is_all) =
+                let (epochs, is_all) =
                     unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
-                batches.extend((!records.is_empty()).then_some((sink.topic.as_str(), records)));
+                batches.extend((!epochs.is_empty()).then_some((sink.topic.as_str(), epochs)));
                 done.extend(is_all.then_some(id));
             }
             // A later id is that of a sink which only a later server knows.
             let last = at.catalog.iter().next_back().map(|relation| relation.id);
             marker.retain(|&id, _| at.catalog.get(id).is_some() || Some(id) > last);
-            match self.commit(&mut *transactor, &key, &marker, batches) {
+            match self.commit(&mut *transactor, &key, &marker, &batches) {
                 Ok(()) => {
                     (*self.published.lock(), self.transactor) = (marker, Some((transactor, key)));
                     self.pending.retain(|id| !done.contains(id));
@@ -165,12 +167,12 @@ impl Publisher {
         }
     }
 
-    fn commit<'a>(
-        &'a mut self,
+    fn commit(
+        &mut self,
         transactor: &mut dyn Transactor,
         key: &[u8],
         marker: &Marker,
-        mut batches: Vec<(&'a str, Vec<Record>)>,
+        batches: &[(&str, Vec<Chunks>)],
     ) -> Result<()> {
         if batches.is_empty() {
             return Ok(());
@@ -179,14 +181,15 @@ impl Publisher {
         let obsolete = (self.transactions % MARKERS_BETWEEN_TRIMS == 1)
             .then(|| self.log.ends(&self.markers))
             .transpose()?;
-        let value = postcard::to_extend(marker, vec![FORMAT_VERSION])?;
-        batches.push((
-            &self.markers,
-            vec![Record { key: Some(key.to_vec()), value: Some(value), ..Record::default() }],
-        ));
-        transactor.commit(
-            &batches.iter().map(|(topic, records)| (*topic, &records[..])).collect::<Vec<_>>(),
-        )?;
+        let last = marker::record(key, marker)?;
+        let last =
+            [RecordRef { key: Some(key), value: last.value.as_deref(), ..RecordRef::default() }];
+        let records =
+            batches.iter().map(|(_, epochs)| in_order(epochs)).collect::<Result<Vec<_>>>()?;
+        let mut all: Vec<_> =
+            batches.iter().zip(&records).map(|(batch, records)| (batch.0, &records[..])).collect();
+        all.push((self.markers.as_str(), &last[..]));
+        transactor.commit(&all)?;
         if let Some(Err(error)) = obsolete.map(|ends| self.log.trim(&self.markers, &[(0, ends[0])]))
         {
             tracing::warn!(%error, "cannot trim the sinks' markers");
@@ -196,62 +199,43 @@ impl Publisher {
 
     /// Fences every earlier transactor, and learns what they committed.
     fn begin(&mut self) -> Result<(Box<dyn Transactor>, Vec<u8>)> {
-        self.log.ensure_topic(
-            &self.markers,
-            &TopicSpec { partitions: 1, replicas: None, retention: Retention::Forever },
-        )?;
-        let (transactor, key) =
-            (self.log.transactor(&self.markers)?, self.log.topic_id(&self.manifest)?.to_be_bytes());
-        let (mut unread, mut marker) = (self.log.bounds(&self.markers)?.remove(0), Marker::new());
-        let (mut reader, deadline) =
-            (self.log.reader(&self.markers, &[(0, unread.start)])?, Instant::now() + READ_TIMEOUT);
-        while !unread.is_empty() {
-            if Instant::now() > deadline {
-                return Err(Error::Unavailable("reading the sinks' markers timed out".to_owned()));
-            }
-            for fetched in reader.poll(RETRY)? {
-                for value in fetched
-                    .iter()
-                    .filter(|message| message.key == Some(&key))
-                    .filter_map(|message| message.value)
-                {
-                    marker =
-                        postcard::from_bytes(Error::unless_current("a sink's marker", value)?)?;
-                }
-                unread.start = fetched.next;
-            }
-        }
-        *self.published.lock() = marker;
-        Ok((transactor, key.to_vec()))
+        let log = &*self.log;
+        log.ensure_topic(&self.markers, &marker::SPEC)?;
+        let (transactor, key) = (log.transactor(&self.markers)?, marker::key(log, &self.manifest)?);
+        let last = marker::read(log, &self.markers, &key)?;
+        *self.published.lock() = last;
+        Ok((transactor, key))
     }
 }
 
-/// A sink's records in order, from the epochs after `epoch`, which is moved past them. Also says
-/// whether they are all that it has.
+/// A sink's epochs after `epoch`, which is moved past them. Also says whether they are all that it
+/// has.
 fn unpublished(
     sink: RelationId,
     epoch: &mut Epoch,
     snapshot: &Snapshot,
-) -> Result<(Vec<Record>, bool)> {
-    let (mut replay, mut records, mut bytes) =
+) -> Result<(Vec<Chunks>, bool)> {
+    let (mut replay, mut epochs, mut bytes) =
         (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
     while bytes < TRANSACTION_BYTES {
-        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((records, true)) };
-        let mut entries = Vec::<([i64; 2], &[u8])>::new();
-        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
-        entries.sort_by_key(|entry| entry.0);
-        for (_, encoded) in entries {
-            let (key, value, timestamp): (Option<&[u8]>, Option<&[u8]>, _) =
-                postcard::from_bytes(encoded)?;
-            records.push(Record {
-                partition: None,
-                key: key.map(<[u8]>::to_vec),
-                value: value.map(<[u8]>::to_vec),
-                timestamp,
-            });
-            bytes += encoded.len();
-        }
+        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((epochs, true)) };
+        bytes += chunks.iter().map(Vec::len).sum::<usize>();
+        epochs.push(chunks);
         *epoch = next;
     }
-    Ok((records, false))
+    Ok((epochs, false))
+}
+
+fn in_order(epochs: &[Chunks]) -> Result<Vec<RecordRef<'_>>> {
+    let (mut records, mut entries) = (Vec::new(), Vec::<([i64; 2], &[u8])>::new());
+    for chunks in epochs {
+        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
+        entries.sort_by_key(|entry| entry.0);
+        records.reserve(entries.len());
+        for (_, encoded) in entries.drain(..) {
+            let (key, value, timestamp) = postcard::from_bytes(encoded)?;
+            records.push(RecordRef { partition: None, key, value, timestamp });
+        }
+    }
+    Ok(records)
 }

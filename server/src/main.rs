@@ -3,29 +3,31 @@
 //! A connection is a [`protocol`] loop around a [`session`]. Its reads are [`pull`] queries on a
 //! committed epoch or [`push`] streams of later ones; its writes and DDL go to the [`database`].
 
+mod backup;
+mod console;
 mod copy;
 mod database;
+mod demo;
 mod flags;
 mod http;
+mod logging;
+mod metrics;
 mod protocol;
 mod pull;
 mod push;
 mod scram;
 mod session;
 
-use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 use weir_types::{SqlError, SqlState};
 
 use crate::database::{Database, Hub, directory};
-use crate::flags::Serve;
+use crate::flags::{Command, Serve};
 use crate::protocol::Entrance;
 
 #[global_allocator]
@@ -37,33 +39,35 @@ const STACK_BYTES: usize = 256 << 20;
 /// How long a stop waits for the last commit, which the broker may not be there to take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Weir reports an outage itself, where the Kafka client would for every attempt to connect.
-const DEFAULT_LOG: &str = "info,rdkafka::client=off";
-
 const NO_PASSWORD: &str = "role weir has no password, so Weir listens on loopback only. Set one with --password-file, WEIR_PASSWORD or ALTER ROLE weir PASSWORD '...'";
 
 type Failure = Box<dyn std::error::Error>;
 
 fn main() {
-    let flags = flags::parse();
-    let filter =
-        EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG));
-    let stderr = std::io::stderr;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr)
-        // Saying that a full disk took no line of the log would panic.
-        .log_internal_errors(false)
-        .with_ansi(stderr().is_terminal())
-        .init();
+    let command = flags::parse();
+    match &command {
+        Command::Serve(flags) => logging::start(flags.log_format, "info"),
+        // These say what they have to say themselves.
+        _ => logging::start(logging::Format::Text, "warn"),
+    }
 
+    match command {
+        Command::Serve(flags) => run(serve(*flags)),
+        Command::Demo(flags) => run(demo::run(flags)),
+        Command::Backup(flags) => exit(backup::take(&flags)),
+        Command::Restore(flags) => exit(backup::restore(&flags)),
+        Command::Completions { shell } => exit(flags::print_completions(shell).map_err(Into::into)),
+    }
+}
+
+fn run(server: impl Future<Output = Result<(), Failure>>) -> ! {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .max_blocking_threads(64)
         .enable_all()
         .build();
     match runtime {
-        Ok(runtime) => exit(runtime.block_on(serve(flags))),
+        Ok(runtime) => exit(runtime.block_on(server)),
         Err(error) => exit(Err(error.into())),
     }
 }
@@ -73,9 +77,10 @@ fn main() {
 #[expect(unsafe_code, reason = "the standard library has no exit that skips C's exit handlers")]
 fn exit(outcome: Result<(), Failure>) -> ! {
     if let Err(error) = &outcome {
-        let _ = writeln!(std::io::stderr(), "weir: {error}");
+        logging::last_words(&**error);
     }
-    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr.
+    // SAFETY: `_exit` has no preconditions, and nothing is buffered: the log is stderr, and
+    // whoever writes to stdout flushes it.
     unsafe { libc::_exit(outcome.is_err().into()) }
 }
 
@@ -111,7 +116,8 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     if listens_at_once {
         accept(bind("--listen", flags.listen).await?);
     }
-    tokio::spawn(http::listen(bind("--http", flags.http).await?, hub.clone(), Arc::clone(&opened)));
+    let web = bind("--http", flags.http).await?;
+    tokio::spawn(http::listen(web, hub.clone(), Arc::clone(&opened), entrance.clone()));
 
     let (listen, cluster, observer) = (flags.listen, flags.cluster.clone(), hub.clone());
     let database = tokio::select! {

@@ -1,5 +1,6 @@
 //! All state at one committed epoch, whichever node has it.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::key::{self, PREFIX_LEN};
 use crate::row::Rows;
 use crate::run::{Entry, Write};
-use crate::store::scan;
+use crate::store::{fault, scan};
 use crate::{Epoch, KeyRange, Result, Shard, Shards, Size, TableId};
 
 /// Many scans want only their first entries, so pages start small and grow to the second size.
@@ -144,7 +145,8 @@ impl Snapshot {
         if let Some(remote) = self.remote(shard) {
             return remote.get(self.epoch, shard, table, key);
         }
-        Ok(self.pinned.borrow_owner().get_opt(key::stored(shard, table, key), &self.options())?)
+        let db = self.pinned.borrow_owner();
+        db.get_opt(key::stored(shard, table, key), &self.options()).map_err(fault(db))
     }
 
     /// Visits a range of a table's keys in one shard, in order. Says whether `visit` broke off.
@@ -186,16 +188,53 @@ impl Snapshot {
             }
             cursor.prev();
         }
-        cursor.status()?;
+        cursor.status().map_err(fault(self.pinned.borrow_owner()))?;
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Visits everything in a shard, in order, without disturbing the cache.
+    /// Visits a shard's encoded entries, in order, in pieces of about `size`.
+    pub(crate) fn pieces(
+        &self,
+        shard: Shard,
+        size: usize,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut piece = Vec::new();
+        self.scan_shard(shard, |entry| {
+            entry.encode(&mut piece);
+            if piece.len() >= size {
+                visit(&piece)?;
+                piece.clear();
+            }
+            Ok(())
+        })?;
+        if piece.is_empty() { Ok(()) } else { visit(&piece) }
+    }
+
+    /// Another node is asked for a table at a time. Each that has been written has a size.
+    fn scan_tables(&self, shard: Shard, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let mut tables = vec![TableId::SIZES];
+        let _ = self.scan(shard, TableId::SIZES, &KeyRange::all(), |table, _| {
+            tables.push(TableId(table.iter().fold(0, |id, &byte| id << 8 | u32::from(byte))));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for table in tables {
+            let _ = self.scan(shard, table, &KeyRange::all(), |key, value| {
+                visit(Entry { table, key, write: Write::Put(value) }).map(ControlFlow::Continue)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Visits everything in a shard, in order, without disturbing this node's cache.
     pub(crate) fn scan_shard(
         &self,
         shard: Shard,
         mut visit: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
+        if self.remote(shard).is_some() {
+            return self.scan_tables(shard, visit);
+        }
         let mut options = self.options();
         options.fill_cache(false);
         let bounds = (vec![shard], vec![shard + 1]);
@@ -215,13 +254,22 @@ impl Snapshot {
         })
     }
 
+    /// The size of each table over some shards.
+    pub fn sizes(&self, shards: &[Shard]) -> Result<BTreeMap<TableId, Size>> {
+        let mut sizes = BTreeMap::<TableId, Size>::new();
+        for &shard in shards {
+            let _ = self.scan(shard, TableId::SIZES, &KeyRange::all(), |table, size| {
+                let table = table.iter().fold(0, |id, &byte| id << 8 | u32::from(byte));
+                let total = sizes.entry(TableId(table)).or_default();
+                *total = *total + postcard::from_bytes::<Size>(size)?;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(sizes)
+    }
+
     /// The size of all tables in a shard.
     pub(crate) fn shard_size(&self, shard: Shard) -> Result<Size> {
-        let mut total = Size::default();
-        self.scan(shard, TableId::SIZES, &KeyRange::all(), |_, size| {
-            total = total + postcard::from_bytes(size)?;
-            Ok(ControlFlow::Continue(()))
-        })
-        .map(|_| total)
+        Ok(self.sizes(&[shard])?.into_values().fold(Size::default(), |total, size| total + size))
     }
 }

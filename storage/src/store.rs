@@ -82,6 +82,11 @@ impl Store {
         self.db.flush().map_err(fault(&self.db))
     }
 
+    /// One of RocksDB's numeric properties.
+    pub fn property(&self, name: &str) -> Option<u64> {
+        self.db.property_int_value(name).ok().flatten()
+    }
+
     pub(crate) fn position(&self) -> Result<Option<Vec<u8>>> {
         self.db.get(POSITION_KEY).map_err(fault(&self.db))
     }

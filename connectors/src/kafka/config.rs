@@ -9,7 +9,6 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
-use weir_storage::log::Record;
 use weir_storage::{Error, Result};
 
 use super::sender::Sender;
@@ -73,7 +72,7 @@ impl Config {
         Ok(Self { brokers: brokers.to_owned(), properties: properties.to_vec(), queue_kib })
     }
 
-    fn given(&self, key: &str) -> Option<&str> {
+    pub(super) fn given(&self, key: &str) -> Option<&str> {
         self.properties.iter().rfind(|property| property.0 == key).map(|property| &*property.1)
     }
 
@@ -156,6 +155,8 @@ impl Config {
             ("transactional.id", id),
             ("allow.auto.create.topics", "false"),
             ("linger.ms", "5"),
+            // librdkafka visits each record several times, so they should stay in the CPU's cache.
+            ("queue.buffering.max.messages", "32768"),
             (if chosen { "compression.codec" } else { "compression.type" }, "lz4"),
         ])
     }
@@ -177,9 +178,9 @@ impl Config {
         limit.saturating_sub(RECORD_OVERHEAD)
     }
 
-    pub fn check_sizes(&self, records: &[Record]) -> Result<()> {
+    pub fn check_sizes(&self, mut sizes: impl Iterator<Item = usize>) -> Result<()> {
         let limit = self.record_limit();
-        match records.iter().map(Record::size).find(|&size| size > limit) {
+        match sizes.find(|&size| size > limit) {
             Some(size) => Err(Error::Rejected(format!(
                 "a record of {} bytes exceeds message.max.bytes",
                 size + RECORD_OVERHEAD

@@ -48,6 +48,8 @@ pub enum Statement {
     },
     Explain(Explained),
     Flush,
+    /// `BACKUP TO STDOUT`.
+    Backup,
     Ksql(Ksql),
     Session(Session),
 }
@@ -95,6 +97,8 @@ pub enum Explained {
     Query(Box<ast::Query>),
     NewView(CreateView),
     View(Name),
+    /// With `ANALYZE`.
+    Running(Name),
     /// A `CreateAs` or an `InsertInto`.
     Ksql(Box<Ksql>),
     Push(Box<Query>),

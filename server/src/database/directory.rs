@@ -18,7 +18,6 @@ const DAMAGED_STATE: &str = "state-damaged";
 /// Set in a process that has replaced itself, which a failing disk must not have it do for ever.
 const RESTARTED: &str = "WEIR_RESTARTED";
 const POLL: Duration = Duration::from_millis(500);
-const DATA_CORRUPTED: SqlState = SqlState("XX001");
 
 /// The directory is this process's for as long as the file is open.
 pub(super) fn lock(folder: &Path) -> weir_storage::Result<File> {
@@ -58,7 +57,7 @@ pub async fn damaged(folder: &Path) -> SqlError {
     loop {
         tokio::time::sleep(POLL).await;
         if let Some(why) = Store::damage(&folder.join(STATE)) {
-            return SqlError::new(DATA_CORRUPTED, why);
+            return SqlError::new(SqlState::DATA_CORRUPTED, why);
         }
     }
 }
@@ -85,7 +84,7 @@ pub fn restart_or_explain(folder: &Path, error: &SqlError) -> String {
             "{error}. Nothing that was committed is lost: make room on the disk, or mend it, and \
              start again"
         ),
-        None if error.code == DATA_CORRUPTED => format!("{error}. Nothing has been deleted"),
+        None if error.code == SqlState::DATA_CORRUPTED => format!("{error}. Nothing has been deleted"),
         None => error.to_string(),
     }
 }

@@ -16,6 +16,7 @@ pub mod remote;
 mod schemas;
 mod sequences;
 mod sources;
+mod survey;
 pub mod topics;
 
 pub use advisory::{Lock, LockDeadline, Locks};
@@ -30,6 +31,7 @@ pub use logins::{Logins, Seat, too_many};
 pub use queries::{Removal, Status};
 pub use sequences::{Batch, Move};
 pub use sources::way_on;
+pub use survey::{Analysis, Survey, reveals_keys};
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -45,6 +47,7 @@ use weir_storage::{Log, Shards, Store};
 use weir_types::{Result, SqlError};
 
 use crate::flags::Serve;
+use crate::metrics::Naming;
 use crate::pull::{Share, Sorter};
 
 const MIB: usize = 1 << 20;
@@ -58,6 +61,7 @@ pub struct Database {
     /// When the server started, in microseconds since 1970.
     pub started: i64,
     pub address: SocketAddr,
+    pub cluster: String,
     pub logins: Logins,
     pub schemas: Arc<Schemas>,
     /// The memory of all running statements.
@@ -73,7 +77,10 @@ pub struct Database {
     pub is_replica: bool,
     embedded: bool,
     engine: Engine,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
+    /// The whole budget, in bytes.
+    pub memory: usize,
+    pub naming: Naming,
     _lock: std::fs::File,
 }
 
@@ -135,6 +142,7 @@ impl Database {
             schemas,
             started: chrono::Utc::now().timestamp_micros(),
             address: flags.listen,
+            cluster: flags.cluster.clone(),
             queries,
             sorter,
             transactions: Share::new((memory / 4).max(48 * MIB)),
@@ -143,6 +151,8 @@ impl Database {
             log,
             embedded: flags.brokers.is_none(),
             store,
+            memory,
+            naming: Naming::of(flags),
             _lock: lock,
         })
     }

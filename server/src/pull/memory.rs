@@ -33,6 +33,10 @@ impl Share {
         Self { bytes, pool: Arc::new(Pool { bytes, used: AtomicUsize::new(0) }) }
     }
 
+    pub fn used(&self) -> usize {
+        self.pool.reserved()
+    }
+
     pub fn reserve(&self) -> Reservation {
         Reservation(MemoryConsumer::new("").register(&self.pool))
     }

@@ -25,6 +25,7 @@ pub use memory::{Reservation, Share};
 pub use scan::{Scan, Uncommitted};
 pub use sort::Sorter;
 pub use system::postgres::Client;
+pub use system::views::{is_listed, listed_name};
 pub use topic::TopicCursor;
 
 use std::collections::BTreeMap;

@@ -59,13 +59,14 @@ impl Sorter {
         (exprs, options): (Vec<Expr>, Vec<SortOptions>),
         wanted: Option<usize>,
     ) -> Batches {
-        let mut keyed = parts::map(input, self.most, move |batch| {
+        let keyed = parts::map(input, self.most, move |batch| {
             let values = Expr::eval_all(&exprs, &batch)?;
             let keys =
                 Encoder::sorted(values.iter().zip(options.iter().copied())).rows(batch.num_rows());
             let keys: ArrayRef = Arc::new(BinaryArray::from_iter_values(keys.iter()));
             Ok(column::batch([batch.columns(), &[keys][..]].concat(), batch.num_rows()))
         });
+        let mut keyed = keyed.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
         let sorter = self.clone();
         let sorted = async move {
             match keyed.try_next().await? {
@@ -79,7 +80,7 @@ impl Sorter {
     /// Each batch's last column is its key. DataFusion cuts batches by rows, so the first says how
     /// many rows to a batch.
     fn start(&self, first: RecordBatch, rest: Batches, wanted: Option<usize>) -> Result<Batches> {
-        let row_bytes = (width::of_batch(&first) / first.num_rows().max(1)).max(1);
+        let row_bytes = (width::of_batch(&first) / first.num_rows()).max(1);
         let (schema, last) = (first.schema(), first.num_columns() - 1);
         let key = Arc::new(Column::new(schema.field(last).name(), last));
         let batches = Mutex::new(Some(stream::iter([Ok(first)]).chain(rest).boxed()));

@@ -4,6 +4,8 @@
 
 mod access;
 mod alteration;
+mod analysis;
+mod backup;
 mod constraint;
 mod control;
 mod cursor;
@@ -369,7 +371,7 @@ impl Session {
                 self.list(listing, fields).await?.spelled(self.settings.dialect())
             }
             (_, Statement::Explain(explained)) => {
-                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters)?)
+                Cursor::of_lines("EXPLAIN", PLAN_COLUMN, self.explain(explained, parameters).await?)
             }
             (_, Statement::Session(parse::Session::Show(name))) => {
                 let (fields, rows) = self.settings.show(name)?;
@@ -474,6 +476,7 @@ impl Session {
             Statement::Comment(comment) => self.comment(comment).await,
             Statement::Drop(drop) => self.drop_relations(drop).await,
             Statement::Ksql(statement) => self.ksql_command(statement, parameters).await,
+            Statement::Backup => self.back_up().await,
             Statement::Flush => {
                 self.catch_up().await?;
                 self.link.wait(self.database.flush()).await.map(|()| "FLUSH".to_owned())

@@ -15,6 +15,8 @@ pub const PIECE_BYTES: usize = 256 << 10;
 /// A piece that one huge entry makes longer than this spans several blocks, each of them below
 /// Kafka's default limit of 1 MB.
 const BLOCK_BYTES: usize = 2 * PIECE_BYTES;
+/// How many blocks of a base are sent at a time.
+pub const BLOCKS_IN_FLIGHT: usize = 16;
 /// What a block costs in the log beyond its payload: its header and Kafka's.
 const BLOCK_OVERHEAD: u64 = 100;
 
@@ -90,8 +92,8 @@ impl Payload {
 
 impl Header {
     fn tip(&self, checksum: u64) -> Tip {
-        let bytes = self.follows.bytes + u64::from(self.length) + BLOCK_OVERHEAD;
-        Tip { blocks: self.follows.blocks + 1, hash: checksum, bytes }
+        let bytes = self.follows.bytes.saturating_add(u64::from(self.length) + BLOCK_OVERHEAD);
+        Tip { blocks: self.follows.blocks.saturating_add(1), hash: checksum, bytes }
     }
 }
 

@@ -4,12 +4,17 @@
 //! 0 | topic name                    ->  version, the topic's number, settings and bounds
 //! 1 | topic | partition | offset    ->  key, value, timestamp
 //! 2                                 ->  the next topic's number
+//! 3                                 ->  nothing; it is there while a backup is being restored
 //! ```
 //!
 //! A transaction is one write batch, made under its topics' locks, which are taken in name order.
 
 #[cfg(test)]
 mod tests;
+mod transfer;
+mod witness;
+
+pub use transfer::Import;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -23,13 +28,17 @@ use rocksdb::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::witness::Witness;
 use super::partitioner::partition_of;
-use super::{Fetched, Log, Message, Offset, Reader, Record, Retention, TopicSpec, Transactor};
+use super::{
+    Fetched, Log, Message, Offset, Reader, Record, RecordRef, Retention, TopicSpec, Transactor,
+};
 use crate::{Error, FORMAT_VERSION, Result};
 
 const TOPICS: u8 = 0;
 const RECORDS: u8 = 1;
 const NEXT_NUMBER: u8 = 2;
+const IMPORTING: u8 = 3;
 const FETCH_BYTES: usize = 1 << 20;
 const RECORD_LIMIT: usize = 256 << 20;
 const MAX_PARTITIONS: u32 = 1 << 16;
@@ -37,6 +46,7 @@ const MAX_PARTITIONS: u32 = 1 << 16;
 #[derive(Clone)]
 pub struct EmbeddedLog {
     db: Arc<DB>,
+    witness: Arc<Witness>,
     topics: Arc<RwLock<BTreeMap<String, Arc<Topic>>>>,
     /// For each id, the number of its newest transactor, which is locked during a commit.
     transactors: Arc<Mutex<HashMap<String, Arc<Mutex<u64>>>>>,
@@ -76,9 +86,9 @@ impl Extent {
     }
 
     /// Adds records to `batch`, telling `placed` where each goes. It refuses those that Kafka would.
-    fn append(
+    fn append<'a>(
         &mut self,
-        records: &[Record],
+        records: impl Iterator<Item = RecordRef<'a>>,
         batch: &mut WriteBatch,
         mut placed: impl FnMut(u32, Offset),
     ) -> Result<()> {
@@ -93,7 +103,7 @@ impl Extent {
                     record.size()
                 )));
             }
-            let key = record.key.as_deref();
+            let key = record.key;
             if key.is_none() && self.retention.is_compacted() {
                 return Err(Error::Rejected("a compacted topic's records need keys".to_owned()));
             }
@@ -103,7 +113,7 @@ impl Extent {
             let offset = bounds.end;
             bounds.end += 1;
             let timestamp = record.timestamp.unwrap_or(now).max(-1);
-            let stored = postcard::to_stdvec(&(key, &record.value, timestamp))?;
+            let stored = postcard::to_stdvec(&(key, record.value, timestamp))?;
             batch.put(self.key(partition, offset), stored);
             placed(partition, offset);
         }
@@ -136,7 +146,13 @@ impl EmbeddedLog {
         options.set_max_open_files(256);
         options.set_keep_log_file_num(4);
         std::fs::create_dir_all(folder)?;
+        Witness::check(folder, &options)?;
         let db = Arc::new(DB::open(&options, folder)?);
+        let witness = Arc::new(Witness::open(&db)?);
+        if db.get([IMPORTING])?.is_some() {
+            let why = "a restore into it was cut short. Empty it, and run weir restore again";
+            return Err(Error::Mismatch(why.to_owned()));
+        }
 
         let mut topics = BTreeMap::new();
         let mut names = ReadOptions::default();
@@ -147,7 +163,7 @@ impl EmbeddedLog {
             let name = String::from_utf8_lossy(&key[1..]).into_owned();
             topics.insert(name.clone(), Topic::new(name, extent));
         }
-        Ok(Self { db, topics: Arc::new(RwLock::new(topics)), transactors: Arc::default() })
+        Ok(Self { db, witness, topics: Arc::new(RwLock::new(topics)), transactors: Arc::default() })
     }
 
     fn topic(&self, name: &str) -> Result<Arc<Topic>> {
@@ -157,7 +173,9 @@ impl EmbeddedLog {
     fn write(&self, batch: WriteBatch) -> Result<()> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        Ok(self.db.write_opt(batch, &options)?)
+        self.db.write_opt(batch, &options)?;
+        self.witness.note(&self.db);
+        Ok(())
     }
 
     /// Changes a topic's records and bounds together, or neither.
@@ -180,7 +198,7 @@ impl EmbeddedLog {
         Ok(())
     }
 
-    fn append_together(&self, batches: &[(&str, &[Record])]) -> Result<()> {
+    fn append_together(&self, batches: &[(&str, &[RecordRef])]) -> Result<()> {
         let refused = |topic: &str, why: String| Error::Refused { topic: topic.to_owned(), why };
         let gone = |topic: &str| refused(topic, "it does not exist".to_owned());
         let mut topics = BTreeMap::new();
@@ -195,7 +213,7 @@ impl EmbeddedLog {
             }
             let mut changed = extent.clone();
             for &(_, records) in batches.iter().filter(|batch| batch.0 == name) {
-                let appended = changed.append(records, &mut batch, |_, _| ());
+                let appended = changed.append(records.iter().copied(), &mut batch, |_, _| ());
                 appended.map_err(|error| refused(name, error.to_string()))?;
             }
             changed.save(name, &mut batch)?;
@@ -217,6 +235,10 @@ impl Topic {
 }
 
 impl Log for EmbeddedLog {
+    fn embedded(&self) -> Option<&EmbeddedLog> {
+        Some(self)
+    }
+
     fn topics(&self) -> Result<Vec<String>> {
         Ok(self.topics.read().keys().cloned().collect())
     }
@@ -323,8 +345,8 @@ impl Log for EmbeddedLog {
     fn append(&self, topic: &str, records: &[Record]) -> Result<Vec<Option<(u32, Offset)>>> {
         let mut places = Vec::with_capacity(records.len());
         self.change(topic, |extent, batch| {
-            extent
-                .append(records, batch, |partition, offset| places.push(Some((partition, offset))))
+            let placed = |partition, offset| places.push(Some((partition, offset)));
+            extent.append(records.iter().map(RecordRef::from), batch, placed)
         })?;
         Ok(places)
     }
@@ -354,7 +376,7 @@ struct EmbeddedTransactor {
 }
 
 impl Transactor for EmbeddedTransactor {
-    fn commit(&mut self, batches: &[(&str, &[Record])]) -> Result<()> {
+    fn commit(&mut self, batches: &[(&str, &[RecordRef])]) -> Result<()> {
         let newest = self.newest.lock();
         if *newest != self.number {
             return Err(Error::Unavailable("a newer transactor has fenced this one".to_owned()));

@@ -205,6 +205,25 @@ mod tests {
     }
 
     #[test]
+    fn fuzzed_rows_read_alike_in_both_ways_and_encode_again() {
+        let columns = columns();
+        let encoded = |column: &ArrayRef| Rows::encode(std::slice::from_ref(column), column.len());
+        let mut samples = Vec::new();
+        for column in &columns {
+            samples.extend(encoded(column).iter().map(|row| (column.data_type(), row.to_vec())));
+        }
+        crate::fuzz::run(&samples, |&ty, bytes| {
+            let decoded = |bytes: &[u8]| {
+                let mut decoder = Decoder::new([ty]);
+                decoder.push(bytes).ok().map(|()| encoded(&decoder.finish()[0]).get(0).to_vec())
+            };
+            let plain = decoded(bytes);
+            assert_eq!(plain.is_some(), Value::read(&mut &*bytes, ty).is_ok());
+            assert_eq!(plain.as_deref().and_then(decoded), plain);
+        });
+    }
+
+    #[test]
     fn a_truncated_row_is_an_error() {
         let columns = columns();
         let rows = Rows::encode(&columns, COUNT);
