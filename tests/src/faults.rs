@@ -14,7 +14,9 @@ const DIGEST: &str = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FRO
 
 /// A thousand rows that don't compress.
 fn insert(round: i64) -> String {
-    format!("INSERT INTO t SELECT g + {round}000, md5((g + {round}000)::text) FROM generate_series(1, 1000) g")
+    format!(
+        "INSERT INTO t SELECT g + {round}000, md5((g + {round}000)::text) FROM generate_series(1, 1000) g"
+    )
 }
 
 /// Returns the table's digest.
@@ -112,7 +114,8 @@ fn damaged_embedded_topics_are_refused_and_left_as_they_are() {
     let mut weir = Weir::embedded();
     let (digest, topics) = (fill(&weir), weir.data_dir().join("topics"));
     weir.kill();
-    for (damage, part) in [(Damage::Flip, ".log"), (Damage::Cut, ".log"), (Damage::Cut, "MANIFEST")] {
+    for (damage, part) in [(Damage::Flip, ".log"), (Damage::Cut, ".log"), (Damage::Cut, "MANIFEST")]
+    {
         let (path, sound) = damage.apply(&topics, part);
         let damaged = contents(&topics);
         weir.spawn();
@@ -185,7 +188,9 @@ fn a_panic_costs_only_its_connection_or_its_view() {
     let mut weir = Weir::embedded();
     let mut client = weir.connect();
     // An optimized binary has no such function.
-    if std::env::var_os("WEIR_BIN").is_some() && client.try_table("SELECT weir_panic(false)").is_err() {
+    if std::env::var_os("WEIR_BIN").is_some()
+        && client.try_table("SELECT weir_panic(false)").is_err()
+    {
         return;
     }
     client.run(

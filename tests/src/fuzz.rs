@@ -2,10 +2,12 @@
 //!
 //! `WEIR_SEED` picks the cases. `WEIR_FUZZ_SECONDS` has them go on for that long.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use weir_planner::parse::{Context, Template, parse};
+use weir_types::Dialect;
 
 use crate::harness::files;
 
@@ -18,7 +20,7 @@ const ODDITIES: &str = "( ) [ ] , ; . ' \" ` \\ $$ $0 ${ ${x} /* -- :: -> => é 
 /// Each in pieces that end with a word. They are grouped by their first two words, so that a rare
 /// kind of statement comes up as often as a common one.
 fn statements() -> Vec<Vec<Vec<String>>> {
-    let mut kinds = std::collections::BTreeMap::<String, Vec<Vec<String>>>::new();
+    let mut kinds = BTreeMap::<String, Vec<Vec<String>>>::new();
     for folder in ["expressions", "queries", "views", "weir", "ksqldb"] {
         for file in files(&format!("tests/sql/{folder}"), "slt") {
             for record in std::fs::read_to_string(file).unwrap().split("\n\n") {
@@ -72,7 +74,7 @@ fn fuzz() {
     let (statements, oddities) = (statements(), ODDITIES.split(' ').collect::<Vec<_>>());
     let variables = [("x".to_owned(), "é'1".to_owned())].into();
     let postgres = Context { variables, ..Context::default() };
-    let ksqldb = Context { dialect: serde_json::from_str("\"Ksqldb\"").unwrap(), ..postgres.clone() };
+    let ksqldb = Context { dialect: Dialect::Ksqldb, ..postgres.clone() };
     let (mut rng, mut cases, mut accepted) = (Rng::with_seed(seed), 0, 0);
     while cases < FEWEST_CASES || Instant::now() < end {
         let sql = mangled(&mut rng, &statements, &oddities);

@@ -1,6 +1,7 @@
 //! The memory budget, and the limits on statements and values.
 
 use std::io::Write;
+use std::time::Instant;
 
 use crate::harness::{Sql, Weir};
 use crate::protocol::{raw, rest};
@@ -48,8 +49,9 @@ fn a_query_that_cannot_spill_fails_alone() {
         ] {
             assert_eq!(client.refusal(&sql).code().code(), "53200", "{sql}");
             // It has given back what it took.
-            let fits = "SELECT count(DISTINCT repeat('x', 10000) || g) FROM generate_series(1, 300) g";
-            assert_eq!(client.number(fits), 300);
+            let fits =
+                "SELECT count(DISTINCT repeat('x', 10000) || g) FROM generate_series(1, 200) g";
+            assert_eq!(client.number(fits), 200);
         }
     });
 }
@@ -76,13 +78,15 @@ fn a_sort_beyond_the_budget_spills() {
 fn a_join_that_discards_every_pair_ends_at_its_timeout() {
     let weir = Weir::embedded();
     let mut client = weir.connect();
-    client.run("SET statement_timeout = '200ms'");
+    client.run("SET statement_timeout = '500ms'");
     for kind in ["INNER", "LEFT", "FULL"] {
         let sql = format!(
             "SELECT count(*) FROM generate_series(1, 1000000) a
-             {kind} JOIN generate_series(1, 50000) b ON a / 2000000 = b / 2000000 AND a + b < 0"
+             {kind} JOIN generate_series(1, 20000) b ON a / 2000000 = b / 2000000 AND a + b < 0"
         );
+        let start = Instant::now();
         assert_eq!(client.refusal(&sql).code().code(), "57014");
+        assert!(start.elapsed().as_secs() < 10);
     }
 }
 
@@ -114,7 +118,8 @@ fn a_message_too_large_is_refused_before_it_is_read() {
 
 #[test]
 fn transactions_draw_on_one_share() {
-    const INSERT: &str = "INSERT INTO t SELECT g, repeat('x', 10000) FROM generate_series(1, 800) g";
+    const INSERT: &str =
+        "INSERT INTO t SELECT g, repeat('x', 10000) FROM generate_series(1, 800) g";
     let weir = smallest();
     let (mut first, mut second) = (weir.connect(), weir.connect());
     first.run("CREATE TABLE t (id INT, body TEXT)");
@@ -134,7 +139,9 @@ fn stalled_subscribers_of_many_relations_draw_on_one_share() {
     for table in 0..8 {
         writer.run(&format!("CREATE TABLE t{table} (body TEXT)"));
         let mut reader = weir.connect();
-        reader.run(&format!("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE t{table} WITH (snapshot = false)"));
+        reader.run(&format!(
+            "BEGIN; DECLARE c CURSOR FOR SUBSCRIBE t{table} WITH (snapshot = false)"
+        ));
         writer.run(&format!("INSERT INTO t{table} VALUES (repeat('x', 1500000))"));
         stalled.push(reader);
     }

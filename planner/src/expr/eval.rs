@@ -139,7 +139,8 @@ impl Expr {
             Op::Host(_) | Op::Greatest | Op::Least | Op::Array | Op::OnlyRow => {
                 let (args, mut out, mut bytes) = (args()?, column::Builder::new(&self.ty), 0);
                 for row in 0..rows {
-                    let value = self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?;
+                    let value =
+                        self.combine(args.iter().map(|arg| column::get(arg, at(arg, row))))?;
                     bytes += value.heap_size();
                     width::check(bytes)?;
                     out.push(&value);
@@ -153,7 +154,9 @@ impl Expr {
     fn or_null(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
         match self.eval(batch) {
-            Err(error) if error.code == SqlState::INTERNAL_ERROR || width::is_exceeded(&error) => Err(error),
+            Err(error) if error.code == SqlState::INTERNAL_ERROR || width::is_exceeded(&error) => {
+                Err(error)
+            }
             Err(_) if rows == 1 => Ok(new_null_array(&self.ty.arrow(), 1)),
             Err(_) => {
                 let first = self.or_null(&batch.slice(0, half))?;

@@ -73,9 +73,10 @@ pub fn restart_or_explain(folder: &Path, error: &SqlError) -> String {
         Some(why) => {
             tracing::error!(why, "the local state is damaged: starting again, to rebuild it");
             let failure = match std::env::current_exe() {
-                Ok(program) => {
-                    Command::new(program).args(std::env::args_os().skip(1)).env(RESTARTED, "1").exec()
-                }
+                Ok(program) => Command::new(program)
+                    .args(std::env::args_os().skip(1))
+                    .env(RESTARTED, "1")
+                    .exec(),
                 Err(failure) => failure,
             };
             format!("cannot start again: {failure}. The next start rebuilds the local state")
@@ -84,7 +85,9 @@ pub fn restart_or_explain(folder: &Path, error: &SqlError) -> String {
             "{error}. Nothing that was committed is lost: make room on the disk, or mend it, and \
              start again"
         ),
-        None if error.code == SqlState::DATA_CORRUPTED => format!("{error}. Nothing has been deleted"),
+        None if error.code == SqlState::DATA_CORRUPTED => {
+            format!("{error}. Nothing has been deleted")
+        }
         None => error.to_string(),
     }
 }

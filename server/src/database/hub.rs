@@ -311,7 +311,9 @@ impl Observer for Hub {
                         (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
                             backlog.end(backlog.retyped())
                         }
-                        (.., Some(changes)) => backlog.push(committed.snapshot.epoch, changes, ration),
+                        (.., Some(changes)) => {
+                            backlog.push(committed.snapshot.epoch, changes, ration)
+                        }
                         _ => true,
                     }
                 });

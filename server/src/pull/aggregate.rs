@@ -88,7 +88,8 @@ impl Groups {
         let (accumulators, (numbers, encoded)) =
             (vec![Vec::new(); calls.len()], Default::default());
         let keeps_one = |call: &Call| {
-            let is_extreme = matches!(call.function, Function::Min | Function::Max | Function::Peak);
+            let is_extreme =
+                matches!(call.function, Function::Min | Function::Max | Function::Peak);
             (is_extreme && call.merges() && width::varies(&call.ty.arrow())).then(Vec::new)
         };
         let widest = calls.iter().map(keeps_one).collect();

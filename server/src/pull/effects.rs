@@ -22,7 +22,11 @@ pub fn last(exprs: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         (!is_late).then(|| expr.eval(batch)).transpose()
     };
     let columns: Vec<_> = exprs.iter().map(early).collect::<Result<_>>()?;
-    exprs.iter().zip(columns).map(|(expr, done)| done.map_or_else(|| expr.eval(batch), Ok)).collect()
+    exprs
+        .iter()
+        .zip(columns)
+        .map(|(expr, done)| done.map_or_else(|| expr.eval(batch), Ok))
+        .collect()
 }
 
 pub fn row_by_row(exprs: &[Expr], types: &[Type], batch: &RecordBatch) -> Result<RecordBatch> {

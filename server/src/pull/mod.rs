@@ -260,9 +260,7 @@ pub fn from_fn(next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'stati
             tokio::task::yield_now().await;
         }
         let batch: Result<Option<RecordBatch>> = next();
-        Ok(batch?
-            .map(|batch| (is_full(&batch), batch))
-            .map(|(full, batch)| (batch, (next, full))))
+        Ok(batch?.map(|batch| (is_full(&batch), batch)).map(|(full, batch)| (batch, (next, full))))
     };
     stream::try_unfold((Box::new(next) as Box<_>, false), step).boxed()
 }

@@ -72,7 +72,8 @@ fn fuzzed_blocks_are_read_or_refused() {
     let (mut piece, mut tip) = (Vec::new(), Tip::default());
     let writes = [Write::Put(b"value"), Write::Delete, Write::Put(&[7; 200]), Write::Drop];
     for (at, write) in writes.into_iter().enumerate() {
-        Entry { table: TableId(100 * at as u32), key: &[1; 24][..7 * at], write }.encode(&mut piece);
+        Entry { table: TableId(100 * at as u32), key: &[1; 24][..7 * at], write }
+            .encode(&mut piece);
         for payload in Payload::of(&piece) {
             let block = payload.stamp(0, (Kind::Delta, 3, 9), &mut tip).unwrap().value.unwrap();
             read_block(&block[9..]).unwrap();
