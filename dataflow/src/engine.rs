@@ -233,7 +233,7 @@ pub fn storage_error(error: Error) -> SqlError {
         | Error::Overtaken { .. }
         | Error::Recreated(_)
         | Error::Mismatch(_) => SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-        Error::Corrupt(_) => SqlState("XX001"),
+        Error::Corrupt(_) => SqlState::DATA_CORRUPTED,
         Error::Disk(_) => SqlState::IO_ERROR,
     };
     SqlError::new(code, error.to_string())

@@ -7,6 +7,8 @@
 
 pub mod backup;
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod journal;
 mod key;
 pub mod log;

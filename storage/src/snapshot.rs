@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::key::{self, PREFIX_LEN};
 use crate::row::Rows;
 use crate::run::{Entry, Write};
-use crate::store::scan;
+use crate::store::{fault, scan};
 use crate::{Epoch, KeyRange, Result, Shard, Shards, Size, TableId};
 
 /// Many scans want only their first entries, so pages start small and grow to the second size.
@@ -145,7 +145,8 @@ impl Snapshot {
         if let Some(remote) = self.remote(shard) {
             return remote.get(self.epoch, shard, table, key);
         }
-        Ok(self.pinned.borrow_owner().get_opt(key::stored(shard, table, key), &self.options())?)
+        let db = self.pinned.borrow_owner();
+        db.get_opt(key::stored(shard, table, key), &self.options()).map_err(fault(db))
     }
 
     /// Visits a range of a table's keys in one shard, in order. Says whether `visit` broke off.
@@ -187,7 +188,7 @@ impl Snapshot {
             }
             cursor.prev();
         }
-        cursor.status()?;
+        cursor.status().map_err(fault(self.pinned.borrow_owner()))?;
         Ok(ControlFlow::Continue(()))
     }
 

@@ -1,7 +1,7 @@
 //! One subscriber's queue. It costs the commit path one push, however slow the subscriber is.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -12,6 +12,8 @@ use weir_types::{Field, Result, SqlError, SqlState};
 
 /// What a queued epoch costs beyond its changes.
 const EPOCH_OVERHEAD: usize = 256;
+/// All backlogs together may hold this many times the limit of one.
+const FULL_BACKLOGS: usize = 4;
 
 /// The committed changes that one subscriber has yet to take.
 pub struct Backlog {
@@ -41,6 +43,19 @@ fn size(changes: &[Delta]) -> usize {
     changes.iter().map(Delta::size).sum::<usize>() + EPOCH_OVERHEAD
 }
 
+/// Given each relation's backlogs, which share their bytes: the most that one may keep for now.
+/// Once they hold too much together, that is an equal part for each relation that is behind.
+pub(super) fn ration<'a>(relations: impl Iterator<Item = &'a Vec<Weak<Backlog>>>) -> usize {
+    let (mut total, mut behind, mut room) = (0, 0, 0);
+    for queues in relations {
+        let sizes = queues.iter().filter_map(Weak::upgrade).map(|it| (it.bytes(), it.limit));
+        if let Some((bytes @ 1.., limit)) = sizes.max() {
+            (total, behind, room) = (total + bytes, behind + 1, FULL_BACKLOGS * limit);
+        }
+    }
+    if total > room { room / behind } else { usize::MAX }
+}
+
 impl Backlog {
     pub(super) fn new(relation: &Relation, limit: usize, grace: usize) -> Self {
         let (name, columns) = (relation.name.clone(), relation.columns.clone());
@@ -50,15 +65,15 @@ impl Backlog {
 
     /// One epoch is always taken, however large; the limit is on what was waiting already.
     /// Like `end`, it returns whether the subscription goes on.
-    pub(super) fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>) -> bool {
-        let mut queue = self.queue.lock();
-        queue.overdrawn = if queue.bytes > self.limit { queue.overdrawn + 1 } else { 0 };
+    pub(super) fn push(&self, epoch: Epoch, changes: &Arc<Vec<Delta>>, ration: usize) -> bool {
+        let (mut queue, limit) = (self.queue.lock(), self.limit.min(ration));
+        queue.overdrawn = if queue.bytes > limit { queue.overdrawn + 1 } else { 0 };
         if queue.overdrawn > self.grace {
             *queue = Queue::default();
             drop(queue);
             let message = format!("the subscription to \"{}\" fell too far behind", self.name);
             let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
-                .with_detail(format!("Over {} MiB of changes were waiting.", self.limit >> 20));
+                .with_detail(format!("Over {} KiB of changes were waiting.", limit >> 10));
             return self.end(error.with_hint("Subscribe again, and read the rows as they come."));
         }
         queue.bytes += size(changes);

@@ -21,7 +21,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::freshness::stalled;
 use super::locking::Locking;
-use super::{Backlog, Database, Opened, remote};
+use super::{Backlog, Database, Opened, backlog, remote};
 use crate::metrics::TALLIES;
 
 /// How long a statement waits for the next formation.
@@ -299,6 +299,7 @@ impl Observer for Hub {
             self.catalog.send_replace(committed.catalog.clone());
         }
         let mut deltas = deltas.into_iter().into_group_map();
+        let ration = backlog::ration(subscribers.queues.values());
         subscribers.queues.retain(|&id, queues| {
             let (changes, relation) = (deltas.remove(&id).map(Arc::new), committed.catalog.get(id));
             let halt = relation.and_then(|relation| stalled(relation, &committed));
@@ -316,7 +317,9 @@ impl Observer for Hub {
                         (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
                             backlog.end(backlog.retyped())
                         }
-                        (.., Some(changes)) => backlog.push(committed.snapshot.epoch, changes),
+                        (.., Some(changes)) => {
+                            backlog.push(committed.snapshot.epoch, changes, ration)
+                        }
                         _ => true,
                     }
                 });

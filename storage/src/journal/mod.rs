@@ -13,6 +13,8 @@
 
 mod block;
 mod checkpoint;
+#[cfg(test)]
+mod fuzz;
 mod keeper;
 mod manifest;
 pub mod marker;
