@@ -5,7 +5,7 @@ CARGO_OUTPUT := $(or $(CARGO_TARGET_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 SHELL_SCRIPTS := .ci/run $(shell grep -rlE '^.(!.*bash| shellcheck shell=)' scripts) \
 	$(wildcard tests/clients/examples/*.sh)
 
-.PHONY: build dist demo lint test test-bi test-faults bench
+.PHONY: build dist demo lint test test-bi test-faults fuzz bench
 
 build:
 	scripts/setup build
@@ -42,6 +42,11 @@ test-faults:
 	scripts/setup test
 	$(if $(WEIR_BIN),,cargo build --locked --workspace)
 	WEIR_FAULTS=$${WEIR_FAULTS:-200} cargo test --locked --workspace --lib cluster::faults -- --nocapture
+
+# For example: WEIR_FUZZ_SECONDS=30 WEIR_SEED=7 make fuzz
+fuzz:
+	scripts/setup test
+	WEIR_FUZZ_SECONDS=$${WEIR_FUZZ_SECONDS:-600} cargo test --locked --workspace --lib fuzzed_ -- --nocapture
 
 test-bi:
 	scripts/setup bi

@@ -27,6 +27,8 @@ pub struct Config {
     pub cache_bytes: usize,
     /// An epoch takes no more input once it holds this much.
     pub epoch_bytes: usize,
+/// The whole budget.
+pub memory: usize,
 }
 
 pub enum Role {
@@ -101,6 +103,14 @@ pub enum Request {
     Replace(Vec<(Arc<Relation>, Relation)>),
     /// As `Replace`, for what no operator depends on: names, owners, grants, comments, constraints.
     Amend(Vec<(Arc<Relation>, Relation)>),
+    /// Gives a view or a derived table the plan and the state of a temporary one that has caught up.
+    Swap {
+        old: RelationId,
+        successor: RelationId,
+        history: Option<i64>,
+        /// A derived table's new query, which refers to it as [`RelationId::NEW`].
+        writer: Option<Box<Relation>>,
+    },
     /// Acts on a stream or a table on a topic.
     Mend(RelationId, Remedy),
     /// Changes nothing, but takes every partition that is caught up to be silent.
@@ -223,7 +233,7 @@ pub fn storage_error(error: Error) -> SqlError {
         | Error::Overtaken { .. }
         | Error::Recreated(_)
         | Error::Mismatch(_) => SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-        Error::Corrupt(_) => SqlState("XX001"),
+        Error::Corrupt(_) => SqlState::DATA_CORRUPTED,
         Error::Disk(_) => SqlState::IO_ERROR,
     };
     SqlError::new(code, error.to_string())

@@ -25,7 +25,9 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 pub fn start(format: Format, level: &str) {
     let filter = EnvFilter::try_from_env("WEIR_LOG")
         .unwrap_or_else(|_| EnvFilter::new(format!("{level},{MUTED}")));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    // Saying that a full disk took no line of the log would panic.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    let log = log.with_env_filter(filter).with_writer(stderr);
     match *FORMAT.get_or_init(|| format) {
         Format::Text => log.with_ansi(stderr().is_terminal()).fmt_fields(debug_fn(field)).init(),
         Format::Json => log.with_ansi(false).json().flatten_event(true).init(),
@@ -77,6 +79,7 @@ fn log_panics() {
 pub fn last_words(error: &dyn std::error::Error) {
     match FORMAT.get() {
         Some(Format::Json) if tracing::enabled!(Level::ERROR) => tracing::error!("{error}"),
-        _ => eprintln!("weir: {error}"),
+        // `eprintln!` would panic on a full disk.
+        _ => drop(std::io::Write::write_fmt(&mut stderr(), format_args!("weir: {error}\n"))),
     }
 }

@@ -19,15 +19,14 @@ mod scram;
 mod session;
 
 use std::net::SocketAddr;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_types::SqlState;
+use weir_types::{SqlError, SqlState};
 
-use crate::database::{Database, Hub};
+use crate::database::{Database, Hub, directory};
 use crate::flags::{Command, Serve};
 use crate::protocol::Entrance;
 
@@ -97,6 +96,10 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     let mut stop = std::pin::pin!(async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
+    // A write past a limit on the size of files then fails as on a full disk, and doesn't kill.
+    let _file_size = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let folder = flags.data_dir.clone();
+    let fatal = |error: SqlError| Failure::from(directory::restart_or_explain(&folder, &error));
     let (hub, opened) = (Arc::new(Hub::default()), Arc::default());
     let entrance = Arc::new(Entrance::new(&flags)?);
     let accept = |listener: TcpListener| {
@@ -118,7 +121,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
 
     let (listen, cluster, observer) = (flags.listen, flags.cluster.clone(), hub.clone());
     let database = tokio::select! {
-        opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening??),
+        opening = tokio::task::spawn_blocking(move || Database::open(&flags, observer)) => Arc::new(opening?.map_err(fatal)?),
         () = &mut stop => return Ok(()),
     };
     if !database.logins.is_guarded(&hub.catalog()) {
@@ -140,9 +143,14 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
 
     tokio::select! {
         () = &mut stop => {}
+        reason = directory::damaged(&folder) => {
+            // A damaged store may well fail to flush.
+            let _ = database.stop(STOP_TIMEOUT).await;
+            return Err(fatal(reason));
+        }
         reason = hub.halted() => {
             if reason.code != SqlState::CANNOT_CONNECT_NOW {
-                return Err(reason.into());
+                return Err(fatal(reason));
             }
             // A fenced server stays up, to tell its clients where the database went.
             tracing::error!("{reason}");

@@ -7,12 +7,15 @@
 
 pub mod backup;
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod journal;
 mod key;
 pub mod log;
 pub mod row;
 mod run;
 mod snapshot;
+pub mod spill;
 pub mod state;
 mod store;
 

@@ -10,7 +10,7 @@ use postgres::types::Type;
 use crate::harness::{Sql, Weir, code, eventually};
 
 /// A connection past its startup, for messages that no driver would send.
-fn raw(weir: &Weir) -> TcpStream {
+pub fn raw(weir: &Weir) -> TcpStream {
     let mut socket = TcpStream::connect(("127.0.0.1", weir.port)).unwrap();
     socket.write_all(b"\0\0\0\x13\0\x03\0\0user\0weir\0\0").unwrap();
     socket
@@ -21,7 +21,7 @@ fn message(kind: u8, body: &[u8]) -> Vec<u8> {
 }
 
 /// All that the server sends before it hangs up.
-fn rest(mut socket: TcpStream) -> String {
+pub fn rest(mut socket: TcpStream) -> String {
     let mut bytes = Vec::new();
     socket.read_to_end(&mut bytes).unwrap();
     String::from_utf8_lossy(&bytes).into_owned()
@@ -240,7 +240,7 @@ fn bad_bytes_cost_only_their_own_connection() {
 
 #[test]
 fn a_statement_that_is_too_deep_is_refused() {
-    let weir = Weir::embedded();
+    let weir = Weir::with_flags(&["--memory", "2GiB"]).started();
     let mut client = weir.connect();
     let doubling: String = (1..40)
         .map(|n| format!(", c{n} AS (SELECT * FROM c{0} UNION ALL SELECT * FROM c{0})", n - 1))

@@ -80,6 +80,7 @@ impl SqlState {
     pub const CANNOT_CONNECT_NOW: Self = Self("57P03");
     pub const IO_ERROR: Self = Self("58030");
     pub const INTERNAL_ERROR: Self = Self("XX000");
+    pub const DATA_CORRUPTED: Self = Self("XX001");
 }
 
 /// From another node. There are few codes, so each is kept for ever.

@@ -12,6 +12,7 @@ mod registry;
 mod remedy;
 mod requests;
 mod sources;
+mod swap;
 mod time;
 
 pub use desk::{Desk, Outcome, Reply};
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, at, never, select_biased};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Relation, RelationId, inputs_first};
 use weir_storage::Epoch;
 
 use self::crew::Crew;
@@ -32,7 +33,7 @@ use self::desk::{Inbox, Letter};
 use self::pace::Pace;
 use self::sources::Following;
 use self::time::Listening;
-use crate::cluster::message::Order;
+use crate::Request;
 use crate::committer::Commit;
 use crate::halt::Halt;
 use crate::operator::Result;
@@ -71,6 +72,8 @@ pub struct Coordinator {
     /// New definitions. They end their epoch and start to run in the next, so that they commit, and
     /// can be dropped, however much work they have.
     defined: Vec<Arc<Relation>>,
+    /// It is a swap's, and so takes nothing else.
+    has_swapped: bool,
     acknowledgements: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -103,12 +106,15 @@ impl Coordinator {
             touched,
             arrivals: 0,
             defined: Vec::new(),
+            has_swapped: false,
             listening: BTreeMap::new(),
             record_readers: BTreeMap::new(),
             published,
             acknowledgements,
         };
-        catalog.iter().try_for_each(|relation| coordinator.install(relation))?;
+        for relation in inputs_first(catalog.iter()) {
+            coordinator.install(relation)?;
+        }
         for leftover in catalog.iter().filter(|relation| relation.temporary) {
             coordinator.remove(leftover)?;
             coordinator.pace.due_by(Instant::now());
@@ -120,7 +126,12 @@ impl Coordinator {
     pub fn run(mut self, events: &Receiver<()>) -> Result<()> {
         loop {
             let now = Instant::now();
-            let ended = !self.defined.is_empty();
+            // A swap comes before any input of its epoch.
+            let is_swap_next =
+                matches!(self.deferred.front(), Some(Some((Request::Swap { .. }, _))));
+            let ended = !self.defined.is_empty()
+                || self.has_swapped
+                || is_swap_next && !self.touched.is_empty();
             let full = ended
                 || self.pace.held >= self.crew.site.host.config.epoch_bytes
                 || self.arrivals >= sources::MOST_ARRIVALS;
@@ -130,7 +141,7 @@ impl Coordinator {
                 continue;
             }
             if !self.committing && (full || self.pace.is_overdue(now)) {
-                self.close()?;
+                self.close(events)?;
                 continue;
             }
             let deliveries = if full { never() } else { self.inbox.deliveries.clone() };
@@ -142,10 +153,7 @@ impl Coordinator {
                 .map_or(never(), at);
             select_biased! {
                 recv(events) -> event => match event {
-                    Ok(()) => {
-                        self.committing = false;
-                        self.crew.broadcast(Order::Release)?;
-                    }
+                    Ok(()) => self.release()?,
                     Err(_) => return Ok(()),
                 },
                 recv(if ended { never() } else { self.inbox.letters.clone() }) -> letter => {
@@ -153,7 +161,7 @@ impl Coordinator {
                 }
                 recv(self.inbox.nudges) -> nudge => nudge.map(|()| self.pace.due_by(now + pace::BACKLOG_DELAY))?,
                 recv(deliveries) -> delivery => self.deliver(delivery?)?,
-                recv(quiet) -> _ => self.close()?,
+                recv(quiet) -> _ => self.close(events)?,
             }
         }
     }
@@ -166,7 +174,7 @@ impl Coordinator {
                 || !self.touched.is_empty()
                 || !self.acknowledgements.is_empty())
         {
-            self.close()
+            self.close(events)
         } else {
             Ok(())
         }

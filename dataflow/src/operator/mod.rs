@@ -108,6 +108,8 @@ pub trait Operator {
         None
     }
 
+    /// Roughly the memory that this epoch's input has made it hold until the epoch ends. Asked
+    /// often, so it costs nothing that depends on the input.
     fn held_bytes(&self) -> usize {
         0
     }
@@ -148,7 +150,7 @@ pub fn build(
         }
         stream::Operator::Project(exprs) => Box::new(scalar::Scalar::project(exprs, input())),
         stream::Operator::Aggregate(plan) => {
-            Box::new(aggregate::Aggregate::new(plan, table, state))
+            Box::new(aggregate::Aggregate::new(plan, node.inputs[0].append_only, table, state))
         }
         stream::Operator::Join(join, sides) => {
             Box::new(join::Join::new(join, sides, &node.inputs, table, state))

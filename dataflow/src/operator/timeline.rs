@@ -63,6 +63,10 @@ impl Timeline {
         Ok(firsts.into_iter().min())
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.0.held_bytes()
+    }
+
     pub fn cache(&mut self) -> &mut dyn Cached {
         &mut self.0
     }

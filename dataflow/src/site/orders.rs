@@ -7,6 +7,8 @@ use weir_connectors::{Feed, Subscription};
 use weir_planner::catalog::RelationId;
 use weir_storage::log::Fetched;
 
+use weir_storage::journal::Sealed;
+
 use super::Site;
 use crate::cluster::message::{Cargo, Order, Parcel, Work};
 use crate::cluster::wire::Wire;
@@ -71,6 +73,13 @@ impl Site {
             Order::Report(views) => {
                 return workers.ask(|| Command::Report(views.clone()), patience, late).map(Some);
             }
+            Order::Digest(old, new) => {
+                return workers.ask(|| Command::Digest(old, new), patience, late).map(Some);
+            }
+            Order::Compare(old, new) => {
+                return workers.ask(|| Command::Compare(old, new), patience, late).map(Some);
+            }
+            Order::Revive(id) => drop(self.halts.lock().remove(&id)),
             Order::Settle(times) => {
                 let mut closed = workers.ask(|| Command::Settle(times.clone()), patience, late)?;
                 self.uncommitted.lock().deltas = std::mem::take(&mut closed.deltas);
@@ -82,9 +91,8 @@ impl Site {
             Order::Seal(registry) => {
                 let sealed = workers.ask(|| Command::Seal(registry.clone()), patience, late)?;
                 workers.held.reset();
-                let mut epoch = self.uncommitted.lock();
-                (epoch.writes, epoch.registry) = (sealed.writes, registry);
-                return Ok(Some(Closed::default()));
+                let has_spilled = sealed.writes.iter().any(Sealed::is_spilled);let mut epoch = self.uncommitted.lock(); (epoch.writes, epoch.registry) = (sealed.writes, registry);
+                return Ok(Some(Closed { has_spilled, ..Closed::default() }));
             }
             Order::Release => workers.broadcast(|| Command::Release)?,
         }

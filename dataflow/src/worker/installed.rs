@@ -12,6 +12,7 @@ use weir_storage::state::Cached;
 use super::backfill::Cursors;
 use super::wiring::Dataflow;
 use crate::halt::Halt;
+use crate::layout::Difference;
 use crate::operator::{Result, Time};
 use crate::progress::Partition;
 use crate::retained::{Kept, Retained};
@@ -37,6 +38,8 @@ pub struct Installed {
     pub readers: Vec<RelationId>,
     pub cursors: Cursors,
     pub retained: Retained,
+    /// In the epoch of a swap, what its subscribers and its history have yet to be given.
+    pub difference: Difference,
     /// When to look at its oldest retained output again.
     pub expiry: Option<i64>,
     pub decoder: Option<Decoder>,
@@ -97,7 +100,7 @@ impl Installed {
         self.dataflow.errors.borrow_mut().finish(state)?;
         let this = Kept { epoch: time.epoch, now: time.now };
         if self.relation.sink().is_some() {
-            let chunks = self.dataflow.outbox.borrow_mut().take_chunks();
+            let chunks = self.dataflow.outbox.borrow_mut().take_chunks().into_iter().map(Ok);
             let oldest =
                 self.retained.turn(state, this, chunks, |kept| kept.epoch <= time.published)?;
             // The longer that publishing takes, the less often it is asked.
@@ -110,8 +113,9 @@ impl Installed {
         end.give(delta.len());
         if let Some(history) = self.relation.history {
             let ends = |kept: Kept| kept.now.saturating_add(history);
-            let oldest =
-                self.retained.turn(state, this, delta.chunks()?, |kept| ends(kept) < time.now)?;
+            let Difference { gone, come } = &self.difference;
+let chunks = gone.chunks()?.chain(come.chunks()?).chain(delta.chunks()?);
+let oldest = self.retained.turn(state, this, chunks, |kept| ends(kept) < time.now)?;
             self.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
         }
         Ok(delta)

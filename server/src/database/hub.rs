@@ -21,7 +21,7 @@ use weir_types::{Result, SqlError, SqlState};
 
 use super::freshness::stalled;
 use super::locking::Locking;
-use super::{Backlog, Database, Opened, remote};
+use super::{Backlog, Database, Opened, backlog, remote};
 use crate::metrics::TALLIES;
 
 /// How long a statement waits for the next formation.
@@ -250,6 +250,9 @@ impl Hub {
         let mut subscribers = self.subscribers.lock();
         let (committed, backlog) = (self.latest()?, Arc::new(Backlog::new(relation, limit, grace)));
         let relation = committed.catalog.get(relation.id).ok_or_else(|| backlog.dropped())?;
+        if relation.remade != backlog.remade {
+            return Err(backlog.replaced());
+        }
         if relation.differs_from(&backlog.columns) {
             return Err(backlog.retyped());
         }
@@ -296,6 +299,7 @@ impl Observer for Hub {
             self.catalog.send_replace(committed.catalog.clone());
         }
         let mut deltas = deltas.into_iter().into_group_map();
+        let ration = backlog::ration(subscribers.queues.values());
         subscribers.queues.retain(|&id, queues| {
             let (changes, relation) = (deltas.remove(&id).map(Arc::new), committed.catalog.get(id));
             let halt = relation.and_then(|relation| stalled(relation, &committed));
@@ -307,10 +311,15 @@ impl Observer for Hub {
                         (_, Some(why), _) => backlog.end(why.clone()),
                         (None, ..) => backlog.end(backlog.dropped()),
                         _ if !is_whole => backlog.end(backlog.interrupted()),
+                        (Some(now), ..) if now.remade != backlog.remade => {
+                            backlog.end(backlog.replaced())
+                        }
                         (Some(now), ..) if redefined && now.differs_from(&backlog.columns) => {
                             backlog.end(backlog.retyped())
                         }
-                        (.., Some(changes)) => backlog.push(committed.snapshot.epoch, changes),
+                        (.., Some(changes)) => {
+                            backlog.push(committed.snapshot.epoch, changes, ration)
+                        }
                         _ => true,
                     }
                 });

@@ -70,7 +70,7 @@ pub fn resources(page: &mut Page, database: &Database) {
     page.gauge("weir_memory_budget_bytes", "The memory budget.").add(&[], database.memory as f64);
     memory(page, "rocksdb_cache", property("rocksdb.block-cache-usage") as usize);
     memory(page, "rocksdb_buffers", property("rocksdb.size-all-mem-tables") as usize);
-    memory(page, "queries", database.queries.memory_pool().reserved());
+    memory(page, "queries", database.queries.used());
     memory(page, "subscribers", backlog_bytes);
 }
 

@@ -92,8 +92,8 @@ impl Payload {
 
 impl Header {
     fn tip(&self, checksum: u64) -> Tip {
-        let bytes = self.follows.bytes + u64::from(self.length) + BLOCK_OVERHEAD;
-        Tip { blocks: self.follows.blocks + 1, hash: checksum, bytes }
+        let bytes = self.follows.bytes.saturating_add(u64::from(self.length) + BLOCK_OVERHEAD);
+        Tip { blocks: self.follows.blocks.saturating_add(1), hash: checksum, bytes }
     }
 }
 

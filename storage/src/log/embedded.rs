@@ -12,6 +12,7 @@
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod witness;
 
 pub use transfer::Import;
 
@@ -27,6 +28,7 @@ use rocksdb::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::witness::Witness;
 use super::partitioner::partition_of;
 use super::{
     Fetched, Log, Message, Offset, Reader, Record, RecordRef, Retention, TopicSpec, Transactor,
@@ -44,6 +46,7 @@ const MAX_PARTITIONS: u32 = 1 << 16;
 #[derive(Clone)]
 pub struct EmbeddedLog {
     db: Arc<DB>,
+    witness: Arc<Witness>,
     topics: Arc<RwLock<BTreeMap<String, Arc<Topic>>>>,
     /// For each id, the number of its newest transactor, which is locked during a commit.
     transactors: Arc<Mutex<HashMap<String, Arc<Mutex<u64>>>>>,
@@ -143,7 +146,9 @@ impl EmbeddedLog {
         options.set_max_open_files(256);
         options.set_keep_log_file_num(4);
         std::fs::create_dir_all(folder)?;
+        Witness::check(folder, &options)?;
         let db = Arc::new(DB::open(&options, folder)?);
+        let witness = Arc::new(Witness::open(&db)?);
         if db.get([IMPORTING])?.is_some() {
             let why = "a restore into it was cut short. Empty it, and run weir restore again";
             return Err(Error::Mismatch(why.to_owned()));
@@ -158,7 +163,7 @@ impl EmbeddedLog {
             let name = String::from_utf8_lossy(&key[1..]).into_owned();
             topics.insert(name.clone(), Topic::new(name, extent));
         }
-        Ok(Self { db, topics: Arc::new(RwLock::new(topics)), transactors: Arc::default() })
+        Ok(Self { db, witness, topics: Arc::new(RwLock::new(topics)), transactors: Arc::default() })
     }
 
     fn topic(&self, name: &str) -> Result<Arc<Topic>> {
@@ -168,7 +173,9 @@ impl EmbeddedLog {
     fn write(&self, batch: WriteBatch) -> Result<()> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        Ok(self.db.write_opt(batch, &options)?)
+        self.db.write_opt(batch, &options)?;
+        self.witness.note(&self.db);
+        Ok(())
     }
 
     /// Changes a topic's records and bounds together, or neither.
