@@ -66,9 +66,9 @@ impl Delta {
     /// A copy that can go to another node.
     pub(crate) fn in_memory(&self) -> Result<Self> {
         let mut copy = Self::read(&self.spilled)?;
-        (0..self.changes.len()).map(|index| self.get(index)).for_each(
-            |(shard, key, value, weight)| copy.push(shard, key, value, weight),
-        );
+        (0..self.changes.len())
+            .map(|index| self.get(index))
+            .for_each(|(shard, key, value, weight)| copy.push(shard, key, value, weight));
         Ok(copy)
     }
 

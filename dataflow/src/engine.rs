@@ -27,8 +27,8 @@ pub struct Config {
     pub cache_bytes: usize,
     /// An epoch takes no more input once it holds this much.
     pub epoch_bytes: usize,
-/// The whole budget.
-pub memory: usize,
+    /// The whole budget.
+    pub memory: usize,
 }
 
 pub enum Role {

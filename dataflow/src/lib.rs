@@ -32,11 +32,11 @@ mod worker;
 pub use changes::Changes;
 pub use cluster::{Blocking, HANDOVER, NodeInfo, Peering, Peers, Roster};
 pub use coordinator::{Remedy, Resumption, Retry};
+pub use delta::Delta;
 pub use engine::{
     Committed, Config, Engine, Measure, Observer, Request, Role, read_only, storage_error,
 };
-pub use delta::Delta;
-pub use layout::{ Layout, RowDecoder, state_table};
+pub use layout::{Layout, RowDecoder, state_table};
 pub use ledger::Ledger;
 pub use progress::{Backfill, Progress, Source};
 pub use retained::Replay;

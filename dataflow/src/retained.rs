@@ -121,7 +121,8 @@ impl Retained {
         &mut self,
         state: &mut State,
         time: Kept,
-        chunks: impl IntoIterator<Item = Result<Vec<u8>>>, expired: impl Fn(Kept) -> bool,
+        chunks: impl IntoIterator<Item = Result<Vec<u8>>>,
+        expired: impl Fn(Kept) -> bool,
     ) -> Result<Option<Kept>> {
         let unknown = self.oldest.is_none();
         let mut oldest = self

@@ -103,8 +103,9 @@ impl Sorter {
         loop {
             for at in moving.drain(..) {
                 if cursors[at].advance()? {
-                    let is_greater =
-                        |&other: &usize| cursors[other].cmp(&cursors[at]).then(other.cmp(&at)).is_gt();
+                    let is_greater = |&other: &usize| {
+                        cursors[other].cmp(&cursors[at]).then(other.cmp(&at)).is_gt()
+                    };
                     queue.insert(queue.partition_point(is_greater), at);
                 }
             }

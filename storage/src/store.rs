@@ -129,9 +129,11 @@ impl Store {
         self.db.write_opt(batch, &options).map_err(fault(&self.db))
     }
 
-    pub(crate) fn spill(&self) -> Result<Spill> { Spill::new(&self.staging) }
+    pub(crate) fn spill(&self) -> Result<Spill> {
+        Spill::new(&self.staging)
+    }
 
-/// Starts a file of sorted entries: several times cheaper than `write` for many.
+    /// Starts a file of sorted entries: several times cheaper than `write` for many.
     pub(crate) fn sorted_file(&self, name: &str) -> Result<SortedFile<'_>> {
         let path = self.staging.join(name);
         let writer = SstFileWriter::create(&self.options);
@@ -251,11 +253,13 @@ impl SortedFile<'_> {
     /// flushes those first, and a crash can't keep this file without them.
     pub fn ingest(mut self, mut earlier: Vec<PathBuf>, position: &[u8]) -> Result<()> {
         self.writer.put(POSITION_KEY, position)?;
-        let store = self.store; earlier.push(self.finish()?); store.ingest(earlier)
+        let store = self.store;
+        earlier.push(self.finish()?);
+        store.ingest(earlier)
     }
 
-/// Closes a file that isn't empty, to be added with another.
-pub fn finish(mut self) -> Result<PathBuf> {
+    /// Closes a file that isn't empty, to be added with another.
+    pub fn finish(mut self) -> Result<PathBuf> {
         self.writer.finish()?;
         Ok(self.path)
     }

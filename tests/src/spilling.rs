@@ -6,7 +6,8 @@ use crate::harness::{Sql, Weir, eventually};
 const ROWS: i64 = 24_000;
 
 fn fanned_out() -> Weir {
-    let weir = Weir::with_flags(&["--memory", "64MiB", "--workers", "1", "--shards", "2"]).started();
+    let weir =
+        Weir::with_flags(&["--memory", "64MiB", "--workers", "1", "--shards", "2"]).started();
     weir.connect().run(&format!(
         "CREATE TABLE facts (id INT PRIMARY KEY, kind INT);
          CREATE TABLE kinds (kind INT PRIMARY KEY, label TEXT);

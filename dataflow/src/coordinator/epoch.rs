@@ -58,10 +58,12 @@ impl Coordinator {
             self.pace.due_by(Instant::now());
         }
         if sealed.has_spilled {
-        if events.recv().is_err() { return Ok(()); }
-        self.release()?;
-    }
-    std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
+            if events.recv().is_err() {
+                return Ok(());
+            }
+            self.release()?;
+        }
+        std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
     }
 
     /// Follows each commit.
@@ -70,7 +72,7 @@ impl Coordinator {
         self.crew.broadcast(Order::Release)
     }
 
-/// When the clock alone calls for an epoch.
+    /// When the clock alone calls for an epoch.
     pub(super) fn alarm(&self) -> Option<Instant> {
         let wake = *self.wakes.values().min()?;
         let wait = wake.max(self.registry.progress.now + TICK) - clock();

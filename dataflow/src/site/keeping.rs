@@ -54,7 +54,8 @@ impl Site {
     ) -> Result<(Appended, Deltas)> {
         let epoch = self.uncommitted.lock();
         let deltas = epoch.deltas.iter().filter(|delta| wanted.contains(&delta.0));
-let deltas = deltas.map(|(id, delta)| Ok((*id, delta.in_memory()?))).collect::<Result<_>>()?;
+        let deltas =
+            deltas.map(|(id, delta)| Ok((*id, delta.in_memory()?))).collect::<Result<_>>()?;
         Ok((self.with_keeper(|keeper| keeper.append(generation, &epoch.writes))?, deltas))
     }
 

@@ -91,7 +91,9 @@ impl Site {
             Order::Seal(registry) => {
                 let sealed = workers.ask(|| Command::Seal(registry.clone()), patience, late)?;
                 workers.held.reset();
-                let has_spilled = sealed.writes.iter().any(Sealed::is_spilled);let mut epoch = self.uncommitted.lock(); (epoch.writes, epoch.registry) = (sealed.writes, registry);
+                let has_spilled = sealed.writes.iter().any(Sealed::is_spilled);
+                let mut epoch = self.uncommitted.lock();
+                (epoch.writes, epoch.registry) = (sealed.writes, registry);
                 return Ok(Some(Closed { has_spilled, ..Closed::default() }));
             }
             Order::Release => workers.broadcast(|| Command::Release)?,

@@ -114,8 +114,8 @@ impl Installed {
         if let Some(history) = self.relation.history {
             let ends = |kept: Kept| kept.now.saturating_add(history);
             let Difference { gone, come } = &self.difference;
-let chunks = gone.chunks()?.chain(come.chunks()?).chain(delta.chunks()?);
-let oldest = self.retained.turn(state, this, chunks, |kept| ends(kept) < time.now)?;
+            let chunks = gone.chunks()?.chain(come.chunks()?).chain(delta.chunks()?);
+            let oldest = self.retained.turn(state, this, chunks, |kept| ends(kept) < time.now)?;
             self.expiry = oldest.map(|oldest| ends(oldest).saturating_add(EXPIRY_DELAY));
         }
         Ok(delta)

@@ -9,7 +9,8 @@
 
 use weir_storage::row::{Rows, sort_by_bytes};
 use weir_storage::spill::{Item, Sorter};
-use weir_storage::state::{Change, Stored}; use weir_storage::{Shard, State};
+use weir_storage::state::{Change, Stored};
+use weir_storage::{Shard, State};
 
 use crate::operator::Result;
 use crate::{BATCH_BYTES, BATCH_ROWS, Changes, Delta, Layout};
@@ -21,8 +22,9 @@ pub struct Materialize {
     /// Indexed by shard.
     pending: Vec<Pending>,
     held_bytes: usize,
-/// The earlier changes, if any have gone to disk.
- spilled: Option<Sorter>, }
+    /// The earlier changes, if any have gone to disk.
+    spilled: Option<Sorter>,
+}
 
 /// One shard's changes, in order of arrival.
 #[derive(Default)]
@@ -49,7 +51,8 @@ impl Pending {
 
     /// Whether its net changes, with those of one more key, are likely to fill a batch.
     fn is_a_batch(&self) -> bool {
-        self.weights.len() >= BATCH_ROWS - 2 || self.keys.size() + self.values.size() >= BATCH_BYTES / 2
+        self.weights.len() >= BATCH_ROWS - 2
+            || self.keys.size() + self.values.size() >= BATCH_BYTES / 2
     }
 }
 
@@ -58,7 +61,7 @@ impl Materialize {
         Self { layout, upsert, pending: Vec::new(), held_bytes: 0, spilled: None }
     }
 
-pub fn apply(&mut self, changes: &Changes, state: &State) -> Result<()> {
+    pub fn apply(&mut self, changes: &Changes, state: &State) -> Result<()> {
         let ((keys, values), shards) = (self.layout.encode(&changes.rows), state.shards());
         self.pending.resize_with(shards.count(), Pending::default);
         for ((key, value), &weight) in keys.iter().zip(values.iter()).zip(&changes.weights) {
@@ -94,10 +97,11 @@ pub fn apply(&mut self, changes: &Changes, state: &State) -> Result<()> {
     /// Writes the epoch's changes, and returns them netted.
     pub fn finish(&mut self, state: &mut State) -> Result<Delta> {
         if let Some(sorter) = self.spilled.take() {
-        let sorter = self.spill(sorter)?;
-        return self.merge(sorter, state);
-    }
-    let mut delta = Delta::default(); self.held_bytes = 0;
+            let sorter = self.spill(sorter)?;
+            return self.merge(sorter, state);
+        }
+        let mut delta = Delta::default();
+        self.held_bytes = 0;
         for (shard, pending) in state.shards().all().zip(std::mem::take(&mut self.pending)) {
             self.write(shard, &pending, state, &mut delta)?;
         }
@@ -131,7 +135,7 @@ pub fn apply(&mut self, changes: &Changes, state: &State) -> Result<()> {
         Ok(delta)
     }
 
-fn write(
+    fn write(
         &self,
         shard: Shard,
         pending: &Pending,

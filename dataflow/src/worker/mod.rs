@@ -90,8 +90,8 @@ pub struct Closed {
     pub latest: Vec<(RelationId, i64)>,
     /// The touched views that have stopped on some node, with why.
     pub halted: Vec<(RelationId, String)>,
-/// The answer to `Seal`: some writes are on disk, and so no state can be read before `Release`.
-pub has_spilled: bool,
+    /// The answer to `Seal`: some writes are on disk, and so no state can be read before `Release`.
+    pub has_spilled: bool,
     /// The answers to `Digest` and `Compare`.
     pub digest: u128,
     pub disparity: Disparity,
@@ -110,7 +110,7 @@ impl Closed {
         self.digest = self.digest.wrapping_add(other.digest);
         self.disparity.retracts |= other.disparity.retracts;
         self.disparity.overflows |= other.disparity.overflows;
-self.has_spilled |= other.has_spilled;
+        self.has_spilled |= other.has_spilled;
     }
 }
 
@@ -139,14 +139,16 @@ impl<'a> Worker<'a> {
             .filter(|&shard| owners[usize::from(shard)] == timely.index())
             .collect();
         let spill_bytes = (2 * host.config.epoch_bytes / count).max(LEAST_SPILL_BYTES);
-    let state = State::open(mirror.store().clone(), mirror.shards, &owned)?.spilling_at(spill_bytes);
+        let state =
+            State::open(mirror.store().clone(), mirror.shards, &owned)?.spilling_at(spill_bytes);
         let registry = Table::new(REGISTRY, &state);
         let context = Rc::new(Context {
             state: RefCell::new(state),
             owners,
             held,
             failure: RefCell::new(Ok(())),
-            record_limit: host.log.record_limit(),most_held: host.config.memory,
+            record_limit: host.log.record_limit(),
+            most_held: host.config.memory,
         });
         let (cache_budget, relations) = (host.config.cache_bytes / count, BTreeMap::new());
         Ok(Self {
@@ -365,8 +367,10 @@ impl<'a> Worker<'a> {
                 views.iter().for_each(|&view| {
                     self.get(view).feed(|scan| reads_rows(scan, id), &changes, &positions)
                 });
-    // Or all of it would wait in the readers' queues.
-    if delta.is_spilled() { self.step(false)?; }
+                // Or all of it would wait in the readers' queues.
+                if delta.is_spilled() {
+                    self.step(false)?;
+                }
             }
         }
         Ok(())

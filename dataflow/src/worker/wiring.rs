@@ -42,14 +42,16 @@ pub struct Context {
     pub failure: RefCell<Result<()>>,
     /// The size of the largest record that a sink can write.
     pub record_limit: usize,
-/// A view stops if an operator, which can't spill, holds more than this of one epoch.
-pub most_held: usize,
+    /// A view stops if an operator, which can't spill, holds more than this of one epoch.
+    pub most_held: usize,
 }
 
 impl Context {
     fn check_held(&self, bytes: usize, halt: &Halt) {
         if bytes > self.most_held {
-            halt.set("one epoch's changes took more than all of --memory; create it again with more");
+            halt.set(
+                "one epoch's changes took more than all of --memory; create it again with more",
+            );
         }
     }
 }
@@ -134,10 +136,13 @@ impl Dataflow {
                         records = counted(records, end.clone());
                     }
                     let (context, halt) = (context.clone(), halt.clone());
-records.inspect(move |changes| {
-   let outbox = &mut *outbox.borrow_mut();
-   context.held.count(outbox, Outbox::held_bytes, |it| it.push(changes.clone()));
-   context.check_held(outbox.held_bytes(), &halt);
+                    records
+                        .inspect(move |changes| {
+                            let outbox = &mut *outbox.borrow_mut();
+                            context
+                                .held
+                                .count(outbox, Outbox::held_bytes, |it| it.push(changes.clone()));
+                            context.check_held(outbox.held_bytes(), &halt);
                         })
                         .probe_with(&probe);
                     None
@@ -162,10 +167,15 @@ records.inspect(move |changes| {
                     .inspect(move |changes| {
                         let _timer = end.time();
                         end.take(0, changes);
-                        let apply = |rows: &mut Materialize| rows.apply(changes, &context.state.borrow());
-    if let Err(failure) = context.held.count(&mut *rows.borrow_mut(), Materialize::held_bytes, apply) {
-        drop(context.failure.replace(Err(failure)));
-    }
+                        let apply =
+                            |rows: &mut Materialize| rows.apply(changes, &context.state.borrow());
+                        if let Err(failure) = context.held.count(
+                            &mut *rows.borrow_mut(),
+                            Materialize::held_bytes,
+                            apply,
+                        ) {
+                            drop(context.failure.replace(Err(failure)));
+                        }
                     })
                     .probe_with(&probe);
             }
@@ -364,7 +374,8 @@ impl<'scope> Wiring<'_, 'scope> {
                     Ok(turn) => turn,
                     Err(failure) => return drop(context.failure.replace(Err(failure))),
                 };
-                context.check_held(operator.held_bytes(), &halt);meter.give(out.changes.iter().map(Changes::len).sum());
+                context.check_held(operator.held_bytes(), &halt);
+                meter.give(out.changes.iter().map(Changes::len).sum());
                 if unfinished {
                     activator.activate();
                 } else {
@@ -419,4 +430,3 @@ fn work(
     }
     Ok((out, true))
 }
-

@@ -71,7 +71,7 @@ pub fn of_batch(batch: &RecordBatch) -> usize {
 pub fn of_rows(batch: &RecordBatch) -> Vec<usize> {
     let mut widths = vec![0; batch.num_rows()];
     for array in batch.columns() {
-        let rows = widths.iter_mut().enumerate();
+        let rows = (0..).zip(&mut widths);
         match offsets(array) {
             Some(ends) => {
                 rows.for_each(|(row, width)| *width += 4 + (ends[row + 1] - ends[row]) as usize)

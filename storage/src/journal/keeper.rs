@@ -74,32 +74,32 @@ impl Keeper {
         let (mut logs, mut blocks) = (self.applied.shards.clone(), Vec::new());
         let stamp = (Kind::Delta, generation, self.applied.epoch + 1);
         let (mut ends, mut bytes) = (Vec::new(), 0);
-    let mut send = |blocks: &mut Vec<Record>| -> Result<()> {
-        if !blocks.is_empty() {
-            let places = self.mirror.log.append(&self.mirror.topics.changelog, blocks)?;
-            ends.extend(places.into_iter().flatten());
-            blocks.clear();
-        }
-        Ok(())
-    };
-    for sealed in writes {
-        let tip = &mut logs[usize::from(sealed.shard)].deltas.tip;
-        sealed.each_payload(|payload| {
-            let block = blocks.push_mut(payload.stamp(sealed.shard, stamp, tip)?);
-            bytes += block.value.as_ref().map_or(0, Vec::len);
-            if bytes >= APPEND_BYTES {
-                bytes = 0;
-                send(&mut blocks)?;
+        let mut send = |blocks: &mut Vec<Record>| -> Result<()> {
+            if !blocks.is_empty() {
+                let places = self.mirror.log.append(&self.mirror.topics.changelog, blocks)?;
+                ends.extend(places.into_iter().flatten());
+                blocks.clear();
             }
             Ok(())
-        })?;
-    }
-    send(&mut blocks)?;
-    for (shard, offset) in ends {
-        let place = &mut logs[shard as usize].deltas;
-        place.offset = place.offset.max(offset + 1);
-    }
-for &(shard, base) in &self.unnamed.0 {
+        };
+        for sealed in writes {
+            let tip = &mut logs[usize::from(sealed.shard)].deltas.tip;
+            sealed.each_payload(|payload| {
+                let block = blocks.push_mut(payload.stamp(sealed.shard, stamp, tip)?);
+                bytes += block.value.as_ref().map_or(0, Vec::len);
+                if bytes >= APPEND_BYTES {
+                    bytes = 0;
+                    send(&mut blocks)?;
+                }
+                Ok(())
+            })?;
+        }
+        send(&mut blocks)?;
+        for (shard, offset) in ends {
+            let place = &mut logs[shard as usize].deltas;
+            place.offset = place.offset.max(offset + 1);
+        }
+        for &(shard, base) in &self.unnamed.0 {
             logs[usize::from(shard)].base = Some(base);
         }
         Ok((0..)
@@ -113,29 +113,31 @@ for &(shard, base) in &self.unnamed.0 {
         let (mirror, mut writes) = (&self.mirror, writes.iter().collect::<Vec<_>>());
         writes.sort_by_key(|sealed| sealed.shard);
         let places = self.owned.iter().map(|&shard| (shard, committed.shards[usize::from(shard)]));
-    let runs: Option<Vec<_>> = writes.iter().map(|it| Some((it.shard, it.run()?))).collect();
-    let count = |runs: &Vec<(_, &Arc<Run>)>| runs.iter().map(|run| run.1.len()).sum::<usize>();
-    if let Some(runs) = runs.filter(|runs| count(runs) < mirror.config.limits.large_epoch) {
-        let entries = runs.iter().flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
-        mirror.advance(&committed, places, |store, position| store.write(entries, position))?;
-    } else {
-        self.last_large_epoch = Some(Instant::now());
-        let start = |number: usize| mirror.store.sorted_file(&format!("epoch-{number}.sst"));
-        let (mut file, mut full, mut count) = (start(0)?, Vec::new(), 0);
-        for sealed in &writes {
-            sealed.each_entry(|entry| {
-                if count == FILE_ENTRIES {
-                    let next = start(full.len() + 1)?;
-                    full.push(std::mem::replace(&mut file, next).finish()?);
-                    count = 0;
-                }
-                count += 1;
-                file.push(sealed.shard, entry)
-            })?;
+        let runs: Option<Vec<_>> = writes.iter().map(|it| Some((it.shard, it.run()?))).collect();
+        let count = |runs: &Vec<(_, &Arc<Run>)>| runs.iter().map(|run| run.1.len()).sum::<usize>();
+        if let Some(runs) = runs.filter(|runs| count(runs) < mirror.config.limits.large_epoch) {
+            let entries = runs
+                .iter()
+                .flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
+            mirror.advance(&committed, places, |store, position| store.write(entries, position))?;
+        } else {
+            self.last_large_epoch = Some(Instant::now());
+            let start = |number: usize| mirror.store.sorted_file(&format!("epoch-{number}.sst"));
+            let (mut file, mut full, mut count) = (start(0)?, Vec::new(), 0);
+            for sealed in &writes {
+                sealed.each_entry(|entry| {
+                    if count == FILE_ENTRIES {
+                        let next = start(full.len() + 1)?;
+                        full.push(std::mem::replace(&mut file, next).finish()?);
+                        count = 0;
+                    }
+                    count += 1;
+                    file.push(sealed.shard, entry)
+                })?;
+            }
+            mirror.advance(&committed, places, |_, position| file.ingest(full, position))?;
         }
-        mirror.advance(&committed, places, |_, position| file.ingest(full, position))?;
-    }
-writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
+        writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
         self.unnamed
             .0
             .retain(|&(shard, base)| committed.shards[usize::from(shard)].base != Some(base));

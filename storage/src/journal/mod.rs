@@ -41,11 +41,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-
 use self::manifest::Manifest;
 use crate::log::Offset;
 
-use crate::{Error, Result, Shard, Shards};
+use crate::{Error, Result, Shards};
 
 /// One run of one server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -273,9 +273,9 @@ mod tests {
             sort_by_bytes(&mut indexes, |index| keys[index as usize].as_slice());
             assert_eq!(indexes, expected);
         }
-}
+    }
 
-#[test]
+    #[test]
     fn fuzzed_rows_read_alike_in_both_ways_and_encode_again() {
         let columns = columns();
         let encoded = |column: &ArrayRef| Rows::encode(std::slice::from_ref(column), column.len());

@@ -102,24 +102,33 @@ impl State {
             shards,
             owned: owned.to_vec(),
             sealed: vec![None; shards.count()],
-            sizes, is_blind: false, open })
+            sizes,
+            is_blind: false,
+            open,
+        })
     }
 
     /// Keeps no more of an epoch's writes in memory than this.
-    pub fn spilling_at(mut self, bytes: usize) -> Self { self.open.limit = bytes; self }
+    pub fn spilling_at(mut self, bytes: usize) -> Self {
+        self.open.limit = bytes;
+        self
+    }
 
-    
-    pub fn spill(&self) -> Result<Spill> { self.store.spill() }
+    pub fn spill(&self) -> Result<Spill> {
+        self.store.spill()
+    }
 
-/// How many bytes of one epoch anything may hold in memory.
-pub fn spill_bytes(&self) -> usize { self.open.limit }
+    /// How many bytes of one epoch anything may hold in memory.
+    pub fn spill_bytes(&self) -> usize {
+        self.open.limit
+    }
 
     fn overlay(&self, shard: Shard) -> Option<&Run> {
         assert!(!self.is_blind, "a spilled epoch is stored before the next begins");
         self.sealed[usize::from(shard)].as_deref()
     }
 
-pub fn shards(&self) -> Shards {
+    pub fn shards(&self) -> Shards {
         self.shards
     }
 
@@ -243,14 +252,19 @@ pub fn shards(&self) -> Shards {
     }
 
     /// Ends the epoch. The one before must be in RocksDB by now.
-pub fn seal(&mut self) -> Result<Vec<Sealed>> {
+    pub fn seal(&mut self) -> Result<Vec<Sealed>> {
         self.release();
         for (shard, sizes) in self.shards.all().zip(&mut self.sizes) {
-            if !self.open.has(shard) { continue; }
+            if !self.open.has(shard) {
+                continue;
+            }
             for (table, tally) in sizes {
                 if std::mem::take(&mut tally.changed) {
                     let (key, size) = (&table.0.to_be_bytes(), postcard::to_stdvec(&tally.size)?);
-                    self.open.push(shard, Entry { table: TableId::SIZES, key, write: Write::Put(&size) });
+                    self.open.push(
+                        shard,
+                        Entry { table: TableId::SIZES, key, write: Write::Put(&size) },
+                    );
                 }
             }
         }
@@ -262,6 +276,7 @@ pub fn seal(&mut self) -> Result<Vec<Sealed>> {
 
     /// Forgets the last sealed epoch, once it is in RocksDB.
     pub fn release(&mut self) {
-        self.sealed.fill(None); self.is_blind = false;
+        self.sealed.fill(None);
+        self.is_blind = false;
     }
 }
