@@ -43,6 +43,16 @@ locked() (
     "$@"
 )
 
+# download_jars WHAT POM DIR: makes DIR, whole or not at all, of the jars that POM depends on.
+download_jars() {
+    [[ ! -d $3 ]] || return 0
+    have mvn || die "Maven is missing: run scripts/setup test"
+    say "downloading $1 to $3"
+    rm -rf "$3.partial"
+    mvn -B -q -f "$2" dependency:copy-dependencies -DoutputDirectory="$3.partial" >&2
+    mv "$3.partial" "$3"
+}
+
 # free_ports PORT: prints a port that is free along with its successor, PORT if it can.
 free_ports() {
     local port=$1
