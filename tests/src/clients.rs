@@ -6,7 +6,7 @@ use std::process::Command;
 
 use postgres::Config;
 
-use crate::harness::{Reference, Weir, project};
+use crate::harness::{Reference, Weir, project, succeed};
 
 fn run(suite: &str, server: &Config) {
     let mut command = Command::new(project().join("scripts/clients"));
@@ -15,19 +15,13 @@ fn run(suite: &str, server: &Config) {
             command.env_remove(name);
         }
     }
-    let output = command
-        .args(["run", suite])
-        .env("PGHOST", "127.0.0.1")
-        .env("PGPORT", server.get_ports()[0].to_string())
-        .env("PGUSER", server.get_user().unwrap())
-        .env("PGDATABASE", server.get_dbname().unwrap())
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}{}",
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr)
+    succeed(
+        command
+            .args(["run", suite])
+            .env("PGHOST", "127.0.0.1")
+            .env("PGPORT", server.get_ports()[0].to_string())
+            .env("PGUSER", server.get_user().unwrap())
+            .env("PGDATABASE", server.get_dbname().unwrap()),
     );
 }
 

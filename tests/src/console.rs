@@ -89,14 +89,12 @@ fn wait_for_no_sessions(weir: &Weir) {
 
 #[test]
 fn in_a_browser() {
-    let output = Command::new(project().join("scripts/console"))
-        .arg("test")
-        .env("WEIR_BIN", Weir::binary())
-        .env("PORT", free_port().to_string())
-        .output()
-        .unwrap();
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{out}{errors}");
+    succeed(
+        Command::new(project().join("scripts/console"))
+            .arg("test")
+            .env("WEIR_BIN", Weir::binary())
+            .env("PORT", free_port().to_string()),
+    );
 }
 
 #[test]

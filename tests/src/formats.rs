@@ -3,18 +3,16 @@
 
 use std::process::Command;
 
-use crate::harness::{Kafka, Sql, Weir, project};
+use crate::harness::{Kafka, Sql, Weir, project, succeed};
 
 #[test]
 fn with_confluents_serializers() {
-    let output = Command::new(project().join("scripts/clients"))
-        .args(["run", "formats"])
-        .env("WEIR_BIN", Weir::binary())
-        .env("KAFKA_BROKERS", &Kafka::shared().brokers)
-        .output()
-        .unwrap();
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{out}{errors}");
+    succeed(
+        Command::new(project().join("scripts/clients"))
+            .args(["run", "formats"])
+            .env("WEIR_BIN", Weir::binary())
+            .env("KAFKA_BROKERS", &Kafka::shared().brokers),
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use weir_planner::parse::{Context, Template, parse};
 use weir_types::Dialect;
 
-use crate::harness::files;
+use crate::harness::{files, setting};
 
 const FEWEST_CASES: u64 = 5000;
 /// As in the server.
@@ -68,7 +68,6 @@ fn mangled(rng: &mut Rng, statements: &[Vec<Vec<String>>], oddities: &[&str]) ->
 }
 
 fn fuzz() {
-    let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seed = setting("WEIR_SEED").unwrap_or(1);
     let end = Instant::now() + Duration::from_secs(setting("WEIR_FUZZ_SECONDS").unwrap_or(0));
     let (statements, oddities) = (statements(), ODDITIES.split(' ').collect::<Vec<_>>());

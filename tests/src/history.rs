@@ -17,10 +17,6 @@ fn latest_epoch(client: &mut Client) -> String {
     client.try_table("SUBSCRIBE total LIMIT 1").unwrap().remove(0).remove(0)
 }
 
-fn changes(client: &mut Client, sql: &str) -> Vec<String> {
-    client.try_table(sql).unwrap().iter().map(|row| row[1..].join(" ")).collect()
-}
-
 #[test]
 fn after_resumes_across_a_crash_with_no_gap_and_no_repeat() {
     let mut weir = Weir::embedded();
@@ -35,7 +31,7 @@ fn after_resumes_across_a_crash_with_no_gap_and_no_repeat() {
     reader.run(&format!("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE total AFTER {seen}"));
     writer.run("DELETE FROM t");
     assert_eq!(
-        changes(&mut reader, "FETCH ALL c WITH (timeout = '0s')"),
+        reader.changes("FETCH ALL c WITH (timeout = '0s')"),
         ["-1 1", "1 2", "-1 2", "1 3", "-1 3", "1 0"]
     );
 }
@@ -75,11 +71,8 @@ fn a_query_is_followed_for_as_long_as_its_subscription_lives() {
         .unwrap();
     reader.run("DECLARE d CURSOR FOR SUBSCRIBE top");
     writer.run("INSERT INTO t VALUES (2), (7)");
-    assert_eq!(
-        changes(&mut reader, "FETCH 3 c WITH (timeout = '1min')"),
-        ["1 5 5", "-1 5 5", "1 12 12"]
-    );
-    assert_eq!(changes(&mut reader, "FETCH 3 d WITH (timeout = '1min')"), ["1 5", "-1 5", "1 7"]);
+    assert_eq!(reader.changes("FETCH 3 c WITH (timeout = '1min')"), ["1 5 5", "-1 5 5", "1 12 12"]);
+    assert_eq!(reader.changes("FETCH 3 d WITH (timeout = '1min')"), ["1 5", "-1 5", "1 7"]);
 
     let views = "SELECT count(*) FROM weir.views";
     reader.run("CLOSE c");

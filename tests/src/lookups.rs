@@ -4,14 +4,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::harness::{Sql, Weir};
+use crate::protocol::{message, raw};
 
 /// A connection whose replies are kept as they come.
 struct Wire(TcpStream);
-
-fn message(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let body = parts.concat();
-    [&[kind][..], &(body.len() as u32 + 4).to_be_bytes(), &body[..]].concat()
-}
 
 /// Of the unnamed portal, with values in text.
 fn bind(statement: &str, values: &[Option<&str>], binary: bool) -> Vec<u8> {
@@ -21,17 +17,17 @@ fn bind(statement: &str, values: &[Option<&str>], binary: bool) -> Vec<u8> {
         rest.extend(value.unwrap_or_default().bytes());
     }
     rest.extend([0, 1, 0, u8::from(binary)]);
-    message(b'B', &[b"\0", statement.as_bytes(), b"\0\0\0", &rest])
+    message(b'B', &[&b"\0"[..], statement.as_bytes(), b"\0\0\0", &rest[..]].concat())
 }
 
 fn execute(most: i32) -> Vec<u8> {
-    message(b'E', &[b"\0", &most.to_be_bytes()])
+    message(b'E', &[&b"\0"[..], &most.to_be_bytes()[..]].concat())
 }
 
 impl Wire {
     fn new(weir: &Weir) -> Self {
-        let mut wire = Self(TcpStream::connect(("127.0.0.1", weir.port)).unwrap());
-        wire.exchange(b"\0\0\0\x13\0\x03\0\0user\0weir\0\0");
+        let mut wire = Self(raw(weir));
+        wire.exchange(b"");
         wire
     }
 
@@ -50,7 +46,7 @@ impl Wire {
     }
 
     fn query(&mut self, sql: &str) -> String {
-        self.exchange(&message(b'Q', &[sql.as_bytes(), b"\0"]))
+        self.exchange(&message(b'Q', format!("{sql}\0").as_bytes()))
     }
 
     #[track_caller]
@@ -60,7 +56,7 @@ impl Wire {
     }
 
     fn synced(&mut self, messages: &[Vec<u8>]) -> String {
-        self.exchange(&[messages.concat(), message(b'S', &[])].concat())
+        self.exchange(&[messages.concat(), message(b'S', b"")].concat())
     }
 
     /// The reply to a simple query, which is the same both ways.
@@ -78,7 +74,7 @@ impl Wire {
         let mut types = (oids.len() as u16).to_be_bytes().to_vec();
         types.extend(oids.iter().flat_map(|oid| oid.to_be_bytes()));
         for text in [format!("direct\0{sql}\0"), format!("planned\0{sql} OFFSET 0\0")] {
-            let reply = self.synced(&[message(b'P', &[text.as_bytes(), &types])]);
+            let reply = self.synced(&[message(b'P', &[text.as_bytes(), &types[..]].concat())]);
             assert!(reply.starts_with('1'), "{sql}: {reply}");
         }
     }
@@ -89,7 +85,7 @@ impl Wire {
     fn executed(&mut self, values: &[Option<&str>]) -> String {
         let [.., last] = [(true, 0), (false, 1), (false, 2), (false, 0)].map(|(binary, most)| {
             let [direct, planned] = ["direct", "planned"].map(|name| {
-                let describe = message(b'D', &[b"P\0"]);
+                let describe = message(b'D', b"P\0");
                 self.synced(&[bind(name, values, binary), describe, execute(most), execute(0)])
             });
             assert_eq!(direct, planned, "{values:?}");

@@ -33,7 +33,7 @@ fn a_subscriber_sees_a_row_come_and_go() {
     writer.run("CREATE TABLE offers (id INT PRIMARY KEY, starts TIMESTAMP, ends TIMESTAMP)");
     reader.run("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE (SELECT id FROM offers WHERE starts <= localtimestamp AND ends > now())");
     writer.run("INSERT INTO offers VALUES (1, now() + interval '200 ms', '2999-01-01')");
-    let mut next = || reader.try_table("FETCH c").unwrap()[0][1..].join(" ");
+    let mut next = || reader.changes("FETCH c").remove(0);
     assert_eq!(next(), "1 1");
     writer.run("UPDATE offers SET ends = now() + interval '200 ms'");
     assert_eq!(next(), "-1 1");

@@ -20,11 +20,6 @@ fn shop(weir: &Weir) -> Client {
     client
 }
 
-/// The rows of a `FETCH`, without their epochs.
-fn fetch(client: &mut Client, sql: &str) -> Vec<String> {
-    client.try_table(sql).unwrap().iter().map(|row| row[1..].join(" ")).collect()
-}
-
 #[test]
 fn a_plain_statement_streams_rows_as_they_commit_until_it_is_cancelled() {
     let weir = Weir::embedded();
@@ -67,15 +62,15 @@ fn a_cursor_returns_what_has_arrived() {
     let weir = Weir::embedded();
     let (mut writer, mut reader) = (shop(&weir), weir.connect());
     reader.run("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE totals WITH (snapshot = false)");
-    assert!(fetch(&mut reader, "FETCH 10 c WITH (timeout = '10ms')").is_empty());
+    assert!(reader.changes("FETCH 10 c WITH (timeout = '10ms')").is_empty());
     writer.run("UPDATE sales SET region = 'south'");
     writer.run("UPDATE sales SET id = 2");
-    let mut changes = fetch(&mut reader, "FETCH 10 c WITH (timeout = '0s')");
+    let mut changes = reader.changes("FETCH 10 c WITH (timeout = '0s')");
     changes.sort();
     assert_eq!(changes, ["-1 north 5", "1 south 5"]);
     writer.run("DELETE FROM sales");
     writer.run("DROP MATERIALIZED VIEW totals");
-    assert_eq!(fetch(&mut reader, "FETCH 1 c"), ["-1 south 5"]);
+    assert_eq!(reader.changes("FETCH 1 c"), ["-1 south 5"]);
     assert_eq!(reader.refusal("FETCH c").code().code(), "42P01");
 }
 
@@ -84,7 +79,7 @@ fn progress_rows_close_each_epoch_and_repeat_while_idle() {
     let weir = Weir::embedded();
     let mut client = shop(&weir);
     assert_eq!(
-        fetch(&mut client, "SUBSCRIBE totals WITH (progress = true) LIMIT 3"),
+        client.changes("SUBSCRIBE totals WITH (progress = true) LIMIT 3"),
         ["1 north 5", "0 NULL NULL", "0 NULL NULL"]
     );
 }
@@ -104,9 +99,9 @@ fn a_stream_gives_its_records_and_then_new_ones() {
     let (mut writer, mut reader) = (weir.connect(), weir.connect());
     writer.run("CREATE STREAM s (n INT) WITH (kafka_topic = 's', value_format = 'json', partitions = 2); INSERT INTO s VALUES (1)");
     reader.run("BEGIN; DECLARE c CURSOR FOR SUBSCRIBE s");
-    assert_eq!(fetch(&mut reader, "FETCH ALL c"), ["1 1"]);
+    assert_eq!(reader.changes("FETCH ALL c"), ["1 1"]);
     writer.run("INSERT INTO s VALUES (2), (3)");
-    assert_eq!(fetch(&mut reader, "FETCH 2 c"), ["1 2", "1 3"]);
+    assert_eq!(reader.changes("FETCH 2 c"), ["1 2", "1 3"]);
 }
 
 #[test]
@@ -147,7 +142,7 @@ fn a_subscriber_that_stops_reading_is_cut_off_and_slows_no_one() {
     }
     for round in 0..12 {
         writer.run(&format!("UPDATE sales SET region = repeat('x', 200000) || {round}"));
-        assert_eq!(fetch(&mut steady, "FETCH 2 c").len(), 2);
+        assert_eq!(steady.changes("FETCH 2 c").len(), 2);
     }
     assert_eq!(stalled.refusal("FETCH 1 c").code().code(), "53400");
 }

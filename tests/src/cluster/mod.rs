@@ -105,7 +105,7 @@ fn settle(nodes: &mut [Weir]) -> Shares {
 /// Waits for that many rows of subscription `c`, and gives them sorted, without their epochs.
 #[track_caller]
 fn changes(client: &mut Client, count: usize) -> Vec<String> {
-    let fetch = |_| client.try_table("FETCH 1 c").unwrap()[0][1..].join(" ");
+    let fetch = |_| client.changes("FETCH 1 c").remove(0);
     let mut rows: Vec<_> = (0..count).map(fetch).collect();
     rows.sort();
     rows

@@ -49,6 +49,11 @@ pub fn free_port() -> u16 {
     }
 }
 
+/// A number from the environment, which makes a random test longer or gives it another seed.
+pub fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().expect(name))
+}
+
 /// Polls until `probe` gives something.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -65,7 +70,8 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{command:?}: {out}{errors}");
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -114,6 +120,12 @@ pub trait Sql {
     #[track_caller]
     fn number(&mut self, sql: &str) -> i64 {
         self.rows(sql)[0].parse().unwrap()
+    }
+
+    /// The rows of a subscription, without their epochs.
+    #[track_caller]
+    fn changes(&mut self, sql: &str) -> Vec<String> {
+        self.try_table(sql).expect(sql).iter().map(|row| row[1..].join(" ")).collect()
     }
 
     /// The error that a statement must fail with.

@@ -1,11 +1,8 @@
 //! Records as brokers really keep them: compressed, compacted, large, and in new partitions.
 
-use std::time::Duration;
-
 use rdkafka::Message;
-use rdkafka::producer::Producer;
 
-use super::{assert_counted, counting, numbers};
+use super::{assert_counted, counting, numbers, transact, transactional};
 use crate::harness::{Kafka, Sql, Weir, eventually};
 
 #[test]
@@ -52,7 +49,7 @@ fn partitions_that_are_added_while_the_server_is_down_are_read() {
 
 #[test]
 fn a_compacted_topic_that_starts_late_and_ends_in_markers_is_read_to_its_end() {
-    let (kafka, patience) = (Kafka::secured(), Duration::from_secs(60));
+    let kafka = Kafka::secured();
     let eager = [
         ("cleanup.policy", "compact,delete"),
         ("min.cleanable.dirty.ratio", "0"),
@@ -61,23 +58,12 @@ fn a_compacted_topic_that_starts_late_and_ends_in_markers_is_read_to_its_end() {
     kafka.create_with("sparse", 1, &eager);
     kafka.produce("sparse", numbers(1000..1100));
     kafka.delete_before("sparse", &[100]);
-    let producer = kafka.producer(Some("sparse"));
-    producer.init_transactions(patience).unwrap();
-    let transact = |range, commit| {
-        producer.begin_transaction().unwrap();
-        Kafka::send(&producer, "sparse", numbers(range));
-        if commit {
-            producer.commit_transaction(patience)
-        } else {
-            producer.abort_transaction(patience)
-        }
-        .unwrap();
-    };
-    transact(0..10, true);
-    transact(3..7, true);
-    transact(500..510, false);
+    let producer = transactional(kafka, "sparse");
+    transact(&producer, "sparse", 0..10, true);
+    transact(&producer, "sparse", 3..7, true);
+    transact(&producer, "sparse", 500..510, false);
     // The cleaner leaves the newest segment alone.
-    transact(600..610, false);
+    transact(&producer, "sparse", 600..610, false);
     let kept = eventually("the topic is compacted", || {
         Some(kafka.consume("sparse")).filter(|records| records.len() == 10)
     });

@@ -1,37 +1,24 @@
 //! Topics as brokers really have them.
 
-use std::time::Duration;
-
 use rdkafka::producer::Producer;
 
-use super::{assert_counted, counting, numbers};
+use super::{assert_counted, counting, numbers, transact, transactional};
 use crate::harness::{Kafka, Sql, Weir, eventually};
 
 #[test]
 fn only_committed_records_count_whatever_gaps_the_offsets_have() {
-    let (kafka, patience) = (Kafka::shared(), Duration::from_secs(60));
+    let kafka = Kafka::shared();
     kafka.create("gaps", 2);
     kafka.produce("gaps", numbers(1000..1100));
     kafka.empty("gaps");
-    let producer = kafka.producer(Some("gaps"));
-    producer.init_transactions(patience).unwrap();
-    let transact = |range, commit| {
-        producer.begin_transaction().unwrap();
-        Kafka::send(&producer, "gaps", numbers(range));
-        if commit {
-            producer.commit_transaction(patience)
-        } else {
-            producer.abort_transaction(patience)
-        }
-        .unwrap();
-    };
-    transact(0..10, true);
-    transact(500..510, false);
+    let producer = transactional(kafka, "gaps");
+    transact(&producer, "gaps", 0..10, true);
+    transact(&producer, "gaps", 500..510, false);
     let (_weir, mut client) = counting(kafka, "gaps");
     assert_counted(&mut client, "total", 0..10);
 
-    transact(10..20, true);
-    transact(600..610, false);
+    transact(&producer, "gaps", 10..20, true);
+    transact(&producer, "gaps", 600..610, false);
     producer.begin_transaction().unwrap();
     Kafka::send(&producer, "gaps", numbers(700..710));
     assert_counted(&mut client, "total", 0..20);

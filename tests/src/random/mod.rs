@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use postgres::{Client, NoTls};
 
-use crate::harness::{Reference, Sql, Weir, code};
+use crate::harness::{Reference, Sql, Weir, code, setting};
 use compare::{Heading, Rows, describe, difference};
 use expr::Generator;
 use query::Query;
@@ -268,13 +268,10 @@ impl Batch<'_> {
     }
 }
 
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().expect(name))
-}
-
 #[test]
 fn queries_give_the_answers_of_postgresql() {
-    let (queries, first_seed) = (setting("WEIR_QUERIES", 150), setting("WEIR_SEED", 1) as u64);
+    let (queries, first_seed) =
+        (setting("WEIR_QUERIES").unwrap_or(150) as usize, setting("WEIR_SEED").unwrap_or(1));
     let (mut server, mut tally) = (Weir::embedded(), Tally::default());
     let mut postgres = Reference::new_database().connect(NoTls).unwrap();
     for (seed, done) in (first_seed..).zip((0..queries).step_by(BATCH)) {

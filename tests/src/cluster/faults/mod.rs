@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use self::bank::Bank;
 use self::plan::{Fault, Kind};
 use super::{Shares, at_length, local, server, shares};
-use crate::harness::{Kafka, Proxy, Weir, eventually, free_port};
+use crate::harness::{Kafka, Proxy, Weir, eventually, free_port, setting};
 
 const NODES: usize = 3;
 
@@ -99,10 +99,6 @@ impl Site {
         }
         fresh - began
     }
-}
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().expect(name))
 }
 
 /// As the nodes' logs have it.
