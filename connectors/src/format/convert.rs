@@ -8,6 +8,7 @@ use weir_types::{Datum, Field, Result, SqlError, SqlState, Type};
 
 use self::scalar::Scalar;
 use super::Rules;
+use crate::schema::within;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
@@ -121,10 +122,6 @@ fn into_map(entries: Vec<Datum>) -> Result<Datum> {
         true => Ok(map),
         false => Err(super::invalid("a map has a null entry, or one key twice")),
     }
-}
-
-fn within(noun: &str, name: &str, error: SqlError) -> SqlError {
-    SqlError::new(error.code, format!("{noun} \"{name}\": {}", error.message))
 }
 
 fn stray(noun: &str, name: &str) -> SqlError {

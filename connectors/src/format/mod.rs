@@ -26,6 +26,8 @@ mod spelling;
 use weir_types::record::{RecordSchema, TimeUnit};
 use weir_types::{Datum, Dialect, Field, SqlError, SqlState, Type, Zone, text};
 
+use crate::schema::within;
+
 pub use columnar::ColumnEncoder;
 pub use decode::{Decoded, Decoder, Failure};
 pub use encode::Encoder;
@@ -103,7 +105,7 @@ impl Cell {
 }
 
 fn blame(field: &Field, error: SqlError) -> SqlError {
-    SqlError::new(error.code, format!("column \"{}\": {}", field.name, error.message))
+    within("column", &field.name, error)
 }
 
 fn invalid(message: impl Into<String>) -> SqlError {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use weir_types::record::SchemaText;
 use weir_types::{Datum, Result, SqlError, SqlState, Type};
 
-use super::Codec;
+use super::{Codec, within};
 use crate::format::MAX_DEPTH;
 pub use generate::generate;
 use logical::Logical;
@@ -114,7 +114,7 @@ fn deeper(depth: usize) -> Result<usize> {
 }
 
 fn blame(member: &Member, error: SqlError) -> SqlError {
-    SqlError::new(error.code, format!("field \"{}\": {}", member.name, error.message))
+    within("field", &member.name, error)
 }
 
 #[cfg(test)]

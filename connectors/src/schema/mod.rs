@@ -9,7 +9,7 @@ pub mod protobuf;
 use std::sync::Arc;
 
 use weir_types::record::{Language, SchemaText};
-use weir_types::{Datum, Result, Type};
+use weir_types::{Datum, Result, SqlError, Type};
 
 /// Reads and writes the binary encoding of one Avro schema or one Protobuf message, unframed.
 pub trait Codec: Send + Sync {
@@ -69,4 +69,17 @@ pub fn shape(schema: &SchemaText, message: Option<&str>) -> Result<Type> {
         Language::JsonSchema => json_schema::shape(schema),
         _ => Ok(codec(schema, message)?.0.shape().clone()),
     }
+}
+
+/// Says which column or field an error is in.
+pub(crate) fn within(noun: &str, name: &str, error: SqlError) -> SqlError {
+    SqlError::new(error.code, format!("{noun} \"{name}\": {}", error.message))
+}
+
+/// Big-endian two's complement, without the leading bytes that only repeat its sign.
+pub(crate) fn shortest(mut bytes: &[u8]) -> &[u8] {
+    while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
+        bytes = &bytes[1..];
+    }
+    bytes
 }

@@ -210,7 +210,7 @@ fn any_decimal_reads_back_from_base64_and_from_digits() {
         let (whole, scale) = (rng.i64(..) >> rng.u32(0..64), rng.u8(1..10));
         let (ty, bytes) = (Type::Numeric(Some((20, scale))), whole.to_be_bytes());
         let digits = weir_types::Numeric::new(whole.into(), scale).unwrap().to_string();
-        for written in [&BASE64_STANDARD.encode(avro::logical::shortest(&bytes)), &digits] {
+        for written in [&BASE64_STANDARD.encode(crate::schema::shortest(&bytes)), &digits] {
             assert_eq!(read(&format!("\"{written}\""), &ty).as_ref(), Ok(&digits), "{written}");
         }
     }

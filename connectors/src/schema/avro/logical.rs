@@ -8,6 +8,8 @@ use weir_types::{
     Datum, Field, Interval, Numeric, Result, SqlError, SqlState, Type, Zone, json, text,
 };
 
+use crate::schema::shortest;
+
 /// What Debezium sends for a large value that an update left alone.
 pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
 /// The same among uuids: the version 3 uuid of its bytes.
@@ -245,14 +247,6 @@ fn unscaled(number: Numeric, scale: i32) -> Option<i256> {
     } else {
         (whole.wrapping_rem(factor) == i256::ZERO).then(|| whole.wrapping_div(factor))
     }
-}
-
-/// Two's complement without the leading bytes that only repeat its sign.
-pub fn shortest(mut bytes: &[u8]) -> &[u8] {
-    while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
-        bytes = &bytes[1..];
-    }
-    bytes
 }
 
 /// Times are in ISO 8601, as Debezium has them.

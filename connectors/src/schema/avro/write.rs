@@ -2,8 +2,9 @@
 
 use weir_types::{Datum, Result, SqlError, SqlState, Zone, json, text};
 
-use super::logical::{self, Logical};
+use super::logical::Logical;
 use super::{Avro, Kind, Member, Node, Union, blame, deeper};
+use crate::schema::shortest;
 
 pub(super) fn write(avro: &Avro, value: &Datum, out: &mut Vec<u8>) -> Result<()> {
     Writer { avro, out, steps: 0 }.value(&avro.root, value, 0)
@@ -43,7 +44,7 @@ impl Writer<'_> {
             }
             (Kind::BigDecimal, Datum::Numeric(number)) => {
                 let mut inner = Vec::new();
-                bytes(logical::shortest(&number.mantissa().to_be_bytes()), &mut inner);
+                bytes(shortest(&number.mantissa().to_be_bytes()), &mut inner);
                 long(number.scale().into(), &mut inner);
                 bytes(&inner, self.out);
             }

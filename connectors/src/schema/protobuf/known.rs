@@ -7,6 +7,7 @@ use weir_types::time::{self, Clock, MICROS_PER_DAY, MICROS_PER_SECOND};
 use weir_types::{Datum, Interval, Numeric, Result, SqlError, SqlState, Type, Zone};
 
 use super::{invalid, not_of_shape, out_of_range};
+use crate::schema::shortest;
 
 const NANOS_PER_SECOND: i32 = 1_000_000_000;
 /// The years 1 to 9999, which are all that other readers of a Timestamp take.
@@ -139,7 +140,7 @@ impl Known {
             (Known::Decimal, Datum::Numeric(number)) => {
                 let unscaled = number.mantissa();
                 let digits = unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) + 1;
-                let bytes = significant(&unscaled.to_be_bytes()).to_vec();
+                let bytes = shortest(&unscaled.to_be_bytes()).to_vec();
                 vec![
                     Datum::Bytes(bytes),
                     i64::from(digits).into(),
@@ -186,17 +187,9 @@ fn fraction(nanos: i32) -> Result<i64> {
     Ok((i64::from(nanos) + 500) / 1000)
 }
 
-/// A big-endian two's-complement integer, without the leading bytes that only repeat its sign.
-fn significant(mut bytes: &[u8]) -> &[u8] {
-    while let [0, 0..=0x7f, ..] | [0xff, 0x80..=0xff, ..] = bytes {
-        bytes = &bytes[1..];
-    }
-    bytes
-}
-
 /// `unscaled / 10^scale`, if a numeric holds it exactly.
 fn decimal(unscaled: &[u8], scale: i32) -> Option<Numeric> {
-    let unscaled = significant(unscaled);
+    let unscaled = shortest(unscaled);
     let mut bytes = [if unscaled.first().is_some_and(|&byte| byte >= 0x80) { 0xff } else { 0 }; 16];
     let start = bytes.len().checked_sub(unscaled.len())?;
     bytes[start..].copy_from_slice(unscaled);

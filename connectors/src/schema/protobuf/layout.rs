@@ -15,6 +15,7 @@ use weir_types::{Datum, Field, Numeric, Result, SqlError, SqlState, Type};
 use super::check_depth;
 use super::known::Known;
 use super::load::FIELD_META;
+use crate::schema::within;
 
 /// Of all the messages that a record can hold, and also of one type with its structs spelled out.
 const MAX_FIELDS: usize = 10_000;
@@ -102,7 +103,7 @@ impl Message {
 
 impl Member {
     pub fn blame(&self, error: SqlError) -> SqlError {
-        SqlError::new(error.code, format!("field \"{}\": {}", self.name, error.message))
+        within("field", &self.name, error)
     }
 
     fn message(&self) -> Option<usize> {
