@@ -65,22 +65,17 @@ fn whole_of(part: &Relation) -> Option<RelationId> {
 }
 
 impl Binder<'_> {
-    fn granted_schema(&self, name: &str) -> Result<Arc<Relation>> {
-        self.catalog.schema_named(name).cloned().ok_or_else(|| {
-            let message = format!("schema \"{name}\" does not exist");
-            SqlError::new(SqlState::INVALID_SCHEMA_NAME, message)
-        })
-    }
-
     fn granted_objects(&self, on: &Objects) -> Result<Vec<Arc<Relation>>> {
         match on {
             Objects::Relations(names) => names.iter().map(|name| self.relation(name)).collect(),
             Objects::Sequences(names) => {
                 names.iter().map(|name| self.owned("sequence", name)).collect()
             }
-            Objects::Schemas(names) => names.iter().map(|name| self.granted_schema(name)).collect(),
+            Objects::Schemas(names) => {
+                names.iter().map(|name| self.existing_schema(name)).collect()
+            }
             Objects::TablesIn(names) | Objects::SequencesIn(names) => {
-                let schemas = names.iter().map(|name| Ok(self.granted_schema(name)?.id));
+                let schemas = names.iter().map(|name| Ok(self.existing_schema(name)?.id));
                 let schemas = schemas.collect::<Result<Vec<_>>>()?;
                 let is_meant = |it: &&Arc<Relation>| {
                     it.is_named()
@@ -134,7 +129,7 @@ impl Binder<'_> {
     /// The object of a name, if it is what `noun` says. As in PostgreSQL, any relation is a table.
     pub(super) fn owned(&self, noun: &str, name: &Name) -> Result<Arc<Relation>> {
         if noun == "schema" {
-            return self.granted_schema(&name.to_string());
+            return self.existing_schema(&name.to_string());
         }
         if noun == "type" {
             return self.catalog.alias(name.last()).cloned().ok_or_else(|| {

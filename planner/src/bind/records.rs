@@ -71,6 +71,10 @@ impl Binder<'_> {
 
     fn topic_scan(&mut self, relation: &Arc<Relation>, pseudo: &[Pseudo]) -> Plan {
         self.named.insert(relation.id);
+        self.scan_with(relation, pseudo)
+    }
+
+    pub(super) fn scan_with(&mut self, relation: &Arc<Relation>, pseudo: &[Pseudo]) -> Plan {
         let fields = relation.columns.iter().cloned().chain(pseudo.iter().map(|one| one.field()));
         let columns = fields.map(|field| self.ids.column(field.name, field.ty)).collect();
         let positions = (0..relation.columns.len()).chain(pseudo.iter().map(|one| one.position()));

@@ -289,7 +289,7 @@ impl Binder<'_> {
                     let message = format!("permission denied to comment on role \"{name}\"");
                     return Err(permission_denied(message));
                 }
-                (role, None)
+                (Arc::clone(role), None)
             }
         };
         Ok(amended(&object, |new| {

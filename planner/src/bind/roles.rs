@@ -99,9 +99,7 @@ impl Binder<'_> {
             RoleName::CurrentUser => self.acting_name(),
             RoleName::SessionUser => self.session.user(),
         };
-        self.catalog.role_named(name).ok_or_else(|| {
-            SqlError::new(SqlState::UNDEFINED_OBJECT, format!("role \"{name}\" does not exist"))
-        })
+        self.existing_role(name)
     }
 
     fn check_role_name(&self, name: &str) -> Result<()> {

@@ -47,7 +47,7 @@ pub(super) fn find_alias<'c>(name: &Name, catalog: &'c Catalog) -> Option<&'c Ar
 impl Binder<'_> {
     pub fn create_schema(&self, create: &CreateSchema) -> Result<Definition> {
         let owner = match &create.owner {
-            Some(name) => self.existing_role(name)?,
+            Some(name) => Arc::clone(self.existing_role(name)?),
             None => self.catalog.get(self.session.role()).cloned().ok_or_else(|| {
                 SqlError::new(SqlState::UNDEFINED_OBJECT, "the current role has been dropped")
             })?,
@@ -58,8 +58,8 @@ impl Binder<'_> {
         Ok(Relation { owner: owner.id, ..schema }.into())
     }
 
-    pub(super) fn existing_role(&self, name: &str) -> Result<Arc<Relation>> {
-        self.catalog.role_named(name).cloned().ok_or_else(|| {
+    pub(super) fn existing_role(&self, name: &str) -> Result<&Arc<Relation>> {
+        self.catalog.role_named(name).ok_or_else(|| {
             SqlError::new(SqlState::UNDEFINED_OBJECT, format!("role \"{name}\" does not exist"))
         })
     }

@@ -196,6 +196,14 @@ impl Relation {
         }
     }
 
+    /// The topic that a stream or table is on, whether it is read from there or written there.
+    pub fn home(&self) -> Option<&Topic> {
+        match &self.kind {
+            Kind::Derived(derived) => Some(&derived.topic),
+            _ => self.topic(),
+        }
+    }
+
     pub fn query(&self) -> Option<&Query> {
         match &self.kind {
             Kind::Query(query) => Some(query),

@@ -146,6 +146,12 @@ impl Expr {
         Self::boolean(Op::IsNull, vec![self])
     }
 
+    /// `COALESCE` of the two.
+    pub fn or_else(self, default: Expr) -> Self {
+        let ty = self.ty.clone();
+        Self::new(Op::Coalesce, vec![self, default], ty)
+    }
+
     pub fn negated(self) -> Self {
         Self::boolean(Op::Not, vec![self])
     }

@@ -6,6 +6,7 @@ mod json;
 mod ksql;
 mod math;
 mod pattern;
+mod recent;
 mod registry;
 mod string;
 mod time;

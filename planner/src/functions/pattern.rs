@@ -3,7 +3,6 @@
 pub(super) mod like;
 mod syntax;
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use regex::{Captures, Match, Regex};
@@ -11,11 +10,10 @@ use weir_types::native::{Bool, Nullable, Text};
 use weir_types::{Datum, Result, SqlError, Type};
 
 use super::array::{collect_array, rows};
+use super::recent::Recent;
 use super::registry::{Args, Param, Registry, RowIter};
 use super::string::{append, int_arg, text_arg};
 use syntax::Compiled;
-
-pub(super) const CACHED_PATTERNS: usize = 32;
 
 const TEXT: Param = Param::Is(Type::Text);
 const INT: Param = Param::Is(Type::Int4);
@@ -72,29 +70,13 @@ pub(super) fn register(registry: &mut Registry) {
     }
 }
 
-struct Cached {
-    pattern: String,
-    flags: String,
-    compiled: Rc<Compiled>,
-}
-
 thread_local! {
-    /// The most recently used comes first.
-    static CACHE: RefCell<Vec<Cached>> = const { RefCell::new(Vec::new()) };
+    static CACHE: Recent<(String, String), Compiled> = const { Recent::new() };
 }
 
 fn compile(pattern: &str, flags: &str) -> Result<Rc<Compiled>> {
-    CACHE.with_borrow_mut(|cache| {
-        match cache.iter().position(|entry| entry.pattern == pattern && entry.flags == flags) {
-            Some(index) => cache[..=index].rotate_right(1),
-            None => {
-                let compiled = Rc::new(syntax::compile(pattern, flags)?);
-                cache.truncate(CACHED_PATTERNS - 1);
-                cache.insert(0, Cached { pattern: pattern.into(), flags: flags.into(), compiled });
-            }
-        }
-        Ok(Rc::clone(&cache[0].compiled))
-    })
+    let make = || Ok(((pattern.to_owned(), flags.to_owned()), syntax::compile(pattern, flags)?));
+    CACHE.with(|cache| cache.find_or_make(|key| key.0 == pattern && key.1 == flags, make))
 }
 
 /// The pattern of a function that has no use for the flag `g`.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use weir_planner::catalog::{Catalog, Kind, Purpose, Relation, RelationId, Topic};
+use weir_planner::catalog::{Catalog, Purpose, Relation, RelationId};
 
 /// The relations that `relation` reads, directly or not.
 pub fn upstream(relation: &Relation, catalog: &Catalog) -> Vec<Arc<Relation>> {
@@ -74,18 +74,10 @@ pub fn topics_written(relations: &[Arc<Relation>]) -> BTreeSet<String> {
     relations.iter().filter_map(|query| Some(query.sink()?.topic.clone())).collect()
 }
 
-/// The topic that a stream or table is on, whether it is read from there or written there.
-pub fn home(relation: &Relation) -> Option<&Topic> {
-    match &relation.kind {
-        Kind::Derived(derived) => Some(&derived.topic),
-        _ => relation.topic(),
-    }
-}
-
 /// Of that topic, or of the one that a query writes.
 pub fn topic_name(relation: &Relation) -> Option<&str> {
     let written = relation.sink().map(|sink| sink.topic.as_str());
-    home(relation).map(|topic| topic.name.as_str()).or(written)
+    relation.home().map(|topic| topic.name.as_str()).or(written)
 }
 
 /// The stream or table that a query writes.

@@ -7,6 +7,7 @@ mod extended;
 mod link;
 mod login;
 mod pipe;
+mod report;
 mod rows;
 mod startup;
 mod tls;

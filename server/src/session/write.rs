@@ -1,5 +1,7 @@
-//! `INSERT`, `UPDATE`, `DELETE` and `COPY FROM`: finds the rows, and adds them to the transaction.
+//! `INSERT`, `UPDATE` and `DELETE`: finds the rows, and adds them to the transaction.
 
+mod claim;
+mod load;
 mod recheck;
 mod returning;
 mod upsert;
@@ -8,34 +10,27 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use itertools::Itertools;
 
 use weir_connectors::format::Encoder;
-use weir_dataflow::{BATCH_ROWS, Committed, Layout, storage_error};
+use weir_dataflow::Layout;
 use weir_planner::bind::{Parameters, Write, WriteKind};
 use weir_planner::catalog::Relation;
-use weir_planner::expr::Expr;
-use weir_planner::parse::{CopyOptions, Name, syntax};
-use weir_types::{Datum, Result, SqlError, SqlState, Zone, column};
+use weir_planner::parse::syntax;
+use weir_types::{Datum, Result, SqlError, column};
 
+use self::claim::Conflict;
 use self::returning::Kept;
 use self::upsert::Touched;
 use super::Session;
 use super::cursor::Cursor;
 use super::savepoint::Undo;
-use super::transaction::Mode;
-use super::unique::{self, Entries};
-use crate::copy;
-use crate::database::{Key, LockDeadline};
-use crate::protocol::{Message, violation};
+use super::unique::Entries;
 use crate::pull::Uncommitted;
 
 /// A commit holds a row's bytes this many times over, on their way to the log and to RocksDB.
 const ROW_COPIES: usize = 4;
 /// What a transaction spends on a row beyond those.
 const ROW_OVERHEAD: usize = 256;
-/// `COPY` reads this much of a message at a time, and stages rows once it has read 16 times that.
-const COPY_BYTES: usize = 64 << 10;
 
 /// One statement's rows, before they join the transaction.
 #[derive(Default)]
@@ -62,14 +57,6 @@ pub enum Written {
     Tag(String),
     /// Of `RETURNING`.
     Rows(Cursor),
-}
-
-/// What another transaction has done with a key.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Conflict {
-    /// Since this one's epoch.
-    Written,
-    Held,
 }
 
 impl Session {
@@ -163,79 +150,6 @@ impl Session {
             drop((batches, reading));
             if self.join_transaction(&relation, &mut staged).await? {
                 return self.save_sequences().await.map(|()| outcome);
-            }
-        }
-    }
-
-    pub(super) async fn copy_from(
-        &mut self,
-        name: &Name,
-        columns: &[syntax::Ident],
-        options: &CopyOptions,
-    ) -> Result<String> {
-        self.transaction.check_writable("COPY FROM")?;
-        let (relation, fields, exprs) = self
-            .binder(&*self.transaction.peek(&self.database)?, &Parameters::none())
-            .copy_target(name, columns)?;
-        let encoder = self.encoder(&relation).await?;
-        self.link.send(copy::invitation(options, &fields)?);
-        self.link.flush().await?;
-
-        let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
-        let mut reader =
-            copy::Reader::new(options.clone(), relation.name.clone(), fields, self.settings.zone());
-        let (mut staged, mut rows, mut done) =
-            (Staged { encoder, ..Staged::default() }, Vec::new(), false);
-        let (mut unread, mut bytes) = (bytes::Bytes::new(), 0);
-        while !done {
-            if unread.is_empty() {
-                match self.copy_data().await? {
-                    Some(data) => unread = data,
-                    None => done = reader.finish(&mut rows).map(|()| true)?,
-                }
-            }
-            if !unread.is_empty() {
-                let piece = unread.split_to(unread.len().min(COPY_BYTES));
-                reader.read(&piece, &mut rows)?;
-                bytes += piece.len();
-            }
-            if done || rows.len() >= BATCH_ROWS || bytes >= 16 * COPY_BYTES {
-                bytes = 0;
-                let given = column::batch_of_rows(&types, &std::mem::take(&mut rows));
-                self.stage(
-                    &mut staged,
-                    &relation,
-                    &column::batch(Expr::eval_all(&exprs, &given)?, given.num_rows()),
-                    1,
-                )?;
-                staged.count += given.num_rows();
-                // It may have been cancelled or timed out by now.
-                self.link.wait(async { Ok(()) }).await?;
-            }
-        }
-        let can_start_over = self.transaction.can_start_over();
-        loop {
-            match self.join_transaction(&relation, &mut staged).await {
-                Ok(true) => return Ok(format!("COPY {}", staged.count)),
-                Ok(false) => {}
-                Err(error) if can_start_over => self.start_over(error).await?,
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// `None` at the end.
-    async fn copy_data(&mut self) -> Result<Option<bytes::Bytes>> {
-        loop {
-            match self.link.receive_more().await?? {
-                Message::CopyData(data) => return Ok(Some(data.data)),
-                Message::CopyDone(_) => return Ok(None),
-                Message::CopyFail(failure) => {
-                    let message = format!("COPY from stdin failed: {}", failure.message);
-                    return Err(SqlError::new(SqlState::QUERY_CANCELED, message));
-                }
-                Message::Flush(_) | Message::Sync(_) => {}
-                _ => return Err(violation("unexpected message during COPY from stdin")),
             }
         }
     }
@@ -341,129 +255,5 @@ impl Session {
         }
         self.transaction.writes.bytes += staged.bytes;
         Ok(true)
-    }
-
-    /// Takes the keys that `rows` write, and checks that each is left with at most one row.
-    fn claim(
-        &mut self,
-        table: &Relation,
-        rows: &Uncommitted,
-        unique: &[Entries],
-        yields: bool,
-    ) -> Result<Result<(), Conflict>> {
-        let (layout, at) = (Layout::rows(table), self.transaction.reading(&self.database)?.at);
-        let (office, keys) = (self.database.hub.office_of(&at)?, contested(table, rows, unique));
-        let Some(new) = self.transaction.writes.held.try_more(&office, keys)? else {
-            return Ok(Err(Conflict::Held));
-        };
-        let stored = |at: &Committed, key: &[u8]| {
-            at.snapshot.get(at.snapshot.shards.of(key), layout.table, key).map_err(storage_error)
-        };
-        let latest = self.database.hub.latest()?;
-        let changed = |key| Ok(stored(&latest, key)? != stored(&at, key)?);
-        let keys = new.keys(table.id).filter(|_| latest.snapshot.epoch != at.snapshot.epoch);
-        let mut outrun = false;
-        for entries in unique.iter().filter(|_| yields) {
-            outrun |= entries.were_taken(&at, &latest)?;
-        }
-        if keys
-            .map(changed)
-            .find(|changed: &Result<_>| *changed != Ok(false))
-            .transpose()?
-            .is_some()
-            || outrun
-        {
-            // With the keys held, the statement's next run can't lose to the same writer.
-            self.transaction.writes.held.absorb(new);
-            return Ok(Err(Conflict::Written));
-        }
-        let own = self.transaction.writes.tables.get(&table.id);
-        let gains = rows
-            .iter()
-            .map(|(row, weight)| (&row.0, *weight))
-            .coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
-        for (key, gained) in gains.filter(|(_, gained)| layout.is_keyed() && *gained > 0) {
-            let earlier = own
-                .into_iter()
-                .flat_map(|own| own.range((key.clone(), Vec::new())..))
-                .take_while(|(row, _)| row.0 == *key);
-            if i64::from(stored(&at, key)?.is_some())
-                + earlier.map(|change| change.1).sum::<i64>()
-                + gained
-                > 1
-            {
-                let row = rows.range((key.clone(), Vec::new())..).next().map(|change| change.0);
-                let error = duplicate(table, &layout, row, self.settings.zone());
-                return Err(latest.catalog.about(table, error));
-            }
-        }
-        for entries in unique {
-            entries.check(
-                self.transaction.writes.unique.get(&entries.index.id),
-                &latest,
-                self.settings.zone(),
-            )?;
-        }
-        self.transaction.writes.held.absorb(new);
-        Ok(Ok(()))
-    }
-
-    /// Inside `BEGIN` a conflict is an error. Outside, the statement waits until it has its keys.
-    async fn resolve(
-        &mut self,
-        conflict: Conflict,
-        table: &Relation,
-        Staged { rows, is_first, nowait, .. }: &Staged,
-        unique: &[Entries],
-    ) -> Result<()> {
-        if *nowait && conflict == Conflict::Held {
-            let message = format!("could not obtain lock on row in relation \"{}\"", table.name);
-            return Err(SqlError::new(SqlState("55P03"), message));
-        }
-        if self.transaction.mode != Mode::Implicit && !*is_first {
-            let error = SqlError::new(
-                SqlState::SERIALIZATION_FAILURE,
-                "could not serialize access due to concurrent update",
-            );
-            return Err(error.with_hint("Run the transaction again."));
-        }
-        self.transaction.at = None;
-        if conflict == Conflict::Written {
-            return Ok(());
-        }
-        let (office, deadline) =
-            (self.database.hub.office()?, LockDeadline::after(self.settings.lock_timeout()));
-        let taking = self.transaction.writes.held.wait_for(&office, contested(table, rows, unique));
-        self.link.wait(deadline.bound(taking)).await
-    }
-}
-
-/// The keys that a writer must hold. With no key, an insert can't conflict with anything.
-fn contested(table: &Relation, rows: &Uncommitted, unique: &[Entries]) -> Vec<Key> {
-    let keys = rows
-        .iter()
-        .filter(|(_, weight)| table.key.is_some() || **weight <= 0)
-        .map(|(row, _)| (table.id, row.0.clone()));
-    let values = unique
-        .iter()
-        .flat_map(|entries| entries.gains.keys().map(|value| (entries.index.id, value.clone())));
-    keys.chain(values).collect()
-}
-
-fn duplicate(
-    table: &Relation,
-    layout: &Layout,
-    row: Option<&(Vec<u8>, Vec<u8>)>,
-    zone: Zone,
-) -> SqlError {
-    let key = table.key.as_deref().unwrap_or_default();
-    let (mut decoder, fields) =
-        (layout.decoder(key), key.iter().map(|&at| table.columns[at].clone()).collect::<Vec<_>>());
-    match row.map(|row| decoder.push(&row.0, &row.1, 1)) {
-        Some(Ok(())) => unique::violation(
-            &table.primary_key().map(|key| key.0).unwrap_or_default(),
-            &unique::show_key(&fields, &decoder.finish().rows, zone),
-        ),
-        _ => SqlError::internal("a duplicate key that can't be read"),
     }
 }

@@ -50,18 +50,13 @@ fn zero(ty: &Type) -> Result<Expr> {
     Ok(Expr::literal(text::parse("0", ty, Zone::default())?, ty.clone()))
 }
 
-fn or_else(value: Expr, default: Expr) -> Expr {
-    let ty = value.ty.clone();
-    Expr::new(Op::Coalesce, vec![value, default], ty)
-}
-
 fn or_zero(value: Expr) -> Result<Expr> {
-    zero(&value.ty).map(|zero| or_else(value, zero))
+    zero(&value.ty).map(|zero| value.or_else(zero))
 }
 
 fn or_empty(value: Expr) -> Expr {
     let empty = Expr::literal(Datum::Array(Vec::new()), value.ty.clone());
-    or_else(value, empty)
+    value.or_else(empty)
 }
 
 fn sorted(expr: Expr, descending: bool) -> SortKey {

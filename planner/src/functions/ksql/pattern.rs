@@ -1,6 +1,5 @@
 //! `LIKE`, and the functions of Java's regular expressions.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use regex::{Captures, Regex};
@@ -9,8 +8,9 @@ use weir_types::{Datum, Result, SqlError, Type};
 
 use super::pattern_syntax;
 use crate::functions::array::collect_array;
+use crate::functions::pattern::find_all;
 use crate::functions::pattern::like::{like, like_escape};
-use crate::functions::pattern::{CACHED_PATTERNS, find_all};
+use crate::functions::recent::Recent;
 use crate::functions::registry::{Args, Param, Registry};
 use crate::functions::string::{append, int_arg, text_arg};
 
@@ -45,31 +45,16 @@ pub(super) fn register(registry: &mut Registry) {
     registry.row("ksql.regexp_split_to_array", &[TEXT, TEXT], texts(), split);
 }
 
-struct Cached {
-    pattern: String,
-    whole_line: bool,
-    regex: Rc<Regex>,
-}
-
 thread_local! {
-    /// The most recently used comes first.
-    static CACHE: RefCell<Vec<Cached>> = const { RefCell::new(Vec::new()) };
+    static CACHE: Recent<(String, bool), Regex> = const { Recent::new() };
 }
 
 /// The pattern, ready to search this text.
 fn compile(pattern: &str, text: &str) -> Result<Rc<Regex>> {
     let whole_line = text.strip_suffix('\n').is_some_and(|line| !line.contains('\n'));
-    CACHE.with_borrow_mut(|cache| {
-        match cache.iter().position(|it| it.pattern == pattern && it.whole_line == whole_line) {
-            Some(index) => cache[..=index].rotate_right(1),
-            None => {
-                let regex = Rc::new(pattern_syntax::compile(pattern, whole_line)?);
-                cache.truncate(CACHED_PATTERNS - 1);
-                cache.insert(0, Cached { pattern: pattern.into(), whole_line, regex });
-            }
-        }
-        Ok(Rc::clone(&cache[0].regex))
-    })
+    let make =
+        || Ok(((pattern.to_owned(), whole_line), pattern_syntax::compile(pattern, whole_line)?));
+    CACHE.with(|cache| cache.find_or_make(|key| key.0 == pattern && key.1 == whole_line, make))
 }
 
 /// One group of each of the first matches, unless the pattern has no such group.

@@ -1,6 +1,5 @@
 //! ksqlDB's functions of dates, times and timestamps.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use chrono::Utc;
@@ -12,11 +11,11 @@ use weir_types::time::{
 };
 use weir_types::{Datum, Result, SqlError, SqlState, Type, Zone};
 
+use crate::functions::recent::Recent;
 use crate::functions::registry::Registry;
 
 pub(super) const ISO_TIMESTAMP: &str = "yyyy-MM-dd'T'HH:mm:ss.SSS";
 
-const CACHED_PATTERNS: usize = 32;
 const MICROS_PER_MILLI: i64 = 1000;
 
 pub fn register(registry: &mut Registry) {
@@ -123,22 +122,12 @@ fn register_parsing(registry: &mut Registry) {
 }
 
 thread_local! {
-    /// The most recently used comes first.
-    static CACHE: RefCell<Vec<(String, Rc<Pattern>)>> = const { RefCell::new(Vec::new()) };
+    static CACHE: Recent<String, Pattern> = const { Recent::new() };
 }
 
 pub(super) fn compile(pattern: &str) -> Result<Rc<Pattern>> {
-    CACHE.with_borrow_mut(|cache| {
-        match cache.iter().position(|(text, _)| text == pattern) {
-            Some(index) => cache[..=index].rotate_right(1),
-            None => {
-                let compiled = Rc::new(Pattern::new(pattern)?);
-                cache.truncate(CACHED_PATTERNS - 1);
-                cache.insert(0, (pattern.into(), compiled));
-            }
-        }
-        Ok(Rc::clone(&cache[0].1))
-    })
+    let make = || Ok((pattern.to_owned(), Pattern::new(pattern)?));
+    CACHE.with(|cache| cache.find_or_make(|key| key == pattern, make))
 }
 
 fn to_millis(micros: i64) -> i64 {

@@ -66,7 +66,7 @@ pub fn explain_new(definition: Definition, catalog: &Catalog) -> Vec<String> {
 
 /// The topic that a relation is on or writes, and how its records are laid out.
 fn records(relation: &Relation) -> Option<(&str, &RecordSchema)> {
-    let read = graph::home(relation).map(|topic| (topic.name.as_str(), &topic.schema));
+    let read = relation.home().map(|topic| (topic.name.as_str(), &topic.schema));
     read.or(relation.sink().map(|sink| (sink.topic.as_str(), &sink.schema)))
 }
 

@@ -160,7 +160,7 @@ impl Reporter<'_> {
     }
 
     fn source(&self, relation: &Relation) -> Vec<Datum> {
-        let topic = graph::home(relation);
+        let topic = relation.home();
         vec![
             self.name(relation).into(),
             topic.map(|topic| topic.name.as_str()).into(),

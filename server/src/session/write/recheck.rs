@@ -9,7 +9,7 @@ use weir_dataflow::{Committed, Layout, storage_error};
 use weir_planner::catalog::Relation;
 use weir_types::Result;
 
-use super::contested;
+use super::claim::contested;
 use crate::database::{LockDeadline, reformed};
 use crate::pull::Uncommitted;
 use crate::session::Session;

@@ -6,7 +6,7 @@ use weir_types::record::Windowed;
 use weir_types::{Result, SqlError};
 
 use super::source::Reading;
-use super::{Bounds, Flow, Key, coalesce, greatest, never, wrong_kind};
+use super::{Bounds, Flow, Key, greatest, never, wrong_kind};
 use crate::bind::operator::chain;
 use crate::bind::scope::{Item, Scope};
 use crate::bind::select::Clause;
@@ -48,7 +48,7 @@ fn either(kind: JoinKind, left: Expr, right: Expr) -> Expr {
     match kind {
         JoinKind::Inner | JoinKind::Left => left,
         JoinKind::Right => right,
-        JoinKind::Full => coalesce(left, right),
+        JoinKind::Full => left.or_else(right),
     }
 }
 
@@ -200,9 +200,7 @@ impl Binder<'_> {
         let Equality { written: [a, b], compared } = equality;
         let earlier = left.key.iter().find(|key| key.spellings.contains(a));
         let value = match (kind, earlier) {
-            (JoinKind::Full, _) if a.ty != b.ty => {
-                coalesce(compared[0].clone(), compared[1].clone())
-            }
+            (JoinKind::Full, _) if a.ty != b.ty => compared[0].clone().or_else(compared[1].clone()),
             // `a` may be from the padded side of an earlier join, and a table's key can't be NULL.
             (JoinKind::Left, Some(earlier)) if left.is_table => earlier.value.clone(),
             _ => either(kind, self.lenient(a.clone()), self.lenient(b.clone())),

@@ -4,9 +4,11 @@
 //! of them: their key, their window, their time and their order.
 
 mod group;
+mod insert;
 mod join;
 mod output;
 mod persistent;
+mod replace;
 mod select;
 mod sink;
 mod source;
@@ -104,11 +106,6 @@ fn bigint(value: i64) -> Expr {
 
 fn greatest(a: Expr, b: Expr) -> Expr {
     Expr::new(Op::Greatest, vec![a, b], Type::Int8)
-}
-
-fn coalesce(a: Expr, b: Expr) -> Expr {
-    let ty = a.ty.clone();
-    Expr::new(Op::Coalesce, vec![a, b], ty)
 }
 
 fn wrong_kind(message: impl Into<String>) -> SqlError {

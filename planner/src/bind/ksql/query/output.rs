@@ -5,7 +5,7 @@ use weir_types::record::Origin;
 use weir_types::{Field, Result, SqlError, Type};
 
 use super::source::{Reading, is_stream};
-use super::{Flow, bigint, coalesce, invalid, never};
+use super::{Flow, bigint, invalid, never};
 use crate::bind::select::Output;
 use crate::bind::topic::Layout;
 use crate::bind::{Binder, Definition};
@@ -144,7 +144,7 @@ impl Binder<'_> {
         // Deletions go first, so that a merged session's record follows those that it replaces.
         let rank =
             Expr::new(Op::Case, vec![flow.deleted.clone(), bigint(0), bigint(1)], Type::Int8);
-        flow.order = [rank, coalesce(time.clone(), bigint(0))];
+        flow.order = [rank, time.clone().or_else(bigint(0))];
         let time = Some(time).filter(|time| flow.window.is_none() && time.as_column().is_some());
         let changelog = Events::Changelog { key, before: before.is_some(), time, expires };
         flow.plan = plan.select(kept).events(changelog, added, &mut self.ids);

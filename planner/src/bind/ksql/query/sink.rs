@@ -4,7 +4,7 @@ use weir_types::record::{Format, Origin, PartSchema, RecordSchema};
 use weir_types::{Result, SqlError};
 
 use super::output::{Part, layout, parts, sink_to};
-use super::source::{is_stream, only_grows, topic_of};
+use super::source::{is_stream, only_grows};
 use super::{Flow, invalid, wrong_kind};
 use crate::bind::topic::{Layout, Output, TopicOptions};
 use crate::bind::{Binder, Definition, WantedTopic};
@@ -56,7 +56,7 @@ impl Binder<'_> {
             false => self.table_writer(flow, sink, Purpose::Sink)?,
         };
         self.check_no_loop(&writer, &topic.name)?;
-        let like = topic_of(&relation).map(|topic| topic.name.clone());
+        let like = relation.home().map(|topic| topic.name.clone());
         let wanted = WantedTopic { like, ..wanted };
         Ok(Definition {
             topic: Some(wanted),

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use weir_types::record::Origin;
-use weir_types::{Field, Result, SqlError, Type};
+use weir_types::{Result, SqlError, Type};
 
 use super::{Bounds, Flow, Key, bigint, never, wrong_kind};
 use crate::bind::Binder;
 use crate::bind::scope::Scope;
-use crate::catalog::{Kind, Pseudo, Relation, Topic};
+use crate::catalog::{Kind, Pseudo, Relation};
 use crate::expr::Expr;
 use crate::parse::{Name, Source};
-use crate::plan::{Column, Events, Op, Plan, Stamp};
+use crate::plan::{Column, Events, Plan, Stamp};
 
 /// What a query needs of a source.
 #[derive(Clone, Copy, Default)]
@@ -24,14 +24,6 @@ pub(super) struct Reading {
     pub timed: bool,
     /// A table is on the right of a stream.
     pub looked_up: bool,
-}
-
-/// The topic that holds a relation's records.
-pub(super) fn topic_of(relation: &Relation) -> Option<&Topic> {
-    match &relation.kind {
-        Kind::Derived(derived) => Some(&derived.topic),
-        _ => relation.topic(),
-    }
 }
 
 pub(super) fn is_stream(relation: &Relation) -> bool {
@@ -50,7 +42,7 @@ pub(super) fn only_grows(relation: &Relation) -> bool {
 
 /// A relation's rows, which are the plan's first columns, as a table with no order of arrival.
 fn rows(relation: &Relation, alias: &str, plan: Plan) -> Flow {
-    let schema = topic_of(relation).map(|topic| &topic.schema);
+    let schema = relation.home().map(|topic| &topic.schema);
     let key = match schema {
         Some(schema) => schema.positions(&Origin::Key),
         None => relation.key.clone().unwrap_or_default(),
@@ -121,13 +113,6 @@ impl Binder<'_> {
             flow.scope.items.sort_by_key(|item| place(item.column.id));
         }
         Ok(flow)
-    }
-
-    fn scan_with(&mut self, relation: &Arc<Relation>, pseudo: &[Pseudo]) -> Plan {
-        let fields = relation.columns.iter().cloned().chain(pseudo.iter().map(|it| it.field()));
-        let columns = fields.map(|Field { name, ty }| self.ids.column(name, ty)).collect();
-        let positions = (0..relation.columns.len()).chain(pseudo.iter().map(|it| it.position()));
-        Plan::leaf(Op::scan(relation.clone(), positions.collect()), columns)
     }
 
     /// A table's stored rows, and then their changes, whether or not the query is paused.
