@@ -21,7 +21,7 @@ use super::scope::Scope;
 use super::write::positions;
 use super::{Binder, Parameters};
 use crate::catalog::{
-    Catalog, Derived, Index, Kind, Pseudo, Purpose, Query, Relation, RelationId, inputs_first,
+    Catalog, Derived, Index, Kind, Pseudo, Purpose, Query, Relation, RelationId, each_after,
 };
 use crate::expr::Expr;
 use crate::parse::{Name, cast_types, parse_expr};
@@ -118,6 +118,17 @@ fn miswrites(query: &Relation, catalog: &Catalog) -> bool {
     })
 }
 
+/// What a relation has its types from: its inputs or, for a stream, the query that makes it.
+fn typed_by(relation: &Relation, catalog: &Catalog) -> Vec<RelationId> {
+    if relation.topic().is_none() {
+        return relation.inputs();
+    }
+    let makers = catalog.iter().filter(|other| {
+        other.query().is_some_and(|query| query.purpose == Purpose::Makes(relation.id))
+    });
+    makers.map(|maker| maker.id).collect()
+}
+
 /// Puts a relation with a plan in `catalog` as it must be to go on, and so too a stream that it
 /// makes.
 fn carry(old: &Relation, catalog: &mut Catalog) -> Carried<Widener> {
@@ -182,7 +193,7 @@ impl Binder<'_> {
         let (mut next, mut retyping) = (Catalog::clone(catalog), Retyping::default());
         next.insert(Arc::new(new));
 
-        for reader in inputs_first(catalog.iter()) {
+        for reader in each_after(catalog.iter(), |relation| typed_by(relation, catalog)) {
             let misreads = reader.misreads(&|id| next.get(id).map(Arc::as_ref));
             if !misreads && !miswrites(reader, &next) {
                 continue;

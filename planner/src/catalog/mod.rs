@@ -33,10 +33,18 @@ use weir_types::{Result, SqlError, SqlState, Type};
 pub fn inputs_first<'a>(
     relations: impl Iterator<Item = &'a Arc<Relation>>,
 ) -> Vec<&'a Arc<Relation>> {
+    each_after(relations, Relation::inputs)
+}
+
+/// The same, with each after those that `earlier` gives for it.
+pub(crate) fn each_after<'a>(
+    relations: impl Iterator<Item = &'a Arc<Relation>>,
+    earlier: impl Fn(&Relation) -> Vec<RelationId>,
+) -> Vec<&'a Arc<Relation>> {
     let mut left: BTreeMap<_, _> = relations.map(|relation| (relation.id, relation)).collect();
     let (mut ordered, mut path) = (Vec::new(), Vec::<&Arc<Relation>>::new());
     while let Some(next) = path.pop().or_else(|| left.pop_first().map(|entry| entry.1)) {
-        match next.inputs().iter().find_map(|id| left.remove(id)) {
+        match earlier(next).iter().find_map(|id| left.remove(id)) {
             Some(input) => path.extend([next, input]),
             None => ordered.push(next),
         }

@@ -82,8 +82,11 @@ fn unmark(node: &mut Node, sources: &[RelationId], is_ksql: bool) -> Option<bool
     if !is_fed {
         return Some(false);
     }
-    let retracts = |(call, method): &(Call, Method)| {
-        !call.needs_values(false) || !matches!(method, Method::Summary | Method::Distinct(_))
+    let retracts = |(call, method): &(Call, Method)| match method {
+        Method::Summary => !call.needs_values(false),
+        // It has not counted a value's further copies.
+        Method::Distinct(_) => false,
+        Method::Rows | Method::Extreme(_) | Method::Recompute(_) => true,
     };
     let copes = match &node.operator {
         Operator::Scan { .. } | Operator::Exchange(_) => true,
