@@ -73,4 +73,11 @@ fn a_view_whose_operator_cannot_hold_it_stops_alone() {
     });
     assert!(status.contains("--memory"), "{status}");
     assert_eq!(client.number("SELECT * FROM total"), ROWS);
+
+    // A reader of its broken rows must not go on with the whole ones of a new version.
+    client.run("SET background_ddl = on");
+    client.run("CREATE MATERIALIZED VIEW late AS SELECT count(*) FROM groups");
+    client.run("CREATE OR REPLACE MATERIALIZED VIEW groups AS SELECT 'a'::text AS name");
+    assert_eq!(client.rows("SELECT * FROM groups"), ["a"]);
+    assert!(client.refusal("SELECT * FROM late").message().contains("has stopped"));
 }

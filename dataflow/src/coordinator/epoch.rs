@@ -135,6 +135,10 @@ impl Coordinator {
         self.registry.backfill(id).stopped = Some(why);
         self.scanning.remove(&id);
         self.end_feeds(|(_, view)| view == Some(id));
+        self.stop_readers(id, &name);
+    }
+
+    pub(super) fn stop_readers(&mut self, id: RelationId, name: &str) {
         for reader in self.readers.get(&id).cloned().unwrap_or_default() {
             self.halts[&reader].set(format!("it reads \"{name}\", which has stopped"));
             self.stop_if_halted(reader);

@@ -25,7 +25,7 @@ impl Coordinator {
             Ok(new) => new,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        // The rows of one that has stopped are not whole, and its readers have stopped too.
+        // The rows of one that has stopped are not whole, so there is no difference to give.
         let has_stopped = self.halts[&id].is_set();
         let found = if has_stopped { Disparity::default() } else { self.compare(old, &new)? };
         let Fallout { amended, ended } = match catalog.fallout(old, &new, found) {
@@ -40,6 +40,10 @@ impl Coordinator {
         for (reader, why) in ended {
             self.halts[&reader].set(why);
             self.stop_if_halted(reader);
+        }
+        if has_stopped {
+            // Those that were made since it stopped have only been waiting for it.
+            self.stop_readers(id, &old.name);
         }
         let writes_it = |query: &Relation| {
             query.query().is_some_and(|query| query.purpose == Purpose::Makes(id))
