@@ -116,6 +116,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     if listens_at_once {
         accept(bind("--listen", flags.listen).await?);
     }
+    let console = flags.http;
     let web = bind("--http", flags.http).await?;
     tokio::spawn(http::listen(web, hub.clone(), Arc::clone(&opened), entrance.clone()));
 
@@ -139,7 +140,7 @@ async fn serve(flags: Serve) -> Result<(), Failure> {
     }
     tokio::spawn(database.clone().show_positions(cluster));
     opened.get_or_init(|| database.clone());
-    tracing::info!(%listen, epoch = hub.latest().ok().map(|at| at.snapshot.epoch), "ready");
+    tracing::info!(%listen, %console, epoch = hub.latest().ok().map(|at| at.snapshot.epoch), "ready");
 
     tokio::select! {
         () = &mut stop => {}

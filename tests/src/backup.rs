@@ -71,6 +71,7 @@ fn a_backup_under_load_goes_on_exactly_once() {
         succeed(&mut restore(&file, &restored));
         let restored = restored.started();
         let mut successor = restored.connect();
+        successor.run("FLUSH");
         let kept = successor.number("SELECT count(*) FROM events");
         assert!((before..=sent).contains(&kept), "{kept} of {sent}");
         add_events(&mut successor, -10..=-1);

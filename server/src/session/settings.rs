@@ -101,7 +101,7 @@ fn one_of(value: &str, choices: &[&str]) -> Option<String> {
 
 /// Empty is for no default.
 fn record_format(value: &str) -> Option<String> {
-    one_of(value, &["json", "delimited", "kafka", "none", ""])
+    one_of(value, &["json", "json_sr", "avro", "protobuf", "delimited", "kafka", "none", ""])
 }
 
 fn switch(value: &str) -> Option<String> {

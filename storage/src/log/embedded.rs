@@ -362,7 +362,11 @@ impl Log for EmbeddedLog {
                 let bounds = extent.partition(partition)?;
                 let (old, new) = (bounds.start, offset.clamp(bounds.start, bounds.end));
                 bounds.start = new;
-                batch.delete_range(extent.key(partition, old), extent.key(partition, new));
+                // RocksDB numbers an empty range when it writes it but not when it recovers it,
+                // which the witness would take for a loss.
+                if old < new {
+                    batch.delete_range(extent.key(partition, old), extent.key(partition, new));
+                }
             }
             Ok(())
         })

@@ -125,3 +125,14 @@ fn a_copy_opens_only_once_it_is_whole() {
     assert_eq!(copied.topic_id("t").unwrap(), log.topic_id("t").unwrap());
     assert_eq!(copied.bounds("t").unwrap(), log.bounds("t").unwrap());
 }
+
+#[test]
+fn trimming_nothing_is_not_taken_for_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = EmbeddedLog::open(folder.path()).unwrap();
+    log.ensure_topic("t", &PLAIN).unwrap();
+    log.append("t", &[record(None, Some(4))]).unwrap();
+    log.trim("t", &[(0, 0)]).unwrap();
+    drop(log);
+    assert_eq!(timestamps(&EmbeddedLog::open(folder.path()).unwrap(), "t"), [4]);
+}
