@@ -24,9 +24,10 @@ use super::rights::Action;
 use super::{failure, layout, offset_list};
 
 const BATCH_RECORDS: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
+/// Small enough that the batches on their way to the workers stay in the processor's cache.
+const BATCH_BYTES: usize = 1 << 20;
 /// Records taken in one call; a batch's size is checked between calls.
-const STEP: usize = 512;
+const STEP: usize = 256;
 
 pub struct KafkaReader {
     /// Declared first, as it must be released before its consumer.
@@ -49,7 +50,8 @@ impl KafkaReader {
         Ok(Self { queue, _consumer: consumer, topic: topic.to_owned(), headers: Vec::new() })
     }
 
-    fn sort(&mut self, event: &Event, batches: &mut Vec<Fetched>) -> Result<()> {
+    /// A new batch has `room` for that many bytes.
+    fn sort(&mut self, event: &Event, batches: &mut Vec<Fetched>, room: usize) -> Result<()> {
         let raw = event.raw();
         let partition = raw.partition as u32;
         let code = Code::from(raw.err);
@@ -68,7 +70,7 @@ impl KafkaReader {
         }
         let batch = match batches.iter().rposition(|batch| batch.partition == partition) {
             Some(index) => &mut batches[index],
-            None => batches.push_mut(Fetched::new(partition)),
+            None => batches.push_mut(Fetched::with_room(partition, room)),
         };
         match code {
             Code::NoError => {
@@ -85,8 +87,13 @@ impl Reader for KafkaReader {
     fn poll(&mut self, wait: Duration) -> Result<Vec<Fetched>> {
         // librdkafka would wait for a full batch, so only the first record is waited for.
         let (mut events, mut batches) = (self.queue.take(1, wait), Vec::new());
+        if !events.is_empty() {
+            events.extend(self.queue.take(STEP - 1, Duration::ZERO));
+        }
         while !events.is_empty() {
-            events.iter().try_for_each(|event| self.sort(event, &mut batches))?;
+            // A full step means a backlog, whose batch would otherwise be copied as it grows.
+            let room = if events.len() == STEP { BATCH_BYTES + BATCH_BYTES / 4 } else { 0 };
+            events.iter().try_for_each(|event| self.sort(event, &mut batches, room))?;
             let records: usize = batches.iter().map(Fetched::len).sum();
             if records >= BATCH_RECORDS
                 || batches.iter().map(Fetched::size).sum::<usize>() >= BATCH_BYTES

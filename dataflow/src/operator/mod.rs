@@ -83,7 +83,7 @@ pub trait Operator {
         out: &mut Output,
     ) -> Result<()>;
 
-    /// Whether the last batch has more output to give, through `resume`.
+    /// Whether the last batch, or the epoch's end, has more output to give, through `resume`.
     fn is_busy(&self) -> bool {
         false
     }
@@ -93,7 +93,8 @@ pub trait Operator {
         Ok(())
     }
 
-    /// Called once all of an epoch's input has been applied.
+    /// Called once all of an epoch's input has been applied; and again, if that leaves it busy,
+    /// when it no longer is.
     fn end_epoch(&mut self, _: Time, _: &State, _: &mut Output) -> Result<()> {
         Ok(())
     }

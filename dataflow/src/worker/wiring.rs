@@ -425,7 +425,7 @@ fn work(
             if let Some(time) = ending {
                 operator.end_epoch(time, state, &mut out)?;
             }
-            return Ok((out, false));
+            return Ok((out, operator.is_busy()));
         }
     }
     Ok((out, true))

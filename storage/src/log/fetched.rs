@@ -83,6 +83,10 @@ impl Fetched {
         Self { partition, ..Self::default() }
     }
 
+    pub fn with_room(partition: u32, bytes: usize) -> Self {
+        Self { parts: Rows::with_room(bytes), ..Self::new(partition) }
+    }
+
     #[inline]
     pub fn push(&mut self, Message { offset, timestamp, key, value, headers }: Message) {
         self.parts.push(key.unwrap_or_default());

@@ -11,6 +11,7 @@
 //! follows needs no place in the order: its batch is joined as it is, once the changes are made.
 
 use std::cell::LazyCell;
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 use arrow::array::BooleanArray;
@@ -40,6 +41,8 @@ pub struct Lookup {
     /// This epoch's changes to the table, and its events.
     inbox: Inbox,
     events: Gathered,
+    /// Those that have yet to be joined as the epoch ends.
+    unhindered: VecDeque<Changes>,
     waiting: Timeline,
     table: Bag,
 }
@@ -56,9 +59,14 @@ impl Lookup {
             sides,
             inbox: Inbox::default(),
             events: Gathered::default(),
+            unhindered: VecDeque::new(),
             waiting: Timeline::new(waiting, state, false),
             table: Bag::new(table, state, CACHED_ROWS, false),
         }
+    }
+
+    fn emitter(&self) -> Emitter<0> {
+        Emitter::new(self.sides.iter().flat_map(|side| &side.types))
     }
 
     fn keys(&self, events: &Changes) -> Result<Rows> {
@@ -66,7 +74,7 @@ impl Lookup {
     }
 
     /// Takes this epoch's events, and marks those that are due and that no change follows.
-    fn unhindered(&mut self, inbox: &Inbox, frontier: i64) -> Result<Vec<(Changes, BooleanArray)>> {
+    fn marked(&mut self, inbox: &Inbox, frontier: i64) -> Result<Vec<(Changes, BooleanArray)>> {
         let changes = inbox
             .in_any_order()
             .filter(|change| change.rank == TABLE && is_due(change.clock, frontier));
@@ -116,14 +124,9 @@ impl Lookup {
 
     /// Joins a batch to the table as it is. Each event's first match is put beside its columns; any
     /// more go through `whole`, which bounds the size of batches.
-    fn join(
-        &mut self,
-        events: &Changes,
-        whole: &mut Emitter<0>,
-        state: &State,
-        out: &mut Output,
-    ) -> Result<()> {
+    fn join(&mut self, events: &Changes, state: &State, out: &mut Output) -> Result<()> {
         let (keys, encoder) = (self.keys(events)?, Encoder::new(events.rows.columns()));
+        let mut whole = self.emitter();
         let mut firsts = Emitter::<0>::new(&self.sides[1].types);
         let (mut matched, mut event) = (Vec::with_capacity(events.len()), Vec::new());
         for (at, key) in keys.iter().enumerate() {
@@ -146,6 +149,7 @@ impl Lookup {
             };
             out.push(Changes { rows: beside(&left, &rows), weights });
         }
+        out.changes.extend(whole.finish());
         Ok(())
     }
 }
@@ -162,14 +166,14 @@ impl Operator for Lookup {
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
         let mut inbox = std::mem::take(&mut self.inbox);
         inbox.recall(&mut self.waiting, time.frontier, state)?;
-        let mut batches = self.unhindered(&inbox, time.frontier)?;
+        let mut batches = self.marked(&inbox, time.frontier)?;
         for (events, marks) in batches.iter_mut().filter(|batch| batch.1.false_count() > 0) {
             inbox.add(&self.sides[0], STREAM, &events.filter(&not(marks)?)?, false)?;
             *events = events.filter(marks)?;
         }
         inbox.defer(&mut self.waiting, time.frontier, state);
 
-        let mut emitter = Emitter::<0>::new(self.sides.iter().flat_map(|side| &side.types));
+        let mut emitter = self.emitter();
         for event in inbox.in_order() {
             if event.rank == STREAM {
                 self.matches(event.key, state, |row, copies| {
@@ -179,11 +183,18 @@ impl Operator for Lookup {
                 self.table.add(state, event.key, event.row, event.weight);
             }
         }
-        for (events, _) in batches.into_iter().filter(|batch| !batch.0.is_empty()) {
-            self.join(&events, &mut emitter, state, out)?;
-        }
+        self.unhindered
+            .extend(batches.into_iter().map(|batch| batch.0).filter(|it| !it.is_empty()));
         out.changes.extend(emitter.finish());
         Ok(())
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.unhindered.is_empty()
+    }
+
+    fn resume(&mut self, state: &State, out: &mut Output) -> Result<()> {
+        self.unhindered.pop_front().map_or(Ok(()), |events| self.join(&events, state, out))
     }
 
     fn held_bytes(&self) -> usize {

@@ -119,6 +119,9 @@ impl Part {
         }
         if batch.is_none() {
             operator.end_epoch(time, state, &mut out).unwrap();
+            while operator.is_busy() {
+                operator.resume(state, &mut out).unwrap();
+            }
         }
         out.changes
     }
