@@ -186,6 +186,11 @@ impl Engine {
         self.cluster.as_ref().map(|cluster| cluster.nodes().map_err(storage_error))
     }
 
+    /// The bytes of changelog that a replica has yet to apply. It blocks.
+    pub fn lag(&self) -> Result<u64> {
+        self.host.mirror.lag().map_err(storage_error)
+    }
+
     /// Commits what has been taken in, hands the shards over if there is anyone to, and halts.
     pub fn stop(&self) {
         match &self.cluster {

@@ -77,6 +77,12 @@ fn a_view_whose_operator_cannot_hold_it_stops_alone() {
     // A reader of its broken rows must not go on with the whole ones of a new version.
     client.run("SET background_ddl = on");
     client.run("CREATE MATERIALIZED VIEW late AS SELECT count(*) FROM groups");
+    eventually("a new reader stops too", || {
+        let mut rows = client.rows("SELECT status FROM weir.views WHERE name = 'late'");
+        rows.pop().filter(|status| status == "stopped: it reads \"groups\", which has stopped")
+    });
+    let refusal = client.refusal("SELECT * FROM groups");
+    assert!(refusal.hint().is_some_and(|hint| hint.contains("CREATE OR REPLACE")));
     client.run("CREATE OR REPLACE MATERIALIZED VIEW groups AS SELECT 'a'::text AS name");
     assert_eq!(client.rows("SELECT * FROM groups"), ["a"]);
     assert!(client.refusal("SELECT * FROM late").message().contains("has stopped"));

@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use itertools::Itertools;
-use weir_planner::catalog::{Kind, RelationId, inputs_first};
+use weir_planner::catalog::{Kind, Relation, RelationId, inputs_first};
 
 use super::Coordinator;
 use super::pace::Pace;
 use crate::cluster::message::Order;
 use crate::committer::Commit;
+use crate::halt::Halt;
 use crate::operator::{Result, Time};
 use crate::worker::Closed;
 use crate::{Request, clock};
 
 /// How long an epoch may take to settle before a waiting `DROP` cuts its views short.
 const PATIENCE: Duration = Duration::from_secs(1);
+const DROPPING: &str = "it is being dropped";
 
 /// The least and the most microseconds between epochs that only the clock calls for. The most
 /// bounds the harm of a clock that is set forward.
@@ -113,7 +115,7 @@ impl Coordinator {
                 let Request::Drop { ids, cascade } = request else { continue };
                 let doomed = registry.catalog.to_drop(ids, *cascade).unwrap_or_default();
                 let views = doomed.iter().filter(|relation| relation.plan().is_some());
-                views.for_each(|view| site.halt_everywhere(view.id, "it is being dropped"));
+                views.for_each(|view| site.halt_everywhere(view.id, DROPPING));
             }
         })
     }
@@ -130,18 +132,25 @@ impl Coordinator {
             return;
         };
         let name = self.registry.catalog.get(id).map(|view| view.name.clone()).unwrap_or_default();
-        tracing::warn!(view = name, why, "a view has stopped");
+        if why != DROPPING {
+            tracing::warn!(view = name, why, "a view has stopped");
+        }
         self.crew.site.halt_everywhere(id, &why);
         self.registry.backfill(id).stopped = Some(why);
         self.scanning.remove(&id);
         self.end_feeds(|(_, view)| view == Some(id));
-        self.stop_readers(id, &name);
+        for reader in self.readers.get(&id).cloned().unwrap_or_default() {
+            self.halts[&reader].set(reading_stopped(&name));
+            self.stop_if_halted(reader);
+        }
     }
 
-    pub(super) fn stop_readers(&mut self, id: RelationId, name: &str) {
-        for reader in self.readers.get(&id).cloned().unwrap_or_default() {
-            self.halts[&reader].set(format!("it reads \"{name}\", which has stopped"));
-            self.stop_if_halted(reader);
+    /// Halts a new view whose input stopped before the view was among its readers.
+    pub(super) fn inherit_halt(&self, view: &Relation) {
+        let has_stopped = |id: &RelationId| self.halts.get(id).is_some_and(Halt::is_set);
+        let stopped = view.inputs().into_iter().find(has_stopped);
+        if let Some(input) = stopped.and_then(|id| self.registry.catalog.get(id)) {
+            self.crew.site.halt_everywhere(view.id, &reading_stopped(&input.name));
         }
     }
 
@@ -162,4 +171,8 @@ impl Coordinator {
             }
         }
     }
+}
+
+fn reading_stopped(input: &str) -> String {
+    format!("it reads \"{input}\", which has stopped")
 }

@@ -217,6 +217,7 @@ impl Coordinator {
                 self.crew.site.halt_everywhere(relation.id, why);
                 return Ok(());
             }
+            self.inherit_halt(relation);
             self.scanning.insert(relation.id);
             self.pace.due_by(Instant::now());
         }

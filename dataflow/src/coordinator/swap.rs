@@ -41,10 +41,6 @@ impl Coordinator {
             self.halts[&reader].set(why);
             self.stop_if_halted(reader);
         }
-        if has_stopped {
-            // Those that were made since it stopped have only been waiting for it.
-            self.stop_readers(id, &old.name);
-        }
         let writes_it = |query: &Relation| {
             query.query().is_some_and(|query| query.purpose == Purpose::Makes(id))
         };

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weir_dataflow::{Committed, Progress, Request, Source};
-use weir_planner::catalog::{Relation, RelationId};
+use weir_planner::catalog::{Kind, Relation, RelationId};
 use weir_storage::log::Offset;
 use weir_types::{Result, SqlError, SqlState};
 
@@ -96,6 +96,9 @@ pub fn stopped(relation: &Relation, why: &str) -> SqlError {
     let message = format!("{} \"{}\" has stopped: {why}", relation.noun(), relation.label());
     let hint = match relation.query() {
         Some(_) => "To go on from what its inputs hold now, end it and start it again.",
+        None if matches!(relation.kind, Kind::MaterializedView(_)) => {
+            "To go on from what its inputs hold now, build it again with CREATE OR REPLACE."
+        }
         None => "To go on from what its inputs hold now, drop it with CASCADE and create it again.",
     };
     SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(hint)

@@ -63,6 +63,12 @@ pub(super) fn serve(
         .unwrap_or_else(|error| postcard::to_stdvec(&Err::<(), _>(error)).unwrap_or_default())
 }
 
+/// Of a request that its client has stopped waiting for.
+pub fn in_doubt(why: &SqlError) -> SqlError {
+    SqlError::new(OUTCOME_UNKNOWN, format!("the outcome of the commit is unknown: {why}"))
+        .with_hint("Find out whether it has committed before you run it again.")
+}
+
 /// Of a request whose formation ended before it was answered.
 pub(super) fn unanswered() -> SqlError {
     SqlError::new(OUTCOME_UNKNOWN, "the cluster changed while the statement was committing")
@@ -107,5 +113,10 @@ impl Database {
     pub async fn nodes(self: Arc<Self>) -> Result<Option<Vec<NodeInfo>>> {
         let asking = tokio::task::spawn_blocking(move || self.engine.nodes().transpose());
         asking.await.map_err(SqlError::internal)?
+    }
+
+    /// The bytes of changelog that a replica has yet to apply.
+    pub async fn lag(self: Arc<Self>) -> Result<u64> {
+        tokio::task::spawn_blocking(move || self.engine.lag()).await.map_err(SqlError::internal)?
     }
 }

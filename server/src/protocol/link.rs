@@ -16,7 +16,7 @@ use weir_types::{Result, SqlError, SqlState, text};
 
 use super::tls::{Socket, Tls};
 use super::{report, violation, weight};
-use crate::database::{Hub, next_pid};
+use crate::database::{Hub, next_pid, remote};
 use crate::pull::Reservation;
 use crate::session::Agenda;
 
@@ -325,6 +325,15 @@ impl Link {
             reason = self.hub.halted() => Err(reason),
             reason = terminated(&self.terminator) => Err(reason),
         }
+    }
+
+    /// As `wait`, for work that may commit even if it is given up.
+    pub async fn wait_for_commit<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.check_not_interrupted()?;
+        self.wait(work).await.map_err(|error| match error.code {
+            SqlState::QUERY_CANCELED => remote::in_doubt(&error),
+            _ => error,
+        })
     }
 
     pub fn is_fatal(&self, error: &SqlError) -> bool {

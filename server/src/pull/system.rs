@@ -16,7 +16,7 @@ use super::scan::repeated;
 use super::{Batches, Reading, map};
 use crate::database::{Database, graph, way_on};
 
-/// How long `weir.sources` waits for the broker before it shows lag as NULL.
+/// How long a system view waits for the broker before it shows lag as NULL.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn scan(
@@ -93,7 +93,10 @@ async fn nodes(database: &Arc<Database>, at: &Committed) -> Result<Vec<Vec<Datum
     let count = |shards: usize| Datum::Int4(shards as i32);
     let Some(nodes) = database.clone().nodes().await? else {
         let (role, lag) = match database.is_replica {
-            true => ("replica", Datum::Null),
+            true => match tokio::time::timeout(LAG_TIMEOUT, database.clone().lag()).await {
+                Ok(Ok(lag)) => ("replica", Datum::Int8(lag as i64)),
+                _ => ("replica", Datum::Null),
+            },
             false => ("coordinator", Datum::Int8(0)),
         };
         let (address, shards) = (database.address.to_string(), count(at.snapshot.shards.count()));

@@ -167,7 +167,11 @@ impl Session {
                 let _turn = turn;
                 commit(&target, change).await
             });
-            match self.link.wait(async { committing.await.map_err(SqlError::internal)? }).await {
+            match self
+                .link
+                .wait_for_commit(async { committing.await.map_err(SqlError::internal)? })
+                .await
+            {
                 // Some other DDL has got to one of its objects first.
                 Err(error) if error.code == SqlState::SERIALIZATION_FAILURE => {
                     self.link.wait(database.tick()).await?

@@ -95,7 +95,7 @@ impl Session {
         self.bind_latest(&bind)?;
         self.catch_up().await?;
         let changes = self.bind_latest(bind)?;
-        self.link.wait(self.database.submit(Request::Amend(changes), None)).await?;
+        self.link.wait_for_commit(self.database.submit(Request::Amend(changes), None)).await?;
         self.transaction.ran_ddl = true;
         Ok(())
     }
@@ -192,7 +192,7 @@ impl Session {
         self.link.wait(verify(&self.database, &reshaping.required)).await?;
         // It is seen through even if this statement is interrupted.
         let committing = tokio::spawn(commit(self.database.clone(), reshaping));
-        self.link.wait(async { committing.await.map_err(SqlError::internal)? }).await?;
+        self.link.wait_for_commit(async { committing.await.map_err(SqlError::internal)? }).await?;
         self.transaction.ran_ddl = true;
         Ok(())
     }

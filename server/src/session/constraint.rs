@@ -84,7 +84,9 @@ impl Session {
                 self.link.wait(verified).await?;
                 // It is seen through even if this statement is interrupted.
                 let committing = tokio::spawn(commit(self.database.clone(), check));
-                self.link.wait(async { committing.await.map_err(SqlError::internal)? }).await?;
+                self.link
+                    .wait_for_commit(async { committing.await.map_err(SqlError::internal)? })
+                    .await?;
                 self.transaction.ran_ddl = true;
                 Ok(())
             }
@@ -117,7 +119,7 @@ impl Session {
             self.notice(SqlState::SUCCESSFUL_COMPLETION, format!("{message}, skipping"));
             return Ok(());
         };
-        self.link.wait(self.database.submit(request, None)).await?;
+        self.link.wait_for_commit(self.database.submit(request, None)).await?;
         self.transaction.ran_ddl = true;
         Ok(())
     }

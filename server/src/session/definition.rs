@@ -60,7 +60,7 @@ impl Session {
             self.catch_up().await?;
             match definition.relation.temporary {
                 true => self.rebuild(definition, &catalog).await?,
-                false => self.link.wait(database.redefine(definition)).await?,
+                false => self.link.wait_for_commit(database.redefine(definition)).await?,
             }
             self.transaction.ran_ddl = true;
             return Ok(());
@@ -96,7 +96,8 @@ impl Session {
         definition.relation.name.push_str(" (replacement)");
         let groundwork = self.link.wait(database.prepare(&definition, catalog)).await?;
         let built = self.commit_relation(definition, groundwork, true).await?;
-        let swapped = self.link.wait(database.swap(&old, &built.relation, history, writer)).await;
+        let swapped =
+            self.link.wait_for_commit(database.swap(&old, &built.relation, history, writer)).await;
         if let Err(error) = swapped {
             built.remove(PROGRESS_INTERVAL).await;
             return Err(error);

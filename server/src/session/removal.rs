@@ -26,7 +26,7 @@ impl Session {
         let orphaned = at.catalog.orphaned_defaults(&doomed, drop.cascade)?;
         self.catch_up().await?;
         if !orphaned.is_empty() {
-            self.link.wait(self.database.submit(Request::Amend(orphaned), None)).await?;
+            self.link.wait_for_commit(self.database.submit(Request::Amend(orphaned), None)).await?;
         }
         for name in missing {
             let noun = drop.noun.keyword().to_lowercase();
@@ -38,8 +38,10 @@ impl Session {
         }
         // It is seen through even if this statement is interrupted, or queries would stay paused.
         let removing = tokio::spawn(self.database.clone().remove(removal));
-        let (dropped, warnings) =
-            self.link.wait(async { removing.await.map_err(SqlError::internal)? }).await?;
+        let (dropped, warnings) = self
+            .link
+            .wait_for_commit(async { removing.await.map_err(SqlError::internal)? })
+            .await?;
         self.transaction.ran_ddl = true;
         for relation in dropped {
             self.transaction.writes.tables.remove(&relation.id);

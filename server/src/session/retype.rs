@@ -33,12 +33,12 @@ impl Session {
         }
         for id in ended {
             let removal = Request::Drop { ids: vec![id], cascade: true };
-            match self.link.wait(self.database.submit(removal, None)).await {
+            match self.link.wait_for_commit(self.database.submit(removal, None)).await {
                 Err(error) if error.code != SqlState::UNDEFINED_TABLE => return Err(error),
                 _ => {}
             }
         }
-        self.link.wait(self.database.submit(Request::Replace(changes), None)).await?;
+        self.link.wait_for_commit(self.database.submit(Request::Replace(changes), None)).await?;
         self.transaction.ran_ddl = true;
         for notice in notices {
             self.notice(SqlState::SUCCESSFUL_COMPLETION, notice);

@@ -162,7 +162,7 @@ impl Session {
             let (new, restart) =
                 self.bind_latest(|binder| binder.alter_sequence(old, options, position))?;
             let amending = database.submit(Request::Amend(vec![(old.clone(), new)]), None);
-            match self.link.wait(amending).await {
+            match self.link.wait_for_commit(amending).await {
                 // Values have been reserved meanwhile.
                 Err(error) if error.code == SqlState::SERIALIZATION_FAILURE => {
                     self.link.wait(database.tick()).await?
@@ -176,7 +176,7 @@ impl Session {
                     self.transaction.ran_ddl = true;
                     // What was reserved under the old options means nothing under the new.
                     let moves = [(id, restart.map_or(Move::InPlace, Move::To))];
-                    return self.link.wait(database.move_sequences(&moves)).await;
+                    return self.link.wait_for_commit(database.move_sequences(&moves)).await;
                 }
             }
         }

@@ -35,7 +35,8 @@ impl Session {
         self.catch_up().await?;
         match action {
             SourceAction::RetryErrors => {
-                let [before, after] = self.link.wait(database.retry_errors(&source)).await?;
+                let [before, after] =
+                    self.link.wait_for_commit(database.retry_errors(&source)).await?;
                 let message = format!("\"{name}\" had {before} bad records, and now has {after}");
                 self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
             }
@@ -44,7 +45,7 @@ impl Session {
                     .as_ref()
                     .map(|from| Start::parse(from, self.settings.zone()))
                     .transpose()?;
-                self.link.wait(database.resume_source(&source, from, *skip)).await?;
+                self.link.wait_for_commit(database.resume_source(&source, from, *skip)).await?;
             }
             SourceAction::Set(options) => {
                 let (mut options, mut new) = (options.clone(), Relation::clone(&source));
@@ -55,7 +56,7 @@ impl Session {
                 {
                     topic.reading.pauses = pauses;
                 }
-                self.link.wait(database.replace(vec![(source, new)])).await?;
+                self.link.wait_for_commit(database.replace(vec![(source, new)])).await?;
             }
         }
         self.transaction.ran_ddl = true;

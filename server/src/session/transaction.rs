@@ -16,7 +16,7 @@ use super::savepoint::Undo;
 use super::truncate::Restart;
 use super::unique::Gains;
 use super::{Session, Settings};
-use crate::database::remote::OUTCOME_UNKNOWN;
+use crate::database::remote::{self, OUTCOME_UNKNOWN};
 use crate::database::{Bounds, Database, Goal, Held, check_formation, graph};
 use crate::pull::{Reading, Reservation, Uncommitted};
 
@@ -242,9 +242,7 @@ impl Session {
 
 fn in_doubt(error: SqlError) -> SqlError {
     match error.code {
-        SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => {
-            SqlError::new(OUTCOME_UNKNOWN, format!("the outcome of the commit is unknown: {error}"))
-        }
+        SqlState::QUERY_CANCELED | SqlState::CONNECTION_FAILURE => remote::in_doubt(&error),
         _ => error,
     }
 }

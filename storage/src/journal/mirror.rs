@@ -63,6 +63,14 @@ impl Mirror {
         self.shards.all().map(|shard| self.held(shard).deltas.tip.bytes).collect()
     }
 
+    /// How many committed bytes it lacks, over all shards. It asks the log.
+    pub fn lag(&self) -> Result<u64> {
+        let mut manifest = Manifest::new(self.log.clone(), self.topics.manifest.clone());
+        manifest.read_to_end()?;
+        let logs = manifest.checkpoint().into_iter().flat_map(|newest| &newest.shards);
+        Ok(logs.zip(self.reached()).map(|(log, at)| log.deltas.tip.bytes.saturating_sub(at)).sum())
+    }
+
     pub(super) fn held(&self, shard: Shard) -> ShardLog {
         self.position
             .lock()
@@ -204,4 +212,34 @@ pub(super) fn ensure_topics(
     log.ensure_topic(&topics.changelog, &spec(shards.0.into()))?;
     log.ensure_topic(&topics.manifest, &spec(1))?;
     Ok(shards)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::{Claimant, Limits};
+    use crate::log::EmbeddedLog;
+
+    #[test]
+    fn lag_counts_commits_that_the_follower_has_yet_to_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Arc::new(EmbeddedLog::open(&folder.path().join("log")).unwrap());
+        let store = Arc::new(Store::open(&folder.path().join("state"), 16 << 20).unwrap());
+        let us = Claimant { id: 3, name: "a server".to_owned() };
+        let (cluster, limits) = ("c".to_owned(), Limits::default());
+        let config = Config { cluster, claimant: us.clone(), shards: Shards::new(2), limits };
+        let mirror = Mirror::open(log, store, config).unwrap().mirror;
+        assert_eq!(mirror.lag().unwrap(), 0);
+
+        let mut checkpoint = Checkpoint::empty(us.id, mirror.shards).advanced(0);
+        checkpoint.shards[0].deltas.tip.bytes = 40;
+        checkpoint.shards[1].deltas.tip.bytes = 2;
+        let mut manifest = mirror.follower().manifest;
+        manifest.claim(&us, mirror.shards).unwrap();
+        manifest.commit(&us, checkpoint.clone()).unwrap();
+        assert_eq!(mirror.lag().unwrap(), 42);
+
+        mirror.advance(&checkpoint, [(0, checkpoint.shards[0])], |_, _| Ok(())).unwrap();
+        assert_eq!(mirror.lag().unwrap(), 2);
+    }
 }

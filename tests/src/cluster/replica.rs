@@ -67,6 +67,10 @@ fn a_replica_reads_and_subscribes_at_committed_epochs_and_refuses_writes() {
         reader.try_table("SELECT * FROM later").ok().filter(|rows| *rows == [["100"]])
     });
 
+    eventually("it says that it lacks nothing", || {
+        (reader.rows("SELECT lag FROM weir.nodes") == ["0"]).then_some(())
+    });
+
     // It needs none of the nodes, even to start.
     nodes.clear();
     replica.restart();

@@ -139,7 +139,7 @@ fn reads_go_on_while_the_broker_is_down_and_ingest_resumes() {
     let kafka = Kafka::private();
     kafka.create("outage", 2);
     let (mut weir, mut client) = counting(&kafka, "outage");
-    client.run("CREATE TABLE t (n INT)");
+    client.run("CREATE TABLE t (n INT); CREATE TABLE u (n INT); CREATE TABLE w (n INT)");
     kafka.produce("outage", numbers(0..10));
     assert_counted(&mut client, "total", 0..10);
 
@@ -152,11 +152,15 @@ fn reads_go_on_while_the_broker_is_down_and_ingest_resumes() {
             ["10 0"]
         );
         assert!(!write.is_finished());
+        client.run("SET statement_timeout = 50");
+        let given_up = ["ALTER TABLE u RENAME TO v", "DROP TABLE w"].map(|sql| client.refusal(sql));
         kafka.up();
+        assert_eq!(given_up.each_ref().map(|error| error.code().code()), ["40003"; 2]);
     });
+    client.run("RESET statement_timeout");
     kafka.produce("outage", numbers(10..20));
     assert_counted(&mut client, "total", 0..20);
     weir.lose_disk();
     weir.start();
-    assert_eq!(weir.connect().rows("SELECT * FROM t"), ["1"]);
+    assert_eq!(weir.connect().rows("SELECT * FROM t UNION ALL SELECT * FROM v"), ["1"]);
 }

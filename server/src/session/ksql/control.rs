@@ -84,10 +84,10 @@ impl Session {
         self.catch_up().await?;
         self.transaction.ran_ddl = true;
         let warnings = match action {
-            Action::Pause => self.link.wait(database.pause(&queries)).await?,
-            Action::Terminate => self.link.wait(database.terminate(&queries)).await?,
+            Action::Pause => self.link.wait_for_commit(database.pause(&queries)).await?,
+            Action::Terminate => self.link.wait_for_commit(database.terminate(&queries)).await?,
             Action::Resume => {
-                let goal = self.link.wait(database.resume(&queries)).await?;
+                let goal = self.link.wait_for_commit(database.resume(&queries)).await?;
                 if !self.settings.is_on("background_ddl") {
                     let names = queries.iter().map(|query| query.label()).join(", ");
                     let filled = self.fill(&names, &goal).await;
