@@ -86,6 +86,10 @@ impl Run {
         self.starts.len()
     }
 
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// The entries' bytes, cut between entries into pieces of about `size`.
     pub fn pieces(&self, size: usize) -> impl Iterator<Item = &[u8]> {
         let mut start = 0;
@@ -165,22 +169,6 @@ impl RunBuilder {
             sort_by_bytes(table, key);
         }
         order
-    }
-
-    /// For the entries of many epochs: visits what they add up to, in order.
-    pub fn net(self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        // A table that is dropped is never written again.
-        let mut dropped = None;
-        let starts = self.order().into_iter().map(|at| self.slots[at as usize].start);
-        let mut entries = starts.map(|start| entry_at(&self.bytes, start)).peekable();
-        while let Some(entry) = entries.next() {
-            let is_same = |next: &Entry| next.table == entry.table && next.key == entry.key;
-            if dropped != Some(entry.table) && !entries.peek().is_some_and(is_same) {
-                dropped = Some(entry.table).filter(|_| entry.write == Write::Drop);
-                visit(entry)?;
-            }
-        }
-        Ok(())
     }
 
     /// Takes the entries so far.

@@ -19,6 +19,7 @@ mod keeper;
 mod manifest;
 pub mod marker;
 mod mirror;
+mod pile;
 mod restore;
 mod sealed;
 mod seed;

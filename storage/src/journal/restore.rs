@@ -8,16 +8,16 @@
 //! files. A little is written as it is read, by a reader that is kept for the next checkpoint.
 
 use std::collections::BTreeMap;
-
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::block::{Block, Header, Kind, Tip};
 use super::checkpoint::{Base, Checkpoint, Place, ShardLog};
+use super::pile::Pile;
 use super::{Mirror, Patience};
 use crate::log::{Offset, Reader};
-use crate::run::{RunBuilder, Write, entries};
+use crate::run::{Write, entries};
 use crate::{Error, Result, Shard, TableId};
 
 /// A tail that has read this many blocks past its checkpoint is given up.
@@ -258,15 +258,15 @@ impl Restore<'_> {
     }
 
     fn load_deltas(&self, shard: Shard, meter: &Meter) -> Result<()> {
-        let (sequence, mut run) = (self.deltas(shard), RunBuilder::default());
+        let (sequence, mut pile) = (self.deltas(shard), Pile::default());
         let (goal, wanted) = (sequence.goal, |header: &Header| self.is_delta(header));
         self.read_one(shard, sequence, meter, wanted, |_, piece, tip| {
-            entries(piece).try_for_each(|entry| entry.map(|entry| run.push(entry)))?;
-            if tip != goal && run.size() < self.mirror.config.limits.sort_bytes {
+            pile.push(piece)?;
+            if tip != goal && pile.size() < self.mirror.config.limits.sort_bytes {
                 return Ok(());
             }
             let mut file = self.mirror.store.sorted_file(&format!("shard-{shard}.sst"))?;
-            std::mem::take(&mut run).net(|entry| file.push(shard, entry))?;
+            std::mem::take(&mut pile).net(|entry| file.push(shard, entry))?;
             let file = file.finish()?;
             self.mirror.advance(self.target, self.place(shard, tip), |store, at| {
                 store.ingest_apart(file, at)

@@ -135,7 +135,7 @@ pub fn sort_by_bytes<'a>(indexes: &mut [u32], key: impl Fn(u32) -> &'a [u8]) {
 
 /// The first 16 bytes as a number.
 #[inline]
-fn abbreviate(key: &[u8]) -> u128 {
+pub(crate) fn abbreviate(key: &[u8]) -> u128 {
     if let Some(head) = key.first_chunk() {
         return u128::from_be_bytes(*head);
     }
