@@ -28,6 +28,8 @@ public final class Freshness implements Suite {
   @Override
   public void run(Set<String> selected, Bench bench) throws Exception {
     AtomicBoolean done = new AtomicBoolean();
+    // The broker is a JVM too, and compiles its paths anew for each engine's requests.
+    double warmUp = bench.options.quick ? 2 : 15;
     try (LiveView view = bench.options.chosen("weir") ? new LiveView(bench) : null;
         Scratch scratch = bench.scratch();
         Traffic traffic = new Traffic(bench.broker, scratch.id());
@@ -39,10 +41,10 @@ public final class Freshness implements Suite {
           bench.broker.create(sink);
           streams.live(scratch.id());
           reader.start();
-          warm(traffic, bench.options.quick ? 2 : 15);
+          warm(traffic, warmUp);
         }
         if (view != null) {
-          warm(view.traffic, bench.options.quick ? 1 : 5);
+          warm(view.traffic, warmUp);
         }
         bench.compare(
             "freshness_p99",
