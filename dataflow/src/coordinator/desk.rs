@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use weir_planner::catalog::Relation;
 
-use super::Delivery;
+use super::{Delivery, FeedId};
 use crate::Request;
 
-/// How many batches of records may wait for the coordinator.
+/// How many batches of records may wait for the coordinator, from each kind of feed.
 const DELIVERIES: usize = 8;
 
 pub type Outcome = weir_types::Result<Vec<Arc<Relation>>>;
@@ -20,22 +20,43 @@ pub type Letter = Option<(Request, Reply)>;
 pub struct Desk {
     /// `None` once the coordinator has been asked to stop.
     letters: Option<Sender<Letter>>,
-    pub deliveries: Sender<Delivery>,
+    shared: Sender<Delivery>,
+    backfills: Sender<Delivery>,
     nudges: Sender<()>,
 }
 
 pub struct Inbox {
     pub letters: Receiver<Letter>,
-    pub deliveries: Receiver<Delivery>,
+    /// From sources' shared feeds.
+    pub shared: Receiver<Delivery>,
+    /// From the feeds of views that are catching up, which can be made to wait by themselves.
+    pub backfills: Receiver<Delivery>,
     /// There are bases to name, so an epoch is wanted even if nothing has changed.
     pub nudges: Receiver<()>,
 }
 
 impl Desk {
     pub fn new() -> (Self, Inbox) {
-        let (letters, deliveries, nudges) = (unbounded(), bounded(DELIVERIES), bounded(1));
-        let desk = Self { letters: Some(letters.0), deliveries: deliveries.0, nudges: nudges.0 };
-        (desk, Inbox { letters: letters.1, deliveries: deliveries.1, nudges: nudges.1 })
+        let (letters, nudges) = (unbounded(), bounded(1));
+        let (shared, backfills) = (bounded(DELIVERIES), bounded(DELIVERIES));
+        (
+            Self {
+                letters: Some(letters.0),
+                shared: shared.0,
+                backfills: backfills.0,
+                nudges: nudges.0,
+            },
+            Inbox {
+                letters: letters.1,
+                shared: shared.1,
+                backfills: backfills.1,
+                nudges: nudges.1,
+            },
+        )
+    }
+
+    pub fn queue_for(&self, (_, view): FeedId) -> Sender<Delivery> {
+        if view.is_some() { self.backfills.clone() } else { self.shared.clone() }
     }
 
     /// Gives the reply back if the request was not taken.

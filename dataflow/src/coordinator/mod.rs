@@ -30,7 +30,7 @@ use weir_storage::Epoch;
 
 use self::crew::Crew;
 use self::desk::{Inbox, Letter};
-use self::pace::Pace;
+use self::pace::{Pace, Ration};
 use self::sources::Following;
 use self::time::Listening;
 use crate::Request;
@@ -64,6 +64,7 @@ pub struct Coordinator {
     /// When views need an epoch by the clock, in microseconds since 1970.
     wakes: BTreeMap<RelationId, i64>,
     committing: bool,
+    ration: Ration,
     /// The open epoch.
     pace: Pace,
     touched: BTreeSet<RelationId>,
@@ -88,6 +89,8 @@ impl Coordinator {
         let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
             Default::default();
         let catalog = registry.catalog.clone();
+        let roster = &site.peers.roster;
+        let ration = Ration::new(roster.workers(site.host.config.workers).0 * roster.nodes.len());
         let mut coordinator = Self {
             inbox,
             deferred,
@@ -102,6 +105,7 @@ impl Coordinator {
             scanning,
             wakes: BTreeMap::new(),
             committing: false,
+            ration,
             pace,
             touched,
             arrivals: 0,
@@ -140,11 +144,16 @@ impl Coordinator {
                 self.request(request, reply)?;
                 continue;
             }
-            if !self.committing && (full || self.pace.is_overdue(now)) {
+            let is_rationed = self.ration.is_spent(&self.pace, now);
+            if !self.committing && (full || is_rationed || self.pace.is_overdue(now)) {
                 self.close(events)?;
                 continue;
             }
-            let deliveries = if full { never() } else { self.inbox.deliveries.clone() };
+            let mut feeds =
+                [(&self.inbox.shared, full), (&self.inbox.backfills, full || is_rationed)]
+                    .map(|(queue, waits)| if waits { never() } else { queue.clone() });
+            // Neither kind can starve the other.
+            feeds.rotate_left(self.turn % 2);
             let quiet = self
                 .pace
                 .closes_at(now)
@@ -160,7 +169,8 @@ impl Coordinator {
                     self.deferred.push_back(letter.unwrap_or(None));
                 }
                 recv(self.inbox.nudges) -> nudge => nudge.map(|()| self.pace.due_by(now + pace::BACKLOG_DELAY))?,
-                recv(deliveries) -> delivery => self.deliver(delivery?)?,
+                recv(feeds[0]) -> delivery => self.deliver(delivery?)?,
+                recv(feeds[1]) -> delivery => self.deliver(delivery?)?,
                 recv(quiet) -> _ => self.close(events)?,
             }
         }

@@ -73,6 +73,7 @@ impl Coordinator {
                 }
             }
             Request::Write { changes, .. } => {
+                self.ration.note_live_input(Instant::now());
                 for (table, changes) in changes {
                     self.touched.insert(table);
                     self.turn += 1;

@@ -162,6 +162,13 @@ impl Coordinator {
         };
         let Some(views) = views else { return self.discard(records) };
         self.pace.add_records(behind, now);
+        match view {
+            Some(_) => self.pace.backfilled += records.count,
+            None => self.pace.live += records.count,
+        }
+        if view.is_none() && !behind && records.count > 0 && !views.is_empty() {
+            self.ration.note_live_input(now);
+        }
 
         for id in &views {
             let Some(listening) = self.listening.get_mut(id) else { continue };

@@ -139,7 +139,7 @@ impl Site {
         if self.peers.me != 0 {
             return self.peers.ask(0, &Work::Deliver(delivery)).answer().unwrap_or(false);
         }
-        let deliveries = self.desk.lock().as_ref().map(|desk| desk.deliveries.clone());
+        let deliveries = self.desk.lock().as_ref().map(|desk| desk.queue_for(delivery.id));
         deliveries.is_some_and(|deliveries| deliveries.send(delivery).is_ok())
     }
 }
