@@ -75,6 +75,10 @@ fn termination() -> SqlError {
     SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 }
 
+fn in_doubt_if_cancelled(error: SqlError) -> SqlError {
+    if error.code == SqlState::QUERY_CANCELED { remote::in_doubt(&error) } else { error }
+}
+
 fn cancelled(why: &str) -> SqlError {
     SqlError::new(SqlState::QUERY_CANCELED, format!("canceling statement due to {why}"))
 }
@@ -330,10 +334,17 @@ impl Link {
     /// As `wait`, for work that may commit even if it is given up.
     pub async fn wait_for_commit<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.check_not_interrupted()?;
-        self.wait(work).await.map_err(|error| match error.code {
-            SqlState::QUERY_CANCELED => remote::in_doubt(&error),
-            _ => error,
-        })
+        self.wait(work).await.map_err(in_doubt_if_cancelled)
+    }
+
+    /// As `wait_for_commit`, for work that goes on to its end even if the statement is interrupted.
+    pub async fn see_through<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let task = tokio::spawn(work);
+        let outcome = self.wait(async { task.await.map_err(SqlError::internal)? }).await;
+        outcome.map_err(in_doubt_if_cancelled)
     }
 
     pub fn is_fatal(&self, error: &SqlError) -> bool {

@@ -163,15 +163,11 @@ impl Session {
             self.check_founder(&mut change)?;
             let (notices, target) = (std::mem::take(&mut change.notices), database.clone());
             // The turn lasts until the change has committed, even if this statement is interrupted.
-            let committing = tokio::spawn(async move {
+            let committing = async move {
                 let _turn = turn;
                 commit(&target, change).await
-            });
-            match self
-                .link
-                .wait_for_commit(async { committing.await.map_err(SqlError::internal)? })
-                .await
-            {
+            };
+            match self.link.see_through(committing).await {
                 // Some other DDL has got to one of its objects first.
                 Err(error) if error.code == SqlState::SERIALIZATION_FAILURE => {
                     self.link.wait(database.tick()).await?

@@ -190,9 +190,7 @@ impl Session {
         }
         // Before as well as after, so that a crash in between can't leave a false NOT NULL behind.
         self.link.wait(verify(&self.database, &reshaping.required)).await?;
-        // It is seen through even if this statement is interrupted.
-        let committing = tokio::spawn(commit(self.database.clone(), reshaping));
-        self.link.wait_for_commit(async { committing.await.map_err(SqlError::internal)? }).await?;
+        self.link.see_through(commit(self.database.clone(), reshaping)).await?;
         self.transaction.ran_ddl = true;
         Ok(())
     }

@@ -82,11 +82,7 @@ impl Session {
                 // Before as well as after, so that a crash in between can't leave a false one.
                 let verified = check_none(&self.database, &check.offenders, &check.violation);
                 self.link.wait(verified).await?;
-                // It is seen through even if this statement is interrupted.
-                let committing = tokio::spawn(commit(self.database.clone(), check));
-                self.link
-                    .wait_for_commit(async { committing.await.map_err(SqlError::internal)? })
-                    .await?;
+                self.link.see_through(commit(self.database.clone(), check)).await?;
                 self.transaction.ran_ddl = true;
                 Ok(())
             }

@@ -37,11 +37,8 @@ impl Session {
             return Ok(tag);
         }
         // It is seen through even if this statement is interrupted, or queries would stay paused.
-        let removing = tokio::spawn(self.database.clone().remove(removal));
-        let (dropped, warnings) = self
-            .link
-            .wait_for_commit(async { removing.await.map_err(SqlError::internal)? })
-            .await?;
+        let removing = self.database.clone().remove(removal);
+        let (dropped, warnings) = self.link.see_through(removing).await?;
         self.transaction.ran_ddl = true;
         for relation in dropped {
             self.transaction.writes.tables.remove(&relation.id);
