@@ -5,6 +5,7 @@
 
 mod bytes;
 mod layout;
+mod plain;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberInt, Peek};
 use weir_types::{Datum, Dialect, Field, Result, SqlError, Type, Zone, text};
@@ -178,7 +179,7 @@ fn fill(json: &mut Jiter, peek: Peek, cell: &mut Cell, rules: Rules) -> Result<(
         }
         text::parse(written, &Type::Text, Zone::default())
     } else if peek.is_num()
-        && matches!(cell.field.ty, Type::Int4 | Type::Int8 | Type::Timestamp | Type::Timestamptz)
+        && takes_integers(&cell.field.ty)
         // A fraction, or too many digits, leaves the reader where it was.
         && let Ok(NumberInt::Int(whole)) = json.known_int(peek)
     {
@@ -188,6 +189,12 @@ fn fill(json: &mut Jiter, peek: Peek, cell: &mut Cell, rules: Rules) -> Result<(
     };
     cell.set(value.map_err(|error| blame(&cell.field, error))?);
     Ok(())
+}
+
+/// Whether a whole number can be read into a type without its text.
+#[inline]
+fn takes_integers(ty: &Type) -> bool {
+    matches!(ty, Type::Int4 | Type::Int8 | Type::Timestamp | Type::Timestamptz)
 }
 
 /// Reads JSON that was found within JSON.

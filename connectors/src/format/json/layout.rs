@@ -3,8 +3,10 @@
 //! A producer writes the same names in the same order, with the same spacing. So the text between
 //! one value and the next needs no parsing, only comparing with what was there before.
 
-use super::{REMEMBERED, fill, open, peek_member};
-use crate::format::{Cell, Rules};
+use weir_types::{Datum, Type};
+
+use super::{REMEMBERED, fill, open, peek_member, plain, takes_integers};
+use crate::format::{Cell, Rules, scalar};
 
 #[derive(Default)]
 pub struct Layout {
@@ -31,9 +33,15 @@ impl Layout {
         if !self.repeats {
             return None;
         }
+        let text = simdutf8::basic::from_utf8(record).ok()?;
         let (mut rest, mut expected, mut flat) = (record, self.last.text.as_slice(), true);
         for &(lead, cell) in &self.last.values {
-            rest = rest.strip_prefix(expected.split_off(..lead)?)?;
+            (rest, expected) = (plain::after(rest, expected, lead)?, &expected[lead..]);
+            if let Some(after) = read_plain((rest, text), cell.map(|cell| &mut cells[cell]), rules)
+            {
+                rest = after;
+                continue;
+            }
             let mut json = open(rest);
             let peek = peek_member(&mut json, record, &mut flat).ok()?;
             match cell {
@@ -65,4 +73,45 @@ impl Layout {
         self.repeats = self.next.values.len() <= REMEMBERED && self.next == self.last;
         std::mem::swap(&mut self.last, &mut self.next);
     }
+}
+
+/// Takes the value that `json` begins with, if it is [plain] and fits, and gives what follows it.
+/// `json` is the end of `record`.
+#[inline]
+fn read_plain<'a>(
+    (json, record): (&'a [u8], &str),
+    cell: Option<&mut Cell>,
+    rules: Rules,
+) -> Option<&'a [u8]> {
+    if json.starts_with(b"\"") {
+        let (length, rest) = plain::string(json).map(|(inside, rest)| (inside.len(), rest))?;
+        let start = record.len() - json.len() + 1;
+        let written = || record.get(start..start + length);
+        let Some(cell) = cell else { return Some(rest) };
+        match (&mut cell.value, &cell.field.ty) {
+            (_, Type::Json | Type::Jsonb) => return None,
+            (Datum::Text(buffer), Type::Text) => {
+                if cell.wanted {
+                    written()?.clone_into(buffer);
+                }
+                cell.present = true;
+            }
+            (_, ty) => {
+                let value = scalar::from_string(written()?, ty, rules);
+                cell.set(value.ok()?);
+            }
+        }
+        return Some(rest);
+    }
+    let (whole, rest) = plain::integer(json)?;
+    let Some(cell) = cell else { return Some(rest) };
+    match (&mut cell.value, &cell.field.ty) {
+        (Datum::Int8(value), Type::Int8) => (*value, cell.present) = (whole, true),
+        (_, ty) if takes_integers(ty) => {
+            let value = scalar::from_integer(whole, ty, rules);
+            cell.set(value.ok()?);
+        }
+        _ => return None,
+    }
+    Some(rest)
 }

@@ -128,29 +128,69 @@ fn a_member_in_another_case_cannot_spoil_the_exact_one() {
 fn a_record_is_read_the_same_whatever_came_before_it() {
     let rng = &mut fastrand::Rng::with_seed(1);
     let deep = "[".repeat(MAX_DEPTH) + &"]".repeat(MAX_DEPTH);
-    let odd =
-        ["2.5", "01", "null", r#""x\n""#, r#""\u0000""#, "[1]", "1,", " 4", "", deep.as_str()];
-    let read = |reader: &mut ObjectReader, record: &str| {
-        let mut cells = [("n", Type::Int4), ("t", Type::Text)]
-            .map(|(name, ty)| Cell::new(Field::new(name, ty)));
-        let outcome = reader.read(record.as_bytes(), &mut cells, STRICT);
-        outcome.map(|()| cells.map(|cell| cell.get().clone()))
+    let odd = [
+        "2.5",
+        "01",
+        "null",
+        r#""x\n""#,
+        r#""\u0000""#,
+        "[1]",
+        "1,",
+        " 4",
+        "",
+        &deep,
+        "-0",
+        "1e2",
+        "-",
+        "\"é\"",
+        "\"\t\"",
+        "\"",
+        "\"\"",
+        "12345678901234567",
+        "4294967296",
+        "\"2024-03-01\"",
+        "\"a string that is longer than a window\"",
+    ];
+    let types = [
+        Type::Int4,
+        Type::Int8,
+        Type::Text,
+        Type::Varchar(Some(4)),
+        Type::Timestamp,
+        Type::Float8,
+        Type::Jsonb,
+    ];
+    let cells = |types: [&Type; 2]| {
+        [("n", types[0]), ("a_longer_column", types[1])]
+            .map(|(name, ty)| Cell::new(Field::new(name, ty.clone())))
     };
-    let (mut reader, mut names) = (ObjectReader::default(), Vec::new());
-    for _ in 0..20_000 {
+    let read = |reader: &mut ObjectReader, cells: &mut [Cell; 2], rules, record: &str| {
+        cells.iter_mut().for_each(|cell| (cell.present, cell.exact) = (false, false));
+        let outcome = reader.read(record.as_bytes(), cells, rules);
+        outcome.map(|()| cells.each_ref().map(|cell| cell.get().clone()))
+    };
+    let (mut chosen, mut rules) = ([&types[0]; 2], STRICT);
+    let (mut reader, mut reused, mut names) = (ObjectReader::default(), cells(chosen), Vec::new());
+    for _ in 0..50_000 {
+        if rng.u8(..100) == 0 {
+            chosen = [(); 2].map(|()| &types[rng.usize(..types.len())]);
+            rules.dialect = [Dialect::Postgres, Dialect::Ksqldb][rng.usize(..2)];
+            (reader, reused) = (ObjectReader::default(), cells(chosen));
+        }
         if rng.u8(..10) == 0 {
-            let count = rng.usize(..5);
-            names = (0..count).map(|_| ["n", "N", "t", "T", "other"][rng.usize(..5)]).collect();
+            let all = ["n", "N", "a_longer_column", "A_Longer_Column", "other"];
+            names = (0..rng.usize(..5)).map(|_| all[rng.usize(..all.len())]).collect();
         }
         let member = |name: &&str| match rng.u8(..8) {
             0 => format!("\"{name}\": {}", odd[rng.usize(..odd.len())]),
+            1 | 2 => format!("\"{name}\": \"{}\"", rng.i16(..)),
             _ => format!("\"{name}\": {}", rng.i16(..)),
         };
         let members: Vec<_> = names.iter().map(member).collect();
         let end = if rng.u8(..10) == 0 { ["", "}\n", "}}"][rng.usize(..3)] } else { "}" };
         let record = format!("{{{}{end}", members.join(","));
-        let alone = read(&mut ObjectReader::default(), &record);
-        assert_eq!(read(&mut reader, &record), alone, "{record}");
+        let alone = read(&mut ObjectReader::default(), &mut cells(chosen), rules, &record);
+        assert_eq!(read(&mut reader, &mut reused, rules, &record), alone, "{record} as {chosen:?}");
     }
 }
 
