@@ -302,8 +302,8 @@ impl Operator for Join {
         _: &mut Output,
     ) -> Result<()> {
         let flips_matter = self.sides[1 - side].tracked && self.residual.is_none();
-        let own = &mut self.sides[side];
-        let columns: Vec<_> = own.order.iter().map(|&at| changes.rows.column(at).clone()).collect();
+        let order = &self.sides[side].order;
+        let columns: Vec<_> = order.iter().map(|&at| changes.rows.column(at).clone()).collect();
         let key_columns = &columns[..self.nulls_match.len()];
         let (encoded, stored) =
             (Rows::encode(key_columns, changes.len()), Rows::encode(&columns, changes.len()));
@@ -318,7 +318,10 @@ impl Operator for Join {
         let key_of = |row: u32| encoded.get(row as usize);
         sort_by_bytes(&mut rows, key_of);
         let (mut keys, mut start) = (Vec::new(), 0);
-        for same in rows.chunk_by(|&a, &b| key_of(a) == key_of(b)) {
+        let by_key: Vec<_> = rows.chunk_by(|&a, &b| key_of(a) == key_of(b)).collect();
+        self.sides.iter().for_each(|it| it.rows.warm(by_key.iter().map(|same| key_of(same[0]))));
+        let own = &mut self.sides[side];
+        for same in by_key {
             let key = key_of(same[0]);
             let was_empty = flips_matter && own.rows.is_empty(state, key)?;
             let item = |row: usize| (&stored.get(row)[key.len()..], changes.weights[row]);

@@ -114,14 +114,14 @@ impl Database {
         let host = sysinfo::System::host_name().unwrap_or_default();
         let name =
             format!("the server at {} (process {} on {host})", flags.listen, std::process::id());
-        let restore_threads = flags.workers().min(8);
+        let threads = flags.workers().min(8);
         let journal = journal::Config {
             cluster: flags.cluster.clone(),
             claimant: Claimant { id: uuid::Uuid::new_v4().as_u128(), name },
             shards: flags.shards.and_then(Shards::new),
             limits: journal::Limits {
-                restore_threads,
-                sort_bytes: memory / 8 / restore_threads,
+                threads,
+                sort_bytes: memory / 8 / threads,
                 ..Default::default()
             },
         };

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::block::{Generation, Kind};
 use super::checkpoint::{Checkpoint, ShardLog};
-use super::{Mirror, NewBases, Onlooker, Sealed, Upkeep};
+use super::{Mirror, NewBases, Onlooker, Sealed, Upkeep, files};
 use crate::log::{Offset, Record};
 use crate::run::Run;
 use crate::{Result, Shard, Snapshot};
@@ -16,8 +16,6 @@ const MAX_ERAS: usize = 32;
 const BUSY_SLACK: u64 = 32 << 20;
 /// How much of an epoch's blocks is on its way to the log at once.
 const APPEND_BYTES: usize = 16 << 20;
-/// The most in one of RocksDB's files, whose filter is built in memory.
-const FILE_ENTRIES: usize = 1 << 20;
 
 /// What the next checkpoint is to say of the shards that have changed.
 pub type Appended = Vec<(Shard, ShardLog)>;
@@ -115,26 +113,16 @@ impl Keeper {
         let places = self.owned.iter().map(|&shard| (shard, committed.shards[usize::from(shard)]));
         let runs: Option<Vec<_>> = writes.iter().map(|it| Some((it.shard, it.run()?))).collect();
         let count = |runs: &Vec<(_, &Arc<Run>)>| runs.iter().map(|run| run.1.len()).sum::<usize>();
-        if let Some(runs) = runs.filter(|runs| count(runs) < mirror.config.limits.large_epoch) {
+        let (count, limits) = (runs.as_ref().map(count), &mirror.config.limits);
+        if let Some(runs) = runs.filter(|_| count < Some(limits.large_epoch)) {
             let entries = runs
                 .iter()
                 .flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
             mirror.advance(&committed, places, |store, position| store.write(entries, position))?;
         } else {
             self.last_large_epoch = Some(Instant::now());
-            let start = |number: usize| mirror.store.sorted_file(&format!("epoch-{number}.sst"));
-            let (mut file, mut full, mut count) = (start(0)?, Vec::new(), 0);
-            for sealed in &writes {
-                sealed.each_entry(|entry| {
-                    if count == FILE_ENTRIES {
-                        let next = start(full.len() + 1)?;
-                        full.push(std::mem::replace(&mut file, next).finish()?);
-                        count = 0;
-                    }
-                    count += 1;
-                    file.push(sealed.shard, entry)
-                })?;
-            }
+            let threads = (count.unwrap_or(0) / (2 * limits.large_epoch)).clamp(1, limits.threads);
+            let (full, file) = files::write(&mirror.store, &writes, threads)?;
             mirror.advance(&committed, places, |_, position| file.ingest(full, position))?;
         }
         writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);

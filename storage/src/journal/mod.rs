@@ -13,6 +13,7 @@
 
 mod block;
 mod checkpoint;
+mod files;
 #[cfg(test)]
 mod fuzz;
 mod keeper;
@@ -77,7 +78,8 @@ pub struct Limits {
     pub large_restore: u64,
     /// The most that one of those threads sorts at a time.
     pub sort_bytes: usize,
-    pub restore_threads: usize,
+    /// How many threads restore, or write a large epoch's files.
+    pub threads: usize,
     /// For this long after a large epoch, a base is likely to be out of date at once.
     pub calm: Duration,
 }
@@ -90,7 +92,7 @@ impl Default for Limits {
             large_epoch: 50_000,
             large_restore: 4 << 20,
             sort_bytes: 128 << 20,
-            restore_threads: 1,
+            threads: 1,
             calm: Duration::from_secs(10),
         }
     }

@@ -213,7 +213,7 @@ impl Restore<'_> {
     }
 
     fn in_bulk(&self, shards: Vec<Shard>, meter: &Meter) -> Result<()> {
-        let threads = shards.len().min(self.mirror.config.limits.restore_threads);
+        let threads = shards.len().min(self.mirror.config.limits.threads);
         let queue = Mutex::new(shards);
         let next = || queue.lock().pop();
         let work = || {

@@ -28,7 +28,7 @@ const LIMITS: Limits = Limits {
     large_epoch: 14,
     large_restore: 1500,
     sort_bytes: 900,
-    restore_threads: 1,
+    threads: 1,
     calm: Duration::ZERO,
 };
 

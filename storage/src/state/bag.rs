@@ -16,6 +16,7 @@
 mod leaders;
 mod pending;
 
+use std::hint::black_box;
 use std::ops::ControlFlow;
 
 use self::leaders::{Draft, Leaders};
@@ -29,6 +30,9 @@ use crate::{KeyRange, Result, Shard, TableId};
 /// The most leaders of a group that was never scanned. A larger one's first scan shares its seek
 /// among many items, and may never come.
 const UNSCANNED_DEPTH: usize = 4;
+
+/// A cache smaller than this stays in the processor's by itself.
+const WARM_BYTES: usize = 1 << 20;
 
 pub struct Bag {
     id: TableId,
@@ -101,6 +105,19 @@ impl Bag {
         for (item, weight) in items {
             pending.add(list, group, item, weight);
         }
+    }
+
+    /// Brings what is cached of some groups into the processor's cache. A short loop for each step
+    /// lets it wait for many lines at once, where a scan waits for three in turn.
+    pub fn warm<'a>(&self, groups: impl Iterator<Item = &'a [u8]>) {
+        if self.groups.bytes() < WARM_BYTES {
+            return;
+        }
+        let prints: Vec<_> = groups.map(Fingerprint::of).collect();
+        let found: Vec<_> = prints.into_iter().filter_map(|it| self.groups.guess(it)).collect();
+        let entries = found.into_iter().map(|at| &self.groups[at]);
+        black_box(entries.clone().map(|it| it.key.len() + it.value.leaders.size()).max());
+        black_box(entries.map(|entry| entry.value.leaders.count()).max());
     }
 
     /// Visits a group's items and their copies in order, starting after `after`. Says whether

@@ -126,6 +126,7 @@ impl Lookup {
     /// more go through `whole`, which bounds the size of batches.
     fn join(&mut self, events: &Changes, state: &State, out: &mut Output) -> Result<()> {
         let (keys, encoder) = (self.keys(events)?, Encoder::new(events.rows.columns()));
+        self.table.warm(keys.iter());
         let mut whole = self.emitter();
         let mut firsts = Emitter::<0>::new(&self.sides[1].types);
         let (mut matched, mut event) = (Vec::with_capacity(events.len()), Vec::new());
