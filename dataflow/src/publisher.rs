@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use weir_planner::catalog::{Catalog, RelationId};
 use weir_storage::journal::marker;
 use weir_storage::log::{RecordRef, Transactor};
+use weir_storage::row::Rows;
 use weir_storage::{Epoch, Error, Log, Result, Snapshot};
 
 use crate::cluster::message::Work;
@@ -28,8 +29,6 @@ const RETRY: Duration = Duration::from_millis(250);
 const STUCK_FOR: Duration = Duration::from_secs(3);
 
 type Marker = marker::Marker<RelationId>;
-/// One epoch of a sink's records.
-type Chunks = Vec<Vec<u8>>;
 /// The last marker, by which workers let go of what they retain.
 pub type Published = Arc<Mutex<Marker>>;
 
@@ -133,9 +132,9 @@ impl Publisher {
             let (mut marker, mut batches, mut done) =
                 (self.published.lock().clone(), Vec::new(), Vec::new());
             for &(id, sink) in &due {
-                let (epochs, is_all) =
+                let (records, is_all) =
                     unpublished(id, marker.entry(id).or_default(), &at.snapshot)?;
-                batches.extend((!epochs.is_empty()).then_some((sink.topic.as_str(), epochs)));
+                batches.extend((!records.is_empty()).then_some((sink.topic.as_str(), records)));
                 done.extend(is_all.then_some(id));
             }
             // A later id is that of a sink which only a later server knows.
@@ -172,7 +171,7 @@ impl Publisher {
         transactor: &mut dyn Transactor,
         key: &[u8],
         marker: &Marker,
-        batches: &[(&str, Vec<Chunks>)],
+        batches: &[(&str, Rows)],
     ) -> Result<()> {
         if batches.is_empty() {
             return Ok(());
@@ -185,7 +184,7 @@ impl Publisher {
         let last =
             [RecordRef { key: Some(key), value: last.value.as_deref(), ..RecordRef::default() }];
         let records =
-            batches.iter().map(|(_, epochs)| in_order(epochs)).collect::<Result<Vec<_>>>()?;
+            batches.iter().map(|(_, encoded)| decode(encoded)).collect::<Result<Vec<_>>>()?;
         let mut all: Vec<_> =
             batches.iter().zip(&records).map(|(batch, records)| (batch.0, &records[..])).collect();
         all.push((self.markers.as_str(), &last[..]));
@@ -208,34 +207,34 @@ impl Publisher {
     }
 }
 
-/// A sink's epochs after `epoch`, which is moved past them. Also says whether they are all that it
-/// has.
-fn unpublished(
-    sink: RelationId,
-    epoch: &mut Epoch,
-    snapshot: &Snapshot,
-) -> Result<(Vec<Chunks>, bool)> {
-    let (mut replay, mut epochs, mut bytes) =
-        (Replay::of_what_is_left(*epoch, sink, snapshot)?, Vec::new(), 0);
-    while bytes < TRANSACTION_BYTES {
-        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((epochs, true)) };
-        bytes += chunks.iter().map(Vec::len).sum::<usize>();
-        epochs.push(chunks);
+/// The records of a sink's epochs after `epoch`, which is moved past them. Also says whether they
+/// are all that it has.
+fn unpublished(sink: RelationId, epoch: &mut Epoch, snapshot: &Snapshot) -> Result<(Rows, bool)> {
+    let (mut replay, mut records) =
+        (Replay::of_what_is_left(*epoch, sink, snapshot)?, Rows::default());
+    while records.size() < TRANSACTION_BYTES {
+        let Some((next, chunks)) = replay.next_epoch()? else { return Ok((records, true)) };
+        put_in_order(&chunks, &mut records)?;
         *epoch = next;
     }
-    Ok((epochs, false))
+    Ok((records, false))
 }
 
-fn in_order(epochs: &[Chunks]) -> Result<Vec<RecordRef<'_>>> {
-    let (mut records, mut entries) = (Vec::new(), Vec::<([i64; 2], &[u8])>::new());
-    for chunks in epochs {
-        chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
-        entries.sort_by_key(|entry| entry.0);
-        records.reserve(entries.len());
-        for (_, encoded) in entries.drain(..) {
-            let (key, value, timestamp) = postcard::from_bytes(encoded)?;
-            records.push(RecordRef { partition: None, key, value, timestamp });
-        }
+/// Copies an epoch's records, as each is visited several times and the chunks have them scattered.
+fn put_in_order(chunks: &[Vec<u8>], records: &mut Rows) -> Result<()> {
+    let mut entries = Vec::<([i64; 2], &[u8])>::new();
+    chunks.iter().try_for_each(|chunk| unpack(chunk, |entry| entries.push(entry)))?;
+    entries.sort_by_key(|entry| entry.0);
+    records.reserve(entries.len(), entries.iter().map(|entry| entry.1.len()).sum());
+    entries.iter().for_each(|entry| records.push(entry.1));
+    Ok(())
+}
+
+fn decode(encoded: &Rows) -> Result<Vec<RecordRef<'_>>> {
+    let mut records = Vec::with_capacity(encoded.len());
+    for record in encoded.iter() {
+        let (key, value, timestamp) = postcard::from_bytes(record)?;
+        records.push(RecordRef { partition: None, key, value, timestamp });
     }
     Ok(records)
 }

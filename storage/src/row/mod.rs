@@ -51,6 +51,12 @@ impl Rows {
         Self { bytes: Vec::with_capacity(bytes), ends: Vec::new() }
     }
 
+    /// Makes room for that many more rows, of that many bytes in all.
+    pub fn reserve(&mut self, rows: usize, bytes: usize) {
+        self.ends.reserve(rows);
+        self.bytes.reserve(bytes);
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
