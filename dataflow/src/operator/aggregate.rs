@@ -11,6 +11,7 @@
 //! however often it changed. `min` and `max` read their first cached value then; only calls such
 //! as `string_agg` and `percentile_cont` revisit all of a changed group's values.
 
+mod changed;
 mod group;
 mod values;
 
@@ -23,12 +24,13 @@ use weir_storage::state::{Cached, Slot, Stored, Table};
 use weir_storage::{State, TableId};
 use weir_types::{Datum, column};
 
+use self::changed::Changed;
 use self::group::{Group, Part};
 use self::values::{Grouped, Values};
 use super::timeline::{Timeline, instant, read_instant};
 use super::{Operator, Output, Result, Time, beside, decoder, owns_empty_key};
+use crate::Changes;
 use crate::changes::take_rows;
-use crate::{BATCH_ROWS, Changes};
 
 pub struct Aggregate {
     keys: Vec<Expr>,
@@ -37,8 +39,9 @@ pub struct Aggregate {
     values: Vec<Values>,
     empty: Group,
     groups: Table<Group>,
-    /// The groups changed in this epoch, as they were before it.
-    changed: Vec<(Slot, Option<Group>)>,
+    changed: Changed,
+    /// The epoch has ended, and those are being emitted.
+    is_emitting: bool,
     /// This worker has the global aggregate's row, and has yet to make sure that it exists.
     unseeded: bool,
     lifetime: Lifetime,
@@ -61,7 +64,8 @@ impl Aggregate {
             values: Values::of(&plan.calls, append_only, &table, state),
             empty,
             groups: Table::new(table(plan.groups), state),
-            changed: Vec::new(),
+            changed: Changed::default(),
+            is_emitting: false,
             unseeded,
             lifetime: plan.lifetime,
             expiries: plan.expiries.map(|id| Timeline::new(table(id), state, true)),
@@ -72,7 +76,7 @@ impl Aggregate {
     #[inline]
     fn touch(&mut self, slot: Slot) -> &mut Group {
         if !self.groups.is_changed(slot) {
-            self.changed.push((slot, self.groups.get(slot).cloned()));
+            self.changed.push(slot, self.groups.get(slot));
         }
         self.groups.change(slot).get_or_insert_with(|| self.empty.clone())
     }
@@ -182,27 +186,37 @@ impl Operator for Aggregate {
     }
 
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
-        if std::mem::take(&mut self.unseeded) {
-            let slot = self.groups.load_one(state, state.shards().of(&[]), &[])?;
-            self.touch(slot);
-        }
-        self.expire(time.expired, state)?;
-        let drops_empty = !self.keys.is_empty() && self.lifetime != Lifetime::Forever;
-        for changed in std::mem::take(&mut self.changed).chunks(BATCH_ROWS) {
-            let slots: Vec<_> = changed.iter().map(|group| group.0).collect();
-            for values in &mut self.values {
-                values.recompute(&self.parts, &slots, &mut self.groups, state)?;
+        if !self.is_emitting {
+            if std::mem::take(&mut self.unseeded) {
+                let slot = self.groups.load_one(state, state.shards().of(&[]), &[])?;
+                self.touch(slot);
             }
-            for slot in slots {
-                self.groups.change(slot).take_if(|group| *group.rows() == 0 && drops_empty);
-            }
-            self.schedule(changed, state)?;
-            self.emit(changed, out)?;
+            self.expire(time.expired, state)?;
+            self.resume(state, out)?;
         }
-        if let Some(expiries) = &mut self.expiries {
+        self.is_emitting = !self.changed.is_empty();
+        if let Some(expiries) = self.expiries.as_mut().filter(|_| !self.is_emitting) {
             self.due = expiries.first(state)?.map(|expiry| read_instant(&expiry));
         }
         Ok(())
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_emitting && !self.changed.is_empty()
+    }
+
+    fn resume(&mut self, state: &State, out: &mut Output) -> Result<()> {
+        let Some(changed) = self.changed.take_batch() else { return Ok(()) };
+        let slots: Vec<_> = changed.iter().map(|group| group.0).collect();
+        for values in &mut self.values {
+            values.recompute(&self.parts, &slots, &mut self.groups, state)?;
+        }
+        let drops_empty = !self.keys.is_empty() && self.lifetime != Lifetime::Forever;
+        for slot in slots {
+            self.groups.change(slot).take_if(|group| *group.rows() == 0 && drops_empty);
+        }
+        self.schedule(&changed, state)?;
+        self.emit(&changed, out)
     }
 
     fn due_at(&self) -> Option<i64> {
@@ -210,9 +224,8 @@ impl Operator for Aggregate {
     }
 
     fn held_bytes(&self) -> usize {
-        let per_group = size_of::<(Slot, Option<Group>)>() + self.empty.heap_size(0);
         let values: usize = self.values.iter().map(Values::held_bytes).sum();
-        self.changed.len() * per_group + self.groups.held_bytes() + values
+        self.changed.size(self.empty.heap_size(0)) + self.groups.held_bytes() + values
     }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {

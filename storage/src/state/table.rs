@@ -160,9 +160,10 @@ impl<V: Stored> Table<V> {
     }
 
     /// Roughly the memory that this epoch's keys take until it ends. What a value has gained on
-    /// the heap is known only then.
+    /// the heap is known only then. The cache has a share of memory of its own, so its growth counts
+    /// only if that is more than the writes will take.
     pub fn held_bytes(&self) -> usize {
-        self.cache.growth() + self.dirty_bytes
+        self.cache.growth().max(self.dirty_bytes)
     }
 }
 

@@ -121,6 +121,9 @@ impl Part {
             operator.end_epoch(time, state, &mut out).unwrap();
             while operator.is_busy() {
                 operator.resume(state, &mut out).unwrap();
+                if !operator.is_busy() {
+                    operator.end_epoch(time, state, &mut out).unwrap();
+                }
             }
         }
         out.changes
