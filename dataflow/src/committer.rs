@@ -92,6 +92,7 @@ impl Committer {
         Commit { touched, catalog, progress, acknowledgements, opened, closed }: Commit,
     ) -> Result<()> {
         let (sealed, deltas) = (Instant::now(), self.log()?);
+        let logged = Instant::now();
         let in_use =
             self.applied.iter().flat_map(|node| &node.in_use).copied().unique().collect_vec();
         let (now, stalls) = (progress.now, progress.stalls.clone());
@@ -106,6 +107,7 @@ impl Committer {
         };
         let own = || self.site.apply(apply(0), Some((catalog.clone(), progress)));
         self.applied = self.site.peers.ask_all(|node| Work::Apply(apply(node)), own)?;
+        tracing::debug!(logging = ?(logged - sealed), storing = ?logged.elapsed(), "an epoch has committed");
         self.site.host.observer.measured(Measure::Epoch {
             closing: sealed - closed,
             committing: sealed.elapsed(),

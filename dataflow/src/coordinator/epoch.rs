@@ -35,6 +35,9 @@ impl Coordinator {
         let touched = self.take_touched();
         let times = self.times(&touched, now)?;
         let mut closed = self.settle(times)?;
+        let (epoch, records, held) = (self.registry.epoch, self.arrivals, self.pace.held);
+        let open = opened.map(|opened| began - opened);
+        tracing::debug!(epoch, records, held, ?open, settling = ?began.elapsed(), "an epoch has settled");
         (self.registry.epoch, self.arrivals) = (self.registry.epoch + 1, 0);
         self.wakes.retain(|id, _| !touched.contains(id));
         let dues = closed.dues.drain(..).into_grouping_map().min();
@@ -55,7 +58,8 @@ impl Coordinator {
         let commit = Commit { touched, catalog, progress, acknowledgements, opened, closed: began };
         // If the committer has ended, `run` is about to learn of it.
         let _ = self.commits.send(commit);
-        (self.committing, self.has_swapped, self.pace) = (true, false, Pace::default());
+        (self.committing, self.has_swapped) = (true, false);
+        self.pace = Pace::new(self.crew.site.host.config.epoch_bytes);
         if !self.scanning.is_empty() {
             self.pace.due_by(Instant::now());
         }

@@ -86,11 +86,12 @@ impl Coordinator {
         commits: Sender<Commit>,
         published: Published,
     ) -> Result<Self> {
-        let (deferred, readers, halts, feeds, scanning, pace, touched, acknowledgements) =
+        let (deferred, readers, halts, feeds, scanning, touched, acknowledgements) =
             Default::default();
         let catalog = registry.catalog.clone();
         let roster = &site.peers.roster;
         let ration = Ration::new(roster.workers(site.host.config.workers).0 * roster.nodes.len());
+        let pace = Pace::new(site.host.config.epoch_bytes);
         let mut coordinator = Self {
             inbox,
             deferred,
@@ -136,9 +137,7 @@ impl Coordinator {
             let ended = !self.defined.is_empty()
                 || self.has_swapped
                 || is_swap_next && !self.touched.is_empty();
-            let full = ended
-                || self.pace.held >= self.crew.site.host.config.epoch_bytes
-                || self.arrivals >= sources::MOST_ARRIVALS;
+            let full = ended || self.pace.is_full() || self.arrivals >= sources::MOST_ARRIVALS;
             if let Some(letter) = self.deferred.pop_front_if(|_| !ended) {
                 let Some((request, reply)) = letter else { return self.stop(events) };
                 self.request(request, reply)?;

@@ -16,6 +16,11 @@ const LINGER: Duration = Duration::from_millis(50);
 /// How long a backlog's records may wait to commit, and how long live ones may wait for it.
 pub const BACKLOG_DELAY: Duration = Duration::from_secs(5);
 const LIVE_DELAY: Duration = Duration::from_millis(100);
+/// No one reads a view that is catching up, and an epoch that holds more costs more to close. So as
+/// the epoch fills, the delay of a backfill's records grows from a backlog's to this.
+const BACKFILL_DELAY: Duration = Duration::from_secs(30);
+/// A backfill is known to have more to read, so an epoch waits longer for it.
+const BACKFILL_LINGER: Duration = Duration::from_secs(1);
 
 /// How many records each worker takes for backfills in an epoch, for `RATIONED_FOR` after live input.
 /// Much fewer would miss the storage's cheaper path for large epochs.
@@ -64,6 +69,11 @@ impl Ration {
         self.until = Some(now + RATIONED_FOR);
     }
 
+    /// What came before a backfill began, such as the rows that it will join, doesn't count.
+    pub fn note_new_backfill(&mut self) {
+        self.until = None;
+    }
+
     /// A backfill may always outrun the live records, or it would never catch up with them.
     pub fn is_spent(&self, epoch: &Pace, now: Instant) -> bool {
         epoch.backfilled >= self.records + 2 * epoch.live
@@ -74,21 +84,28 @@ impl Ration {
 /// The open epoch's timing.
 #[derive(Default)]
 pub struct Pace {
-    /// The most that it holds in memory on any node.
+    /// The most that it holds in memory on any node, and the most that it may.
     pub held: usize,
+    share: usize,
     /// The records that it has taken for views that are catching up.
     pub backfilled: usize,
     /// And those from shared feeds.
     pub live: usize,
     /// When it first had a reason to close.
     pub opened: Option<Instant>,
-    /// The latest that it may close; `None` while there is nothing in it.
+    /// The latest that it may close, but for the next.
     deadline: Option<Instant>,
+    /// When it first and last took records that no one reads yet.
+    unread: Option<(Instant, Instant)>,
     /// Until when more of a backlog is expected.
     lingering: Option<Instant>,
 }
 
 impl Pace {
+    pub fn new(share: usize) -> Self {
+        Self { share, ..Self::default() }
+    }
+
     pub fn add_records(&mut self, behind: bool, now: Instant) {
         self.due_by(now + if behind { BACKLOG_DELAY } else { LIVE_DELAY });
         if behind {
@@ -96,18 +113,36 @@ impl Pace {
         }
     }
 
+    /// Of a view that is catching up.
+    pub fn add_unread_records(&mut self, now: Instant) {
+        self.opened.get_or_insert(now);
+        self.unread.get_or_insert((now, now)).1 = now;
+    }
+
     pub fn due_by(&mut self, deadline: Instant) {
         self.opened.get_or_insert_with(Instant::now);
         self.deadline = Some(self.deadline.map_or(deadline, |known| known.min(deadline)));
     }
 
+    pub fn is_full(&self) -> bool {
+        self.held >= self.share
+    }
+
+    /// The latest that it may close; `None` while there is nothing in it.
+    fn latest(&self) -> Option<Instant> {
+        let fullness = self.held.min(self.share) as f64 / self.share.max(1) as f64;
+        let delay = BACKLOG_DELAY + (BACKFILL_DELAY - BACKLOG_DELAY).mul_f64(fullness);
+        self.unread.map(|(first, _)| first + delay).into_iter().chain(self.deadline).min()
+    }
+
     /// When to close, if no more input comes; `None` for never.
     pub fn closes_at(&self, now: Instant) -> Option<Instant> {
-        Some(self.deadline?.min(self.lingering.unwrap_or(now)))
+        let unread = self.unread.map(|(_, last)| last + BACKFILL_LINGER);
+        Some(self.latest()?.min(self.lingering.max(unread).unwrap_or(now)))
     }
 
     pub fn is_overdue(&self, now: Instant) -> bool {
-        self.deadline.is_some_and(|deadline| deadline <= now)
+        self.latest().is_some_and(|latest| latest <= now)
     }
 }
 
@@ -132,6 +167,20 @@ mod tests {
     }
 
     #[test]
+    fn a_backfill_waits_the_longer_the_more_it_holds_but_keeps_no_one_waiting() {
+        let (now, mut pace) = (Instant::now(), Pace::new(1000));
+        pace.add_unread_records(now);
+        assert_eq!(pace.closes_at(now), Some(now + BACKFILL_LINGER));
+        assert!(pace.is_overdue(now + BACKLOG_DELAY));
+        pace.held = 500;
+        assert!(
+            !pace.is_overdue(now + BACKFILL_DELAY / 2) && pace.is_overdue(now + BACKFILL_DELAY)
+        );
+        pace.add_records(false, now);
+        assert!(pace.is_overdue(now + LIVE_DELAY));
+    }
+
+    #[test]
     fn backfills_are_rationed_only_beside_live_input() {
         let (now, mut ration) = (Instant::now(), Ration::new(2));
         let epoch = |backfilled, live| Pace { backfilled, live, ..Pace::default() };
@@ -141,6 +190,8 @@ mod tests {
         assert!(ration.is_spent(&epoch(2 * RATION, 0), now));
         assert!(!ration.is_spent(&epoch(20 * RATION, 10 * RATION), now));
         assert!(!ration.is_spent(&epoch(usize::MAX, 0), now + RATIONED_FOR));
+        ration.note_new_backfill();
+        assert!(!ration.is_spent(&epoch(usize::MAX, 0), now));
     }
 
     #[test]

@@ -5,11 +5,12 @@
 //! shared feed's records before that, and all of them after. A paused plan just falls behind again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use weir_connectors::Subscription;
-use weir_planner::catalog::{Kind, RelationId};
+use weir_planner::catalog::{Kind, Relation, RelationId};
 use weir_storage::Error;
 use weir_storage::log::Offset;
 
@@ -74,6 +75,9 @@ impl Coordinator {
             };
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
+            if feed_id.1.is_some() {
+                self.ration.note_new_backfill();
+            }
             self.turn += 1;
             let number = self.turn;
             let read = &progress.sources[&source];
@@ -161,13 +165,14 @@ impl Coordinator {
             None => self.advance(source, &records),
         };
         let Some(views) = views else { return self.discard(records) };
-        self.pace.add_records(behind, now);
-        match view {
-            Some(_) => self.pace.backfilled += records.count,
-            None => self.pace.live += records.count,
-        }
-        if view.is_none() && !behind && records.count > 0 && !views.is_empty() {
-            self.ration.note_live_input(now);
+        if let Some(view) = view {
+            self.pace_backfill(view, records.count, behind, now);
+        } else {
+            self.pace.add_records(behind, now);
+            self.pace.live += records.count;
+            if !behind && records.count > 0 && !views.is_empty() {
+                self.ration.note_live_input(now);
+            }
         }
 
         for id in &views {
@@ -193,6 +198,18 @@ impl Coordinator {
             });
         }
         self.dispatch(source, records, views, view.is_none(), Pass::Reading { fresh })
+    }
+
+    fn pace_backfill(&mut self, view: RelationId, count: usize, behind: bool, now: Instant) {
+        self.pace.backfilled += count;
+        let is_push_query = |view: &Arc<Relation>| view.temporary && view.query().is_some();
+        if self.registry.progress.backfills[&view].cursors.is_empty() {
+            self.pace.due_by(now);
+        } else if self.registry.catalog.get(view).is_some_and(is_push_query) {
+            self.pace.add_records(behind, now);
+        } else {
+            self.pace.add_unread_records(now);
+        }
     }
 
     fn discard(&mut self, records: Parcel) -> Result<()> {
