@@ -1,15 +1,16 @@
 //! Nets the entries of many epochs of one shard, for a restore.
 //!
 //! A large piece is sorted already, so it is kept as it came and merged with the others. Small ones
-//! would make the merge too wide, so those that come in a row are first sorted into one.
+//! would make the merge too wide, so those that come in a row are first sorted into one. A piece that
+//! goes on where the one before ended, as those of one epoch do, doesn't widen it either.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use crate::Result;
 use crate::row::abbreviate;
 use crate::run::{Entry, RunBuilder, Write, entries};
+use crate::{Result, TableId};
 
 const LARGE_PIECE: usize = 16 << 10;
 /// Small pieces are sorted while they are still in the processor's cache.
@@ -18,7 +19,9 @@ const GATHERED_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Pile {
     /// Each is sorted, and the oldest is first.
-    stretches: Vec<Vec<u8>>,
+    stretches: Vec<Vec<Vec<u8>>>,
+    /// The table and key at which the newest ends.
+    end: Option<(TableId, Vec<u8>)>,
     bytes: usize,
     /// The small pieces since the last stretch.
     gathered: RunBuilder,
@@ -43,13 +46,12 @@ impl Pile {
     /// Adds a part of one epoch's run.
     pub fn push(&mut self, piece: &[u8]) -> Result<()> {
         if piece.len() >= LARGE_PIECE {
-            self.sort_gathered();
-            self.keep(piece.to_vec());
-            return Ok(());
+            self.sort_gathered()?;
+            return self.keep(piece.to_vec());
         }
         entries(piece).try_for_each(|entry| entry.map(|entry| self.gathered.push(entry)))?;
         if self.gathered.size() >= GATHERED_BYTES {
-            self.sort_gathered();
+            self.sort_gathered()?;
         }
         Ok(())
     }
@@ -58,21 +60,30 @@ impl Pile {
         self.bytes + self.gathered.size()
     }
 
-    fn sort_gathered(&mut self) {
-        if !self.gathered.is_empty() {
-            let sorted = self.gathered.finish().into_bytes();
-            self.keep(sorted);
+    fn sort_gathered(&mut self) -> Result<()> {
+        if self.gathered.is_empty() {
+            return Ok(());
         }
+        let sorted = self.gathered.finish().into_bytes();
+        self.keep(sorted)
     }
 
-    fn keep(&mut self, stretch: Vec<u8>) {
-        self.bytes += stretch.len();
-        self.stretches.push(stretch);
+    fn keep(&mut self, sorted: Vec<u8>) -> Result<()> {
+        let place = |entry: Entry| (entry.table, entry.key.to_vec());
+        let start = entries(&sorted).next().transpose()?.map(place);
+        let end = entries(&sorted).try_fold(None, |_, entry| entry.map(Some))?.map(place);
+        self.bytes += sorted.len();
+        match self.stretches.last_mut() {
+            Some(stretch) if self.end < start => stretch.push(sorted),
+            _ => self.stretches.push(vec![sorted]),
+        }
+        self.end = end;
+        Ok(())
     }
 
     /// Visits what the entries add up to, in order.
     pub fn net(mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        self.sort_gathered();
+        self.sort_gathered()?;
         // A table that is dropped is never written again.
         let mut dropped = None;
         let mut settle = |entry: Entry| {
@@ -83,7 +94,8 @@ impl Pile {
             visit(entry)
         };
         let (mut cursors, mut ranks) = (Vec::new(), BinaryHeap::new());
-        for mut rest in self.stretches.iter().map(|stretch| entries(stretch)) {
+        for stretch in &self.stretches {
+            let mut rest = stretch.iter().flat_map(|piece| entries(piece));
             if let Some(first) = rest.next().transpose()? {
                 ranks.push(Rank::of(first, cursors.len()));
                 cursors.push((first, rest));
@@ -111,7 +123,28 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::TableId;
+
+    #[test]
+    fn a_piece_joins_the_one_before_only_if_it_begins_after_that_ends() {
+        let mut pile = Pile::default();
+        for (age, keys) in [[1, 2], [3, 4], [4, 5]].into_iter().enumerate() {
+            let (mut piece, value) = (Vec::new(), [age as u8; LARGE_PIECE]);
+            for key in keys {
+                Entry { table: TableId(9), key: &[key], write: Write::Put(&value) }
+                    .encode(&mut piece);
+            }
+            pile.push(&piece).unwrap();
+        }
+        assert_eq!(pile.stretches.len(), 2);
+        let mut ages = Vec::new();
+        pile.net(|entry| {
+            let Write::Put(value) = entry.write else { panic!("nothing was deleted") };
+            ages.push((entry.key[0], value[0]));
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(ages, [(1, 0), (2, 0), (3, 1), (4, 2), (5, 2)]);
+    }
 
     #[test]
     fn the_last_write_of_each_key_stands_whatever_the_sizes_of_the_pieces() {
