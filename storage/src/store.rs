@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType,
-    DEFAULT_COLUMN_FAMILY_NAME, Env, IngestExternalFileOptions, Options, ReadOptions,
-    SstFileWriter, WriteBatch, WriteOptions,
+    DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions, Options, ReadOptions, SstFileWriter,
+    WriteBatch, WriteOptions,
 };
 
 use crate::key::{self, PREFIX_LEN};
@@ -52,10 +52,7 @@ impl Store {
         // A clean stop flushes by itself; any other must not wait for it.
         let mut options =
             Options::default().get_options_from_string("avoid_flush_during_shutdown=true")?;
-        // Compaction yields to the workers and to queries. If it falls far behind, writes wait for it.
-        let mut threads = Env::new()?;
-        threads.lower_thread_pool_cpu_priority();
-        options.set_env(&threads);
+        // Compaction keeps its usual priority: with less, a busy machine starves it until writes stop.
         options.create_if_missing(true);
         options.set_atomic_flush(true);
         options.set_block_based_table_factory(&table);
@@ -267,5 +264,29 @@ impl SortedFile<'_> {
     pub fn finish(mut self) -> Result<PathBuf> {
         self.writer.finish()?;
         Ok(self.path)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compaction_has_the_priority_of_the_writes_that_wait_for_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), 8 << 20).unwrap();
+        store.write(std::iter::empty(), b"somewhere").unwrap();
+        store.db.compact_range::<&[u8], &[u8]>(None, None);
+
+        let priority = |thread: &Path| {
+            let stat = std::fs::read_to_string(thread.join("stat")).ok()?;
+            let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+            let (nice, policy) = (fields[16], fields[38]);
+            Some(format!("{nice} {policy}"))
+        };
+        let own = priority(Path::new("/proc/thread-self")).unwrap();
+        for thread in std::fs::read_dir("/proc/self/task").unwrap() {
+            assert!(priority(&thread.unwrap().path()).is_none_or(|other| other == own));
+        }
     }
 }
