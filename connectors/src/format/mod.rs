@@ -89,18 +89,22 @@ impl Cell {
     /// Takes text by reusing the buffer, if there is one and the text needs no closer look.
     #[inline]
     fn refill(&mut self, written: &str) -> bool {
-        match (&mut self.value, &self.field.ty) {
-            (Datum::Text(buffer), Type::Text)
-                if memchr::memchr(0, written.as_bytes()).is_none() =>
-            {
-                if self.wanted {
-                    written.clone_into(buffer);
-                }
-                self.present = true;
-                true
-            }
-            _ => false,
+        matches!(self.field.ty, Type::Text)
+            && memchr::memchr(0, written.as_bytes()).is_none()
+            && self.refill_plain(written)
+    }
+
+    /// Of text that is known to have no NUL.
+    #[inline]
+    fn refill_plain(&mut self, written: &str) -> bool {
+        let (Datum::Text(buffer), Type::Text) = (&mut self.value, &self.field.ty) else {
+            return false;
+        };
+        if self.wanted {
+            written.clone_into(buffer);
         }
+        self.present = true;
+        true
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Sealed;
+use super::threads::side_by_side;
 use crate::store::SortedFile;
 use crate::{Result, Store};
 
@@ -21,15 +22,9 @@ pub fn write<'a>(store: &'a Store, writes: &[&Sealed], threads: usize) -> Result
         full.push(file.finish()?);
         Ok(full)
     };
-    std::thread::scope(|scope| {
-        let others: Vec<_> = parts.map(|part| scope.spawn(move || finished(part))).collect();
-        let ((own, file), mut full) = (write_part(store, last)?, Vec::new());
-        for thread in others {
-            full.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-        }
-        full.extend(own);
-        Ok((full, file))
-    })
+    let (others, (own, file)) =
+        side_by_side(parts.map(|part| move || finished(part)), || write_part(store, last))?;
+    Ok(([others.concat(), own].concat(), file))
 }
 
 fn write_part<'a>(store: &'a Store, (part, writes): (usize, &[&Sealed])) -> Result<Files<'a>> {

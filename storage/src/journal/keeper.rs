@@ -7,7 +7,6 @@ use super::block::{Generation, Kind};
 use super::checkpoint::{Checkpoint, ShardLog};
 use super::{Mirror, NewBases, Onlooker, Sealed, Upkeep, files};
 use crate::log::{Offset, Record};
-use crate::run::Run;
 use crate::{Result, Shard, Snapshot};
 
 /// Beyond this many eras in a commit record, the shards that need the oldest get a base.
@@ -112,18 +111,21 @@ impl Keeper {
         writes.sort_by_key(|sealed| sealed.shard);
         let places = self.owned.iter().map(|&shard| (shard, committed.shards[usize::from(shard)]));
         let runs: Option<Vec<_>> = writes.iter().map(|it| Some((it.shard, it.run()?))).collect();
-        let count = |runs: &Vec<(_, &Arc<Run>)>| runs.iter().map(|run| run.1.len()).sum::<usize>();
-        let (count, limits) = (runs.as_ref().map(count), &mirror.config.limits);
-        if let Some(runs) = runs.filter(|_| count < Some(limits.large_epoch)) {
-            let entries = runs
-                .iter()
-                .flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
-            mirror.advance(&committed, places, |store, position| store.write(entries, position))?;
-        } else {
-            self.last_large_epoch = Some(Instant::now());
-            let threads = (count.unwrap_or(0) / (2 * limits.large_epoch)).clamp(1, limits.threads);
-            let (full, file) = files::write(&mirror.store, &writes, threads)?;
-            mirror.advance(&committed, places, |_, position| file.ingest(full, position))?;
+        let count: usize = runs.iter().flatten().map(|run| run.1.len()).sum();
+        let limits = &mirror.config.limits;
+        match runs {
+            Some(runs) if count < limits.large_epoch => {
+                let entries = runs
+                    .iter()
+                    .flat_map(|&(shard, run)| run.iter().map(move |entry| Ok((shard, entry))));
+                mirror.advance(&committed, places, |store, at| store.write(entries, at))?;
+            }
+            _ => {
+                self.last_large_epoch = Some(Instant::now());
+                let threads = (count / (2 * limits.large_epoch)).clamp(1, limits.threads);
+                let (full, file) = files::write(&mirror.store, &writes, threads)?;
+                mirror.advance(&committed, places, |_, at| file.ingest(full, at))?;
+            }
         }
         writes.iter().for_each(|sealed| self.live[usize::from(sealed.shard)] = None);
         self.unnamed

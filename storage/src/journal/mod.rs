@@ -26,6 +26,7 @@ mod sealed;
 mod seed;
 #[cfg(test)]
 mod simulation;
+mod threads;
 mod upkeep;
 
 pub use block::Generation;

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::block::{Block, Header, Kind, Tip};
 use super::checkpoint::{Base, Checkpoint, Place, ShardLog};
 use super::pile::Pile;
+use super::threads::side_by_side;
 use super::{Mirror, Patience};
 use crate::log::{Offset, Reader};
 use crate::run::{Write, entries};
@@ -226,13 +227,7 @@ impl Restore<'_> {
                     .inspect_err(|_| queue.lock().clear())
             })
         };
-        std::thread::scope(|scope| {
-            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            let joined = |thread: std::thread::ScopedJoinHandle<_>| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            work().and(others.into_iter().map(joined).fold(Ok(()), Result::and))
-        })
+        side_by_side((1..threads).map(|_| work), work).map(drop)
     }
 
     fn load_base(&self, shard: Shard, base: Base, meter: &Meter) -> Result<()> {

@@ -86,20 +86,13 @@ fn read_plain<'a>(
     if json.starts_with(b"\"") {
         let (length, rest) = plain::string(json).map(|(inside, rest)| (inside.len(), rest))?;
         let start = record.len() - json.len() + 1;
-        let written = || record.get(start..start + length);
         let Some(cell) = cell else { return Some(rest) };
-        match (&mut cell.value, &cell.field.ty) {
-            (_, Type::Json | Type::Jsonb) => return None,
-            (Datum::Text(buffer), Type::Text) => {
-                if cell.wanted {
-                    written()?.clone_into(buffer);
-                }
-                cell.present = true;
-            }
-            (_, ty) => {
-                let value = scalar::from_string(written()?, ty, rules);
-                cell.set(value.ok()?);
-            }
+        let written = record.get(start..start + length)?;
+        if matches!(cell.field.ty, Type::Json | Type::Jsonb) {
+            return None;
+        }
+        if !cell.refill_plain(written) {
+            cell.set(scalar::from_string(written, &cell.field.ty, rules).ok()?);
         }
         return Some(rest);
     }
