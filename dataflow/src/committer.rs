@@ -33,7 +33,8 @@ pub struct Commit {
 pub struct Committer {
     journal: Journal,
     site: Arc<Site>,
-    committed: Sender<()>,
+    /// Is told of each epoch how long it took from its close, less the wait for the log.
+    committed: Sender<Duration>,
     publisher: Sender<Output>,
     /// What each node said of the last epoch.
     applied: Vec<Applied>,
@@ -43,7 +44,7 @@ impl Committer {
     pub fn new(
         journal: Journal,
         site: Arc<Site>,
-        committed: Sender<()>,
+        committed: Sender<Duration>,
         publisher: Sender<Output>,
     ) -> Self {
         let applied = vec![Applied::default(); site.peers.roster.nodes.len()];
@@ -114,7 +115,7 @@ impl Committer {
             freshness: opened.map(|opened| opened.elapsed()),
         });
         let _ = self.publisher.send(Output { snapshot: self.site.snapshot()?, catalog, touched });
-        let _ = self.committed.send(());
+        let _ = self.committed.send(closed.elapsed() - (logged - sealed));
         acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
         Ok(())
     }

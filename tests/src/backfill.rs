@@ -1,6 +1,6 @@
 //! Views that are made late, over inputs too large for one epoch.
 
-use postgres::NoTls;
+use postgres::{Client, NoTls};
 
 use crate::harness::{Sql, Weir, eventually};
 
@@ -32,6 +32,43 @@ fn a_view_catches_up_through_writes_and_a_kill() {
         client.rows(&format!("{GROUPED} ORDER BY 1"))
     );
     assert_eq!(client.number("SELECT * FROM total"), 300_000);
+}
+
+#[test]
+fn aggregates_of_a_stream_catch_up_beside_writes_through_a_pause_and_a_kill() {
+    const QUERY: &str = "SELECT k, count(*) AS n, sum(v) AS total FROM s GROUP BY k";
+    let mut weir = Weir::embedded();
+    let mut client = weir.connect();
+    client.run(
+        "CREATE TABLE beats (n INT);
+         CREATE STREAM s (k INT, v INT) WITH (kafka_topic = 's', partitions = 3, value_format = 'json');
+         INSERT INTO s SELECT g * 7919::bigint % 20000, g FROM generate_series(1, 100000) g;
+         FLUSH; SET background_ddl = on",
+    );
+    client.run(&format!("CREATE MATERIALIZED VIEW v AS {QUERY}"));
+    client.run(&format!("CREATE TABLE derived AS {QUERY}"));
+    client.run("CREATE MATERIALIZED VIEW above AS SELECT sum(n) FROM v");
+    let beat_until = |client: &mut Client, condition: &str| {
+        eventually(condition, || {
+            client.run("INSERT INTO beats VALUES (1); INSERT INTO s VALUES (7, 1)");
+            let unmet = format!("SELECT count(*) FROM weir.views WHERE NOT ({condition})");
+            (client.number(&unmet) == 0).then_some(())
+        })
+    };
+    // They have read all, but have yet to add what they put off.
+    beat_until(&mut client, "name = 'above' OR coalesce(remaining, 0) = 0");
+    client.run("PAUSE derived");
+    weir.restart();
+    let mut client = weir.connect();
+    beat_until(&mut client, "status <> 'backfilling'");
+    client.run("RESUME derived; FLUSH");
+
+    let expected = client.rows(&format!("{QUERY} ORDER BY k"));
+    assert_eq!(expected.len(), 20_000);
+    for name in ["v", "derived"] {
+        assert_eq!(client.rows(&format!("SELECT k, n, total FROM {name} ORDER BY k")), expected);
+    }
+    assert_eq!(client.number("SELECT * FROM above"), client.number("SELECT count(*) FROM s"));
 }
 
 #[test]

@@ -27,17 +27,18 @@ const TICK: i64 = 100_000;
 const LONGEST_WAIT: i64 = 600_000_000;
 
 impl Coordinator {
-    pub(super) fn close(&mut self, events: &Receiver<()>) -> Result<()> {
+    pub(super) fn close(&mut self, events: &Receiver<Duration>) -> Result<()> {
         let (opened, began) = (self.pace.opened, Instant::now());
         let now = clock().max(self.registry.progress.now);
         self.registry.progress.now = now;
         self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
+        let ration = self.ration.close(!self.self_feeding().is_empty(), began);
         let touched = self.take_touched();
-        let times = self.times(&touched, now)?;
+        let times = self.times(&touched, now, ration)?;
         let mut closed = self.settle(times)?;
         let (epoch, records, held) = (self.registry.epoch, self.arrivals, self.pace.held);
         let open = opened.map(|opened| began - opened);
-        tracing::debug!(epoch, records, held, ?open, settling = ?began.elapsed(), "an epoch has settled");
+        tracing::debug!(epoch, records, held, ration, ?open, settling = ?began.elapsed(), "an epoch has settled");
         (self.registry.epoch, self.arrivals) = (self.registry.epoch + 1, 0);
         self.wakes.retain(|id, _| !touched.contains(id));
         let dues = closed.dues.drain(..).into_grouping_map().min();
@@ -48,6 +49,8 @@ impl Coordinator {
         }
         self.wakes.extend(closed.wakes.drain(..).into_grouping_map().min());
         self.scanning.retain(|view| closed.backfilling.contains(view));
+        self.deferring.retain(|view| !touched.contains(view));
+        self.deferring.append(&mut closed.deferring);
         closed.halted.iter().for_each(|(id, why)| self.halts[id].set(why));
         touched.iter().for_each(|&id| self.stop_if_halted(id));
         self.end_backfills();
@@ -60,21 +63,20 @@ impl Coordinator {
         let _ = self.commits.send(commit);
         (self.committing, self.has_swapped) = (true, false);
         self.pace = Pace::new(self.crew.site.host.config.epoch_bytes);
-        if !self.scanning.is_empty() {
+        if !self.self_feeding().is_empty() {
             self.pace.due_by(Instant::now());
         }
         if sealed.has_spilled {
-            if events.recv().is_err() {
-                return Ok(());
-            }
-            self.release()?;
+            let Ok(work) = events.recv() else { return Ok(()) };
+            self.release(work)?;
         }
         std::mem::take(&mut self.defined).iter().try_for_each(|relation| self.install(relation))
     }
 
     /// Follows each commit.
-    pub(super) fn release(&mut self) -> Result<()> {
+    pub(super) fn release(&mut self, work: Duration) -> Result<()> {
         self.committing = false;
+        self.ration.adjust(work);
         self.crew.broadcast(Order::Release)
     }
 
@@ -85,9 +87,15 @@ impl Coordinator {
         Some(Instant::now() + Duration::from_micros(wait.clamp(0, LONGEST_WAIT) as u64))
     }
 
+    /// The views that catch up on what is stored, and so have work in every epoch.
+    fn self_feeding(&self) -> Vec<RelationId> {
+        let working_off = self.deferring.iter().filter(|&&view| !self.may_defer(view));
+        self.scanning.iter().chain(working_off).copied().collect()
+    }
+
     fn take_touched(&mut self) -> BTreeSet<RelationId> {
         let (mut pending, mut touched) = (std::mem::take(&mut self.touched), BTreeSet::new());
-        pending.extend(&self.scanning);
+        pending.extend(self.self_feeding());
         while let Some(id) = pending.pop_first() {
             if !touched.insert(id) {
                 continue;
@@ -142,6 +150,7 @@ impl Coordinator {
         self.crew.site.halt_everywhere(id, &why);
         self.registry.backfill(id).stopped = Some(why);
         self.scanning.remove(&id);
+        self.deferring.remove(&id);
         self.end_feeds(|(_, view)| view == Some(id));
         for reader in self.readers.get(&id).cloned().unwrap_or_default() {
             self.halts[&reader].set(reading_stopped(&name));
@@ -169,7 +178,9 @@ impl Coordinator {
             // A paused table is what it is, and its readers follow it from there.
             let is_ready =
                 |input: &RelationId| !backfills.contains_key(input) || self.is_paused(*input);
-            let has_read_all = backfills[&id].cursors.is_empty() && !self.scanning.contains(&id);
+            let has_read_all = backfills[&id].cursors.is_empty()
+                && !self.scanning.contains(&id)
+                && !self.deferring.contains(&id);
             if running && has_read_all && inputs.iter().all(is_ready) {
                 self.registry.end_backfill(id);
             }

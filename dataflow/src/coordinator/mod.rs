@@ -8,6 +8,7 @@ mod crew;
 mod desk;
 mod epoch;
 mod pace;
+mod ration;
 mod registry;
 mod remedy;
 mod requests;
@@ -22,7 +23,7 @@ pub use sources::{Delivery, FeedId};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, at, never, select_biased};
 use weir_planner::catalog::{Relation, RelationId, inputs_first};
@@ -30,7 +31,8 @@ use weir_storage::Epoch;
 
 use self::crew::Crew;
 use self::desk::{Inbox, Letter};
-use self::pace::{Pace, Ration};
+use self::pace::Pace;
+use self::ration::Ration;
 use self::sources::Following;
 use self::time::Listening;
 use crate::Request;
@@ -61,6 +63,8 @@ pub struct Coordinator {
     turn: usize,
     /// The views that may have more of a table or view to read.
     scanning: BTreeSet<RelationId>,
+    /// The views whose operators have put off some input.
+    deferring: BTreeSet<RelationId>,
     /// When views need an epoch by the clock, in microseconds since 1970.
     wakes: BTreeMap<RelationId, i64>,
     committing: bool,
@@ -104,6 +108,7 @@ impl Coordinator {
             feeds,
             turn: 0,
             scanning,
+            deferring: BTreeSet::new(),
             wakes: BTreeMap::new(),
             committing: false,
             ration,
@@ -128,7 +133,7 @@ impl Coordinator {
     }
 
     /// Runs until it is asked to stop, or the committer has, which sends an event for each commit.
-    pub fn run(mut self, events: &Receiver<()>) -> Result<()> {
+    pub fn run(mut self, events: &Receiver<Duration>) -> Result<()> {
         loop {
             let now = Instant::now();
             // A swap comes before any input of its epoch.
@@ -143,7 +148,7 @@ impl Coordinator {
                 self.request(request, reply)?;
                 continue;
             }
-            let is_rationed = self.ration.is_spent(&self.pace, now);
+            let is_rationed = self.ration.is_spent(now);
             if !self.committing && (full || is_rationed || self.pace.is_overdue(now)) {
                 self.close(events)?;
                 continue;
@@ -161,7 +166,7 @@ impl Coordinator {
                 .map_or(never(), at);
             select_biased! {
                 recv(events) -> event => match event {
-                    Ok(()) => self.release()?,
+                    Ok(work) => self.release(work)?,
                     Err(_) => return Ok(()),
                 },
                 recv(if ended { never() } else { self.inbox.letters.clone() }) -> letter => {
@@ -175,7 +180,7 @@ impl Coordinator {
         }
     }
 
-    fn stop(mut self, events: &Receiver<()>) -> Result<()> {
+    fn stop(mut self, events: &Receiver<Duration>) -> Result<()> {
         self.end_feeds(|_| true);
         let settled = !self.committing || events.recv().is_ok();
         if settled

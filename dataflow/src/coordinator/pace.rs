@@ -22,11 +22,6 @@ const BACKFILL_DELAY: Duration = Duration::from_secs(30);
 /// A backfill is known to have more to read, so an epoch waits longer for it.
 const BACKFILL_LINGER: Duration = Duration::from_secs(1);
 
-/// How many records each worker takes for backfills in an epoch, for `RATIONED_FOR` after live input.
-/// Much fewer would miss the storage's cheaper path for large epochs.
-const RATION: usize = 16_384;
-const RATIONED_FOR: Duration = Duration::from_secs(1);
-
 /// Whether one feed is reading a backlog.
 #[derive(Default)]
 pub struct Lag {
@@ -53,44 +48,12 @@ impl Lag {
     }
 }
 
-/// Keeps epochs small while views catch up beside live input. A deadline alone would not: an epoch
-/// fills for as long as the one before takes to commit, and so a large one makes the next large.
-pub struct Ration {
-    records: usize,
-    until: Option<Instant>,
-}
-
-impl Ration {
-    pub fn new(workers: usize) -> Self {
-        Self { records: RATION * workers, until: None }
-    }
-
-    pub fn note_live_input(&mut self, now: Instant) {
-        self.until = Some(now + RATIONED_FOR);
-    }
-
-    /// What came before a backfill began, such as the rows that it will join, doesn't count.
-    pub fn note_new_backfill(&mut self) {
-        self.until = None;
-    }
-
-    /// A backfill may always outrun the live records, or it would never catch up with them.
-    pub fn is_spent(&self, epoch: &Pace, now: Instant) -> bool {
-        epoch.backfilled >= self.records + 2 * epoch.live
-            && self.until.is_some_and(|until| now < until)
-    }
-}
-
 /// The open epoch's timing.
 #[derive(Default)]
 pub struct Pace {
     /// The most that it holds in memory on any node, and the most that it may.
     pub held: usize,
     share: usize,
-    /// The records that it has taken for views that are catching up.
-    pub backfilled: usize,
-    /// And those from shared feeds.
-    pub live: usize,
     /// When it first had a reason to close.
     pub opened: Option<Instant>,
     /// The latest that it may close, but for the next.
@@ -178,20 +141,6 @@ mod tests {
         );
         pace.add_records(false, now);
         assert!(pace.is_overdue(now + LIVE_DELAY));
-    }
-
-    #[test]
-    fn backfills_are_rationed_only_beside_live_input() {
-        let (now, mut ration) = (Instant::now(), Ration::new(2));
-        let epoch = |backfilled, live| Pace { backfilled, live, ..Pace::default() };
-        assert!(!ration.is_spent(&epoch(usize::MAX, 0), now));
-        ration.note_live_input(now);
-        assert!(!ration.is_spent(&epoch(RATION, 0), now));
-        assert!(ration.is_spent(&epoch(2 * RATION, 0), now));
-        assert!(!ration.is_spent(&epoch(20 * RATION, 10 * RATION), now));
-        assert!(!ration.is_spent(&epoch(usize::MAX, 0), now + RATIONED_FOR));
-        ration.note_new_backfill();
-        assert!(!ration.is_spent(&epoch(usize::MAX, 0), now));
     }
 
     #[test]

@@ -73,8 +73,8 @@ impl Coordinator {
                 }
             }
             Request::Write { changes, .. } => {
-                self.ration.note_live_input(Instant::now());
                 for (table, changes) in changes {
+                    self.ration.add_shared(changes.len(), true, Instant::now());
                     self.touched.insert(table);
                     self.turn += 1;
                     self.crew.site.workers()?.send(self.turn, Command::Write(table, changes))?;
@@ -220,6 +220,7 @@ impl Coordinator {
             }
             self.inherit_halt(relation);
             self.scanning.insert(relation.id);
+            self.ration.note_new_backfill(Instant::now());
             self.pace.due_by(Instant::now());
         }
         self.wakes
@@ -235,6 +236,7 @@ impl Coordinator {
             .chain(self.record_readers.values_mut())
             .for_each(|readers| readers.retain(|&reader| reader != id));
         self.scanning.remove(&id);
+        self.deferring.remove(&id);
         self.wakes.remove(&id);
         self.listening.remove(&id);
     }

@@ -75,9 +75,6 @@ impl Coordinator {
             };
             let positions =
                 (0..).zip(&progress.sources[&source].positions).map(position).copied().collect();
-            if feed_id.1.is_some() {
-                self.ration.note_new_backfill();
-            }
             self.turn += 1;
             let number = self.turn;
             let read = &progress.sources[&source];
@@ -169,10 +166,8 @@ impl Coordinator {
             self.pace_backfill(view, records.count, behind, now);
         } else {
             self.pace.add_records(behind, now);
-            self.pace.live += records.count;
-            if !behind && records.count > 0 && !views.is_empty() {
-                self.ration.note_live_input(now);
-            }
+            let is_live = !behind && records.count > 0 && !views.is_empty();
+            self.ration.add_shared(records.count, is_live, now);
         }
 
         for id in &views {
@@ -201,15 +196,26 @@ impl Coordinator {
     }
 
     fn pace_backfill(&mut self, view: RelationId, count: usize, behind: bool, now: Instant) {
-        self.pace.backfilled += count;
-        let is_push_query = |view: &Arc<Relation>| view.temporary && view.query().is_some();
-        if self.registry.progress.backfills[&view].cursors.is_empty() {
+        self.ration.add_backfilled(count);
+        if !self.is_behind(view) || self.ration.applies(now) {
             self.pace.due_by(now);
-        } else if self.registry.catalog.get(view).is_some_and(is_push_query) {
+        } else if self.registry.catalog.get(view).is_some_and(|view| is_push_query(view)) {
             self.pace.add_records(behind, now);
         } else {
             self.pace.add_unread_records(now);
         }
+    }
+
+    /// Whether a view has yet to meet some shared feed.
+    fn is_behind(&self, view: RelationId) -> bool {
+        self.registry.progress.backfills.get(&view).is_some_and(|it| !it.cursors.is_empty())
+    }
+
+    /// Whether no one waits for a view's output, and event time can't pass its input by.
+    pub(super) fn may_defer(&self, view: RelationId) -> bool {
+        let can = |view: &Arc<Relation>| !view.keeps_time() && !is_push_query(view);
+        (self.is_behind(view) || self.is_paused(view))
+            && self.registry.catalog.get(view).is_some_and(can)
     }
 
     fn discard(&mut self, records: Parcel) -> Result<()> {
@@ -306,4 +312,8 @@ impl Coordinator {
             }
         }
     }
+}
+
+fn is_push_query(view: &Relation) -> bool {
+    view.temporary && view.query().is_some()
 }

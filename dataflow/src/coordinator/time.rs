@@ -14,6 +14,7 @@ use weir_planner::stream::Node;
 use weir_storage::log::Offset;
 
 use super::Coordinator;
+use super::ration::MOST_DEFERRED;
 use crate::cluster::message::Order;
 use crate::operator::{Result, Time};
 use crate::progress::Partition;
@@ -57,6 +58,7 @@ impl Coordinator {
         &mut self,
         touched: &BTreeSet<RelationId>,
         now: i64,
+        ration: Option<usize>,
     ) -> Result<BTreeMap<RelationId, Time>> {
         let catalog = self.registry.catalog.clone();
         let queries =
@@ -71,9 +73,12 @@ impl Coordinator {
             }
             latest = report.latest.into_iter().into_grouping_map().max();
         }
-        let plain = Time { epoch: self.registry.epoch, now, ..Time::default() };
+        let plain = |&id: &RelationId| {
+            let deferrable = if self.may_defer(id) { MOST_DEFERRED } else { 0 };
+            (id, Time { epoch: self.registry.epoch, now, ration, deferrable, ..Time::default() })
+        };
         let (mut times, mut ends): (BTreeMap<_, _>, _) =
-            (touched.iter().map(|&id| (id, plain)).collect(), Ends::new());
+            (touched.iter().map(plain).collect(), Ends::new());
         for relation in inputs_first(queries) {
             let (id, inputs) = (relation.id, relation.inputs());
             let published = self.published.lock().get(&id).copied().unwrap_or(0);
@@ -83,7 +88,7 @@ impl Coordinator {
                 .filter_map(|time| time.latest)
                 .chain(latest.get(&id).copied())
                 .max();
-            let mut time = Time { latest, published, paused: relation.paused, ..plain };
+            let mut time = Time { latest, published, paused: relation.paused, ..times[&id] };
             if relation.keeps_time() {
                 self.advance_time(relation, &mut time, &mut ends);
             } else {

@@ -12,19 +12,21 @@
 //! as `string_agg` and `percentile_cont` revisit all of a changed group's values.
 
 mod changed;
+mod deferred;
 mod group;
 mod values;
 
 use weir_planner::catalog::StateTable;
 use weir_planner::expr::Expr;
 use weir_planner::plan::Lifetime;
-use weir_planner::stream;
+use weir_planner::stream::{self, Node};
 use weir_storage::row::Rows;
 use weir_storage::state::{Cached, Slot, Stored, Table};
 use weir_storage::{State, TableId};
 use weir_types::{Datum, column};
 
 use self::changed::Changed;
+use self::deferred::Deferred;
 use self::group::{Group, Part};
 use self::values::{Grouped, Values};
 use super::timeline::{Timeline, instant, read_instant};
@@ -40,6 +42,8 @@ pub struct Aggregate {
     empty: Group,
     groups: Table<Group>,
     changed: Changed,
+    /// Of an aggregate that has keys, and only ever gets insertions.
+    deferred: Option<Deferred>,
     /// The epoch has ended, and those are being emitted.
     is_emitting: bool,
     /// This worker has the global aggregate's row, and has yet to make sure that it exists.
@@ -52,7 +56,7 @@ pub struct Aggregate {
 impl Aggregate {
     pub fn new(
         plan: &stream::Aggregate,
-        append_only: bool,
+        input: &Node,
         table: impl Fn(StateTable) -> TableId,
         state: &State,
     ) -> Self {
@@ -61,10 +65,12 @@ impl Aggregate {
         Self {
             keys: plan.keys.clone(),
             parts,
-            values: Values::of(&plan.calls, append_only, &table, state),
+            values: Values::of(&plan.calls, input.append_only, &table, state),
             empty,
             groups: Table::new(table(plan.groups), state),
             changed: Changed::default(),
+            deferred: (input.append_only && !plan.keys.is_empty())
+                .then(|| Deferred::new(table(plan.groups), input.types(), state)),
             is_emitting: false,
             unseeded,
             lifetime: plan.lifetime,
@@ -79,6 +85,33 @@ impl Aggregate {
             self.changed.push(slot, self.groups.get(slot));
         }
         self.groups.change(slot).get_or_insert_with(|| self.empty.clone())
+    }
+
+    fn keys_of(&self, changes: &Changes) -> Result<Rows> {
+        Ok(Rows::encode(&Expr::eval_all(&self.keys, &changes.rows)?, changes.len()))
+    }
+
+    fn add(&mut self, changes: Changes, keys: Rows, state: &State) -> Result<()> {
+        let slots = self.groups.load(state, keys.iter(), |_, key| state.shards().of(key))?;
+        for (&slot, weight) in slots.iter().zip(&changes.weights) {
+            *self.touch(slot).rows() += weight;
+        }
+        let batch = Grouped { changes, keys, slots };
+        for values in &mut self.values {
+            values.feed(&self.parts, &batch, &mut self.groups, state)?;
+        }
+        Ok(())
+    }
+
+    /// Adds as much of what was put off as is due.
+    fn work_off(&mut self, time: Time, state: &State) -> Result<()> {
+        while let Some(deferred) = &mut self.deferred
+            && let Some(changes) = deferred.take(time, self.changed.len(), state)?
+        {
+            let keys = self.keys_of(&changes)?;
+            self.add(changes, keys, state)?;
+        }
+        Ok(())
     }
 
     /// Notes when the new groups among these will expire.
@@ -173,16 +206,11 @@ impl Aggregate {
 
 impl Operator for Aggregate {
     fn apply(&mut self, _: usize, changes: Changes, state: &State, _: &mut Output) -> Result<()> {
-        let keys = Rows::encode(&Expr::eval_all(&self.keys, &changes.rows)?, changes.len());
-        let slots = self.groups.load(state, keys.iter(), |_, key| state.shards().of(key))?;
-        for (&slot, weight) in slots.iter().zip(&changes.weights) {
-            *self.touch(slot).rows() += weight;
+        let keys = self.keys_of(&changes)?;
+        match self.deferred.as_mut().filter(|deferred| deferred.is_worthwhile()) {
+            Some(deferred) => Ok(deferred.put(&changes, &keys, state)?),
+            None => self.add(changes, keys, state),
         }
-        let batch = Grouped { changes, keys, slots };
-        for values in &mut self.values {
-            values.feed(&self.parts, &batch, &mut self.groups, state)?;
-        }
-        Ok(())
     }
 
     fn end_epoch(&mut self, time: Time, state: &State, out: &mut Output) -> Result<()> {
@@ -191,6 +219,7 @@ impl Operator for Aggregate {
                 let slot = self.groups.load_one(state, state.shards().of(&[]), &[])?;
                 self.touch(slot);
             }
+            self.work_off(time, state)?;
             self.expire(time.expired, state)?;
             self.resume(state, out)?;
         }
@@ -223,9 +252,14 @@ impl Operator for Aggregate {
         self.due
     }
 
+    fn has_deferred(&self) -> bool {
+        self.deferred.as_ref().is_some_and(|deferred| !deferred.is_empty())
+    }
+
     fn held_bytes(&self) -> usize {
         let values: usize = self.values.iter().map(Values::held_bytes).sum();
-        self.changed.size(self.empty.heap_size(0)) + self.groups.held_bytes() + values
+        let deferred = self.deferred.as_ref().map_or(0, Deferred::held_bytes);
+        self.changed.size(self.empty.heap_size(0)) + self.groups.held_bytes() + values + deferred
     }
 
     fn caches(&mut self) -> Vec<&mut dyn Cached> {
@@ -234,6 +268,7 @@ impl Operator for Aggregate {
             .filter_map(Values::cache)
             .chain([&mut self.groups as &mut dyn Cached])
             .chain(self.expiries.as_mut().map(Timeline::cache))
+            .chain(self.deferred.as_mut().map(|deferred| deferred as &mut dyn Cached))
             .collect()
     }
 }

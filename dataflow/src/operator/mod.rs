@@ -56,6 +56,10 @@ pub struct Time {
     pub paused: bool,
     /// Its sink's topic has everything up to this epoch.
     pub published: Epoch,
+    /// Beside live input, how many rows each worker may take in for catching up.
+    pub ration: Option<usize>,
+    /// How many bytes of its input an operator may have put off.
+    pub deferrable: usize,
 }
 
 impl Default for Time {
@@ -69,6 +73,8 @@ impl Default for Time {
             latest: None,
             paused: false,
             published: 0,
+            ration: None,
+            deferrable: 0,
         }
     }
 }
@@ -107,6 +113,11 @@ pub trait Operator {
     /// The watermark at which it has something to emit or to forget.
     fn due_at(&self) -> Option<i64> {
         None
+    }
+
+    /// Whether its output lacks some input that it has put off, as [`Time::deferrable`] allows.
+    fn has_deferred(&self) -> bool {
+        false
     }
 
     /// Roughly the memory that this epoch's input has made it hold until the epoch ends. Asked
@@ -151,7 +162,7 @@ pub fn build(
         }
         stream::Operator::Project(exprs) => Box::new(scalar::Scalar::project(exprs, input())),
         stream::Operator::Aggregate(plan) => {
-            Box::new(aggregate::Aggregate::new(plan, node.inputs[0].append_only, table, state))
+            Box::new(aggregate::Aggregate::new(plan, &node.inputs[0], table, state))
         }
         stream::Operator::Join(join, sides) => {
             Box::new(join::Join::new(join, sides, &node.inputs, table, state))

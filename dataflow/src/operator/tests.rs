@@ -89,6 +89,35 @@ fn grouped_aggregates() {
 }
 
 #[test]
+fn an_aggregate_puts_off_no_more_than_it_may_and_works_it_all_off() {
+    const ROWS: usize = 2000;
+    for (seed, deferrable, most_behind) in [(1, usize::MAX, usize::MAX), (2, 10_000, 3 * ROWS)] {
+        let query = format!("SELECT k, {SUMMARY} FROM a GROUP BY k");
+        let (mut circuit, mut rng) = (Circuit::new(&query).appending(), Rng::with_seed(seed));
+        (circuit.time.ration, circuit.time.deferrable) = (Some(1), deferrable);
+        let mut table = Table::new();
+        let mut insert = |circuit: &mut Circuit, rows: usize| {
+            let mut value = |below| (rng.u8(..8) > 0).then(|| rng.i64(0..below));
+            let rows = (0..rows).map(|_| (0, *table.push_mut((value(1500), value(9))), 1));
+            circuit.epoch(&rows.collect_vec(), &mut rng);
+            table.len() - circuit.view.keys().map(|row| row[1].unwrap() as usize).sum::<usize>()
+        };
+        let behind = (0..12).map(|_| insert(&mut circuit, ROWS)).max().unwrap();
+        assert!((ROWS..most_behind).contains(&behind), "{behind} rows behind");
+
+        circuit.time.deferrable = 0;
+        let mut epochs = 0;
+        while insert(&mut circuit, 5) > 0 {
+            assert!(circuit.has_deferred);
+            epochs += 1;
+        }
+        assert!(epochs > 0 && !circuit.has_deferred);
+        let rows = groups(&table).map(|(k, values)| ([vec![k], summary(&values)].concat(), 1));
+        assert_eq!(circuit.view, rows.collect());
+    }
+}
+
+#[test]
 fn a_global_aggregate_always_has_its_row() {
     check(&format!("SELECT {SUMMARY} FROM a"), |a, _| {
         vec![summary(&a.iter().map(|row| row.1).collect_vec())]

@@ -17,7 +17,7 @@ use weir_storage::{KeyRange, Shard, State};
 use crate::operator::Result;
 use crate::{Changes, Layout, state_table};
 
-/// How many batches a worker reads from one input in one epoch.
+/// The most batches that a worker reads from one input in one epoch.
 const BATCHES_PER_EPOCH: usize = 16;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -80,14 +80,16 @@ impl Cursors {
         }
     }
 
-    /// The next stretch of an input, as it was when the last epoch ended.
+    /// The next stretch of an input, as it was when the last epoch ended; at most `ration` rows.
     pub fn advance(
         &mut self,
         input: RelationId,
         layout: &Layout,
+        ration: Option<usize>,
         state: &State,
     ) -> Result<Vec<Changes>> {
         let (mut decoder, mut batches) = (layout.decoder(&layout.all_columns()), Vec::new());
+        let (mut rows, most) = (0, ration.unwrap_or(usize::MAX));
         let shards = self
             .unfinished
             .iter_mut()
@@ -103,7 +105,8 @@ impl Cursors {
             let flow = state.scan(shard, layout.table, &range, |key, value| {
                 decoder.push(key, value, layout.copies(value)?)?;
                 batches.extend(decoder.is_full().then(|| decoder.finish()));
-                if batches.len() < BATCHES_PER_EPOCH {
+                rows += 1;
+                if batches.len() < BATCHES_PER_EPOCH && rows < most {
                     return Ok(ControlFlow::Continue(()));
                 }
                 *cursor = Cursor::After(key.to_vec());

@@ -74,6 +74,10 @@ impl Installed {
             .map(|alarm| alarm.filter(|_| !self.halt.is_set()))
     }
 
+    pub fn has_deferred(&self) -> bool {
+        self.dataflow.operators.iter().any(|operator| operator.borrow().has_deferred())
+    }
+
     pub fn each_cache(
         &mut self,
         mut visit: impl FnMut(&mut dyn Cached) -> Result<()>,

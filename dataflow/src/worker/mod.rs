@@ -81,6 +81,8 @@ pub struct Closed {
     pub deltas: Vec<(RelationId, Delta)>,
     /// The touched views that have yet to read all of a table or view.
     pub backfilling: BTreeSet<RelationId>,
+    /// And those whose operators have put off some input.
+    pub deferring: BTreeSet<RelationId>,
     /// When touched views need an epoch by the clock.
     pub wakes: Vec<(RelationId, i64)>,
     /// And at what watermark.
@@ -102,6 +104,7 @@ impl Closed {
         self.writes.extend(other.writes);
         self.deltas.extend(other.deltas);
         self.backfilling.extend(other.backfilling);
+        self.deferring.extend(other.deferring);
         self.wakes.extend(other.wakes);
         self.dues.extend(other.dues);
         self.clocks.extend(other.clocks);
@@ -283,7 +286,7 @@ impl<'a> Worker<'a> {
         let (mut closed, touched) =
             (Closed::default(), times.keys().copied().collect::<BTreeSet<_>>());
         for &id in &touched {
-            self.backfill(id)?;
+            self.backfill(id, times[&id].ration)?;
             closed
                 .backfilling
                 .extend(Some(id).filter(|_| !self.relations[&id].cursors.unfinished().is_empty()));
@@ -310,6 +313,7 @@ impl<'a> Worker<'a> {
                 let [wake, due] = self.get(id).alarms().map(|alarm| alarm.map(|at| (id, at)));
                 closed.wakes.extend(wake);
                 closed.dues.extend(due);
+                closed.deferring.extend(self.get(id).has_deferred().then_some(id));
                 let rows = self.get(id).dataflow.rows.clone();
                 self.forward(id, &delta, |positions| rows.borrow().layout.decoder(positions))?;
                 let swapped = std::mem::take(&mut self.get(id).difference);
@@ -320,11 +324,11 @@ impl<'a> Worker<'a> {
         Ok(closed)
     }
 
-    fn backfill(&mut self, id: RelationId) -> Result<()> {
+    fn backfill(&mut self, id: RelationId, ration: Option<usize>) -> Result<()> {
         let context = self.context.clone();
         for input in self.get(id).cursors.unfinished() {
             let (layout, view) = (Layout::rows(&self.relations[&input].relation), self.get(id));
-            for changes in view.cursors.advance(input, &layout, &context.state.borrow())? {
+            for changes in view.cursors.advance(input, &layout, ration, &context.state.borrow())? {
                 view.feed(|scan| reads_rows(scan, input), &changes, &layout.all_columns());
             }
         }

@@ -28,6 +28,14 @@ impl Changed {
         }
     }
 
+    fn old_count(&self) -> usize {
+        self.old.len().saturating_sub(1) * BATCH_ROWS + self.old.back().map_or(0, Vec::len)
+    }
+
+    pub fn len(&self) -> usize {
+        self.old_count() + self.new.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.old.is_empty() && self.new.is_empty()
     }
@@ -44,9 +52,7 @@ impl Changed {
 
     /// Given what a group has on the heap.
     pub fn size(&self, heap_bytes: usize) -> usize {
-        let last = self.old.back().map_or(0, Vec::len);
-        let old = self.old.len().saturating_sub(1) * BATCH_ROWS + last;
-        old * (size_of::<(Slot, Option<Group>)>() + heap_bytes)
+        self.old_count() * (size_of::<(Slot, Option<Group>)>() + heap_bytes)
             + self.new.len() * (size_of::<Slot>() + heap_bytes)
     }
 }

@@ -97,6 +97,11 @@ impl Part {
         Self { node: node.clone(), operator: build(node, view, Time::default(), state), inputs }
     }
 
+    fn has_deferred(&self) -> bool {
+        self.operator.iter().any(|operator| operator.has_deferred())
+            || self.inputs.iter().any(Part::has_deferred)
+    }
+
     /// Passes one batch of one table through or, with none, the end of the epoch.
     fn run(&mut self, batch: Option<(usize, &Changes)>, time: Time, state: &State) -> Vec<Changes> {
         if let stream::Operator::Scan { relation, positions } = &self.node.operator {
@@ -143,10 +148,12 @@ impl Part {
 pub struct Circuit {
     /// The sum of all output so far.
     pub view: BTreeMap<Row, i64>,
-    relation: Relation,
+    /// Whether that lacks some input.
+    pub has_deferred: bool,
+    id: RelationId,
     root: Part,
     /// Its clock starts in 1970, and each epoch takes a second.
-    time: Time,
+    pub time: Time,
     state: State,
     journal: Journal,
     keeper: Keeper,
@@ -176,7 +183,8 @@ impl Circuit {
         let root = Part::new(relation.plan().unwrap(), relation.id, &state);
         Self {
             view: BTreeMap::new(),
-            relation,
+            has_deferred: false,
+            id: relation.id,
             root,
             time: Time::default(),
             state,
@@ -185,6 +193,21 @@ impl Circuit {
             uncommitted: Vec::new(),
             _folder: folder,
         }
+    }
+
+    /// For a query of one aggregate, whose tables will only have insertions.
+    pub fn appending(mut self) -> Self {
+        fn mark(node: &mut Node) {
+            node.append_only = true;
+            node.inputs.iter_mut().for_each(mark);
+        }
+        mark(&mut self.root.node);
+        self.rebuild();
+        self
+    }
+
+    fn rebuild(&mut self) {
+        self.root = Part::new(&self.root.node, self.id, &self.state);
     }
 
     pub fn epoch(&mut self, changes: &[Change], rng: &mut Rng) {
@@ -204,7 +227,7 @@ impl Circuit {
             }
         }
         output.extend(self.root.run(None, self.time, &self.state));
-        self.time.now += 1_000_000;
+        (self.time.epoch, self.time.now) = (self.time.epoch + 1, self.time.now + 1_000_000);
         for changes in output {
             for (row, weight) in changes.weights.iter().enumerate() {
                 *self
@@ -216,13 +239,14 @@ impl Circuit {
         self.view.retain(|_, copies| *copies != 0);
 
         self.root.flush(&mut self.state, rng);
+        self.has_deferred = self.root.has_deferred();
         self.journal
             .commit(|generation| self.keeper.append(generation, &self.uncommitted))
             .unwrap();
         self.keeper.apply(&self.uncommitted, self.journal.committed().clone()).unwrap();
         self.uncommitted = self.state.seal().unwrap();
         if rng.u8(..4) == 0 {
-            self.root = Part::new(self.relation.plan().unwrap(), self.relation.id, &self.state);
+            self.rebuild();
         }
     }
 }
