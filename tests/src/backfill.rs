@@ -35,7 +35,7 @@ fn a_view_catches_up_through_writes_and_a_kill() {
 }
 
 #[test]
-fn aggregates_of_a_stream_catch_up_beside_writes_through_a_pause_and_a_kill() {
+fn aggregates_of_a_stream_catch_up_beside_writes_whatever_is_done_to_them() {
     const QUERY: &str = "SELECT k, count(*) AS n, sum(v) AS total FROM s GROUP BY k";
     let mut weir = Weir::embedded();
     let mut client = weir.connect();
@@ -43,10 +43,16 @@ fn aggregates_of_a_stream_catch_up_beside_writes_through_a_pause_and_a_kill() {
         "CREATE TABLE beats (n INT);
          CREATE STREAM s (k INT, v INT) WITH (kafka_topic = 's', partitions = 3, value_format = 'json');
          INSERT INTO s SELECT g * 7919::bigint % 20000, g FROM generate_series(1, 100000) g;
+         CREATE STREAM few (k INT, v INT) WITH (kafka_topic = 'few', partitions = 1, value_format = 'json');
+         CREATE MATERIALIZED VIEW extra AS SELECT k, v FROM few;
          FLUSH; SET background_ddl = on",
     );
     client.run(&format!("CREATE MATERIALIZED VIEW v AS {QUERY}"));
     client.run(&format!("CREATE TABLE derived AS {QUERY}"));
+    client.run(&format!("CREATE TABLE frozen AS {QUERY}"));
+    let mixed =
+        QUERY.replace("FROM s", "FROM (SELECT k, v FROM s UNION ALL SELECT * FROM extra) u");
+    client.run(&format!("CREATE MATERIALIZED VIEW mixed AS {mixed}"));
     client.run("CREATE MATERIALIZED VIEW above AS SELECT sum(n) FROM v");
     let beat_until = |client: &mut Client, condition: &str| {
         eventually(condition, || {
@@ -55,9 +61,12 @@ fn aggregates_of_a_stream_catch_up_beside_writes_through_a_pause_and_a_kill() {
             (client.number(&unmet) == 0).then_some(())
         })
     };
-    // They have read all, but have yet to add what they put off.
-    beat_until(&mut client, "name = 'above' OR coalesce(remaining, 0) = 0");
-    client.run("PAUSE derived");
+    // Then it has read all, but unless the machine is very slow has yet to add what it put off.
+    beat_until(&mut client, "name <> 'frozen' OR coalesce(remaining, 0) = 0");
+    client.run("PAUSE derived; TERMINATE frozen; SET background_ddl = off");
+    client.run(
+        "CREATE OR REPLACE MATERIALIZED VIEW extra AS SELECT k, max(v) AS v FROM few GROUP BY k",
+    );
     weir.restart();
     let mut client = weir.connect();
     beat_until(&mut client, "status <> 'backfilling'");
@@ -65,10 +74,18 @@ fn aggregates_of_a_stream_catch_up_beside_writes_through_a_pause_and_a_kill() {
 
     let expected = client.rows(&format!("{QUERY} ORDER BY k"));
     assert_eq!(expected.len(), 20_000);
-    for name in ["v", "derived"] {
+    for name in ["v", "derived", "mixed"] {
         assert_eq!(client.rows(&format!("SELECT k, n, total FROM {name} ORDER BY k")), expected);
     }
     assert_eq!(client.number("SELECT * FROM above"), client.number("SELECT count(*) FROM s"));
+    client.run(
+        "CREATE SOURCE TABLE published (k INT PRIMARY KEY, n BIGINT, total BIGINT)
+         WITH (kafka_topic = 'frozen', value_format = 'json')",
+    );
+    assert_eq!(
+        client.rows("SELECT k, n, total FROM published ORDER BY k"),
+        client.rows("SELECT k, n, total FROM frozen ORDER BY k")
+    );
 }
 
 #[test]

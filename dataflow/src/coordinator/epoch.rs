@@ -89,7 +89,7 @@ impl Coordinator {
 
     /// The views that catch up on what is stored, and so have work in every epoch.
     fn self_feeding(&self) -> Vec<RelationId> {
-        let working_off = self.deferring.iter().filter(|&&view| !self.may_defer(view));
+        let working_off = self.deferring.iter().filter(|&&view| self.deferrable(view) == 0);
         self.scanning.iter().chain(working_off).copied().collect()
     }
 

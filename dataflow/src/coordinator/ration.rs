@@ -12,8 +12,6 @@ const WORK: Duration = Duration::from_millis(8);
 const ROWS: (usize, usize) = (512, 1 << 20);
 /// How long after live input backfills are rationed.
 const RATIONED_FOR: Duration = Duration::from_secs(1);
-/// How many bytes of its input an operator may put off, on each worker.
-pub const MOST_DEFERRED: usize = 64 << 20;
 
 pub struct Ration {
     workers: usize,

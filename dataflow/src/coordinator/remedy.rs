@@ -143,6 +143,7 @@ impl Coordinator {
                 .is_some_and(|it| it.cursors.keys().any(is_lost))
             {
                 self.registry.backfill(view).cursors.retain(|place, _| !is_lost(place));
+                self.touched.insert(view);
             }
         }
     }

@@ -5,12 +5,11 @@
 //! shared feed's records before that, and all of them after. A paused plan just falls behind again.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use weir_connectors::Subscription;
-use weir_planner::catalog::{Kind, Relation, RelationId};
+use weir_planner::catalog::{Catalog, Kind, Relation, RelationId};
 use weir_storage::Error;
 use weir_storage::log::Offset;
 
@@ -24,6 +23,9 @@ use crate::worker::{Pass, Records};
 /// An arrival is its epoch, and then this many bits that count the epoch's records.
 const ARRIVAL_BITS: u32 = 27;
 pub const MOST_ARRIVALS: i64 = 1 << (ARRIVAL_BITS - 1);
+
+/// How many bytes of its input an operator may put off, on each worker.
+const MOST_DEFERRED: usize = 64 << 20;
 
 /// A source, and the view that is catching up on it unless this is the shared feed.
 pub type FeedId = (RelationId, Option<RelationId>);
@@ -211,11 +213,15 @@ impl Coordinator {
         self.registry.progress.backfills.get(&view).is_some_and(|it| !it.cursors.is_empty())
     }
 
-    /// Whether no one waits for a view's output, and event time can't pass its input by.
-    pub(super) fn may_defer(&self, view: RelationId) -> bool {
-        let can = |view: &Arc<Relation>| !view.keeps_time() && !is_push_query(view);
-        (self.is_behind(view) || self.is_paused(view))
-            && self.registry.catalog.get(view).is_some_and(can)
+    /// How many bytes of its input each of a view's operators may have put off.
+    pub(super) fn deferrable(&self, id: RelationId) -> usize {
+        let catalog = &self.registry.catalog;
+        match catalog.get(id).filter(|view| may_defer(view, catalog)) {
+            // Its rows are to stay as they are.
+            Some(view) if view.paused || view.plan().is_none() => usize::MAX,
+            Some(_) if self.is_behind(id) => MOST_DEFERRED,
+            _ => 0,
+        }
     }
 
     fn discard(&mut self, records: Parcel) -> Result<()> {
@@ -291,6 +297,8 @@ impl Coordinator {
             cursors.insert(place, records.next);
         } else {
             cursors.remove(&place);
+            // Even with no records, its operators must learn that they can put off no more.
+            self.touched.insert(view);
         }
         if cursors.keys().all(|place| place.0 != stream) {
             self.end_feeds(|feed| feed == (stream, Some(view)));
@@ -316,4 +324,14 @@ impl Coordinator {
 
 fn is_push_query(view: &Relation) -> bool {
     view.temporary && view.query().is_some()
+}
+
+/// No one waits for its output, and event time can't pass its input by. Nor does it read a view,
+/// which a replacement could make retract a row that has been put off.
+fn may_defer(view: &Relation, catalog: &Catalog) -> bool {
+    let is_base = |input: RelationId| {
+        let kind = catalog.get(input).map(|input| &input.kind);
+        matches!(kind, Some(Kind::Stream(_) | Kind::Table | Kind::TopicTable(_)))
+    };
+    !is_push_query(view) && !view.keeps_time() && view.inputs().into_iter().all(is_base)
 }

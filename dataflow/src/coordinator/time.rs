@@ -14,7 +14,6 @@ use weir_planner::stream::Node;
 use weir_storage::log::Offset;
 
 use super::Coordinator;
-use super::ration::MOST_DEFERRED;
 use crate::cluster::message::Order;
 use crate::operator::{Result, Time};
 use crate::progress::Partition;
@@ -74,7 +73,7 @@ impl Coordinator {
             latest = report.latest.into_iter().into_grouping_map().max();
         }
         let plain = |&id: &RelationId| {
-            let deferrable = if self.may_defer(id) { MOST_DEFERRED } else { 0 };
+            let deferrable = self.deferrable(id);
             (id, Time { epoch: self.registry.epoch, now, ration, deferrable, ..Time::default() })
         };
         let (mut times, mut ends): (BTreeMap<_, _>, _) =

@@ -105,8 +105,10 @@ impl Aggregate {
 
     /// Adds as much of what was put off as is due.
     fn work_off(&mut self, time: Time, state: &State) -> Result<()> {
+        let before = self.changed.len();
+        self.deferred.iter_mut().for_each(|deferred| deferred.end_epoch(time, before, state));
         while let Some(deferred) = &mut self.deferred
-            && let Some(changes) = deferred.take(time, self.changed.len(), state)?
+            && let Some(changes) = deferred.take(time, self.changed.len() - before, state)?
         {
             let keys = self.keys_of(&changes)?;
             self.add(changes, keys, state)?;

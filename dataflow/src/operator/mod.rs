@@ -2,6 +2,7 @@
 //!
 //! An operator knows nothing of threads or Kafka, and is told the time. What it has emitted by the end of an
 //! epoch, summed, depends only on what it has been given, summed: not on order or batching.
+//! The exception is input that it [has put off](Operator::has_deferred).
 //! Where the order of records matters, they carry it in columns.
 
 mod aggregate;

@@ -107,11 +107,12 @@ fn an_aggregate_puts_off_no_more_than_it_may_and_works_it_all_off() {
 
         circuit.time.deferrable = 0;
         let mut epochs = 0;
-        while insert(&mut circuit, 5) > 0 {
-            assert!(circuit.has_deferred);
+        // However many groups the new input changes.
+        while insert(&mut circuit, ROWS) > 0 {
+            assert!(circuit.has_deferred && epochs < 20);
             epochs += 1;
         }
-        assert!(epochs > 0 && !circuit.has_deferred);
+        assert!(!circuit.has_deferred && (epochs > 0 || deferrable < usize::MAX));
         let rows = groups(&table).map(|(k, values)| ([vec![k], summary(&values)].concat(), 1));
         assert_eq!(circuit.view, rows.collect());
     }

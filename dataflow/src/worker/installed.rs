@@ -75,7 +75,8 @@ impl Installed {
     }
 
     pub fn has_deferred(&self) -> bool {
-        self.dataflow.operators.iter().any(|operator| operator.borrow().has_deferred())
+        !self.halt.is_set()
+            && self.dataflow.operators.iter().any(|operator| operator.borrow().has_deferred())
     }
 
     pub fn each_cache(

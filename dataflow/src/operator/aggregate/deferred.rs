@@ -106,10 +106,14 @@ impl Deferred {
         Ok(())
     }
 
-    /// The next rows to apply as an epoch ends, given how many groups it has changed.
-    pub fn take(&mut self, time: Time, changed: usize, state: &State) -> Result<Option<Changes>> {
+    /// Called when an epoch ends, with how many groups its input has changed.
+    pub fn end_epoch(&mut self, time: Time, changed: usize, state: &State) {
         self.is_scattered |= changed > state.owned().len() * self.piles_per_shard;
         (self.is_allowed, self.epoch) = (time.deferrable > 0 && time.ration.is_some(), time.epoch);
+    }
+
+    /// The next rows to work off then, given how many more groups those before them have changed.
+    pub fn take(&mut self, time: Time, changed: usize, state: &State) -> Result<Option<Changes>> {
         let stored = self.stored_bytes.map_or_else(|| self.count(state), Ok)?;
         self.stored_bytes = Some(stored);
 
@@ -118,6 +122,7 @@ impl Deferred {
         let budget = if self.is_within_pile { 2 * budget } else { budget };
         let is_spent = self.taken_rows + GROUP_COST * changed >= budget
             || self.taken_bytes >= state.spill_bytes() / 2;
+        // Beyond what is allowed, the piles don't grow.
         if stored <= time.deferrable || is_spent && self.taken_bytes >= self.fresh_bytes {
             return Ok(None);
         }
