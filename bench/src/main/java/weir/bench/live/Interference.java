@@ -24,12 +24,13 @@ public final class Interference implements Suite {
   private static final String SUBSCRIBERS = "scaling/subscribers";
   private static final String FRESHNESS = "scaling/backfill_freshness";
   private static final String LOOKUP = "scaling/backfill_lookup";
+  private static final String TIME = "scaling/backfill_time";
   private static final String IDLE_CPU = "scaling/idle_cpu";
   private static final String CPU = "% of a core";
 
   @Override
   public List<String> names() {
-    return List.of(IDLE_VIEWS, SUBSCRIBERS, FRESHNESS, LOOKUP, IDLE_CPU);
+    return List.of(IDLE_VIEWS, SUBSCRIBERS, FRESHNESS, LOOKUP, TIME, IDLE_CPU);
   }
 
   @Override
@@ -48,7 +49,7 @@ public final class Interference implements Suite {
       if (selected.contains(IDLE_CPU)) {
         idle(plain, bench);
       }
-      if (selected.contains(FRESHNESS) || selected.contains(LOOKUP)) {
+      if (selected.contains(FRESHNESS) || selected.contains(LOOKUP) || selected.contains(TIME)) {
         backfill(plain, bench);
       }
     }
@@ -132,6 +133,8 @@ public final class Interference implements Suite {
     view.weir.execute(PageViews.sql(views.topic()));
     List<Double> busy = new ArrayList<>();
     List<Double> quiet = new ArrayList<>();
+    List<Double> beside = new ArrayList<>();
+    List<Double> alone = new ArrayList<>();
     Callable<Double> build =
         () ->
             view.weir.execute(
@@ -141,9 +144,10 @@ public final class Interference implements Suite {
         () -> {
           Future<Double> built = start(build);
           final double freshness = withLookups(view, built::isDone, busy);
-          built.get();
-          view.weir.expect("SELECT sum(views) FROM late", views.records());
-          view.weir.execute("DROP MATERIALIZED VIEW late", "FLUSH");
+          beside.add(built.get());
+          checkAndDrop(view, views);
+          alone.add(build.call());
+          checkAndDrop(view, views);
           return freshness;
         };
     String peer = "weir-no-backfill";
@@ -155,6 +159,13 @@ public final class Interference implements Suite {
         during,
         () -> withLookups(view, Traffic.after(Freshness.seconds(bench)), quiet));
     bench.report.add(LOOKUP, peer, Report.median(busy), Report.median(quiet), "ms", false);
+    bench.report.add(
+        TIME, "weir-no-live-input", Report.median(beside), Report.median(alone), "s", false);
+  }
+
+  private static void checkAndDrop(LiveView view, PageViews views) throws Exception {
+    view.weir.expect("SELECT sum(views) FROM late", views.records());
+    view.weir.execute("DROP MATERIALIZED VIEW late", "FLUSH");
   }
 
   /** Returns the traffic's p99, and notes that of lookups made meanwhile. */
