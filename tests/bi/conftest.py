@@ -1,6 +1,7 @@
 """Reaches the Weir and the Superset that scripts/bi started, the latter through Chromium."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,10 +39,14 @@ def page() -> Iterator[Page]:
         )
         page.context.set_default_timeout(90_000)
         page.on("request", lambda request: requests.append(request))
-        page.goto("/login/")
-        page.locator("#username").fill("admin")
-        page.locator("#password").fill(os.environ["SUPERSET_PASSWORD"])
-        page.get_by_role("button", name="Sign in").click()
+        # The login page's own event log would race the form, and bring the anonymous cookie back.
+        token = re.search(r'id="csrf_token"\s+value="([^"]+)"', page.request.get("/login/").text())
+        assert token
+        password = os.environ["SUPERSET_PASSWORD"]
+        page.request.post(
+            "/login/", form={"username": "admin", "password": password, "csrf_token": token[1]}
+        )
+        page.goto("/")
         page.wait_for_url("**/welcome/")
         yield page
         browser.close()
