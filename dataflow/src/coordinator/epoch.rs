@@ -32,7 +32,9 @@ impl Coordinator {
         let now = clock().max(self.registry.progress.now);
         self.registry.progress.now = now;
         self.touched.extend(self.wakes.iter().filter(|wake| *wake.1 <= now).map(|wake| wake.0));
-        let ration = self.ration.close(!self.self_feeding().is_empty(), began);
+        let self_feeding = self.self_feeding();
+        let ration = self.ration.close(!self_feeding.is_empty(), began);
+        self.touched.extend(self_feeding);
         let touched = self.take_touched();
         let times = self.times(&touched, now, ration)?;
         let mut closed = self.settle(times)?;
@@ -95,7 +97,6 @@ impl Coordinator {
 
     fn take_touched(&mut self) -> BTreeSet<RelationId> {
         let (mut pending, mut touched) = (std::mem::take(&mut self.touched), BTreeSet::new());
-        pending.extend(self.self_feeding());
         while let Some(id) = pending.pop_first() {
             if !touched.insert(id) {
                 continue;

@@ -216,11 +216,14 @@ impl Coordinator {
     /// How many bytes of its input each of a view's operators may have put off.
     pub(super) fn deferrable(&self, id: RelationId) -> usize {
         let catalog = &self.registry.catalog;
-        match catalog.get(id).filter(|view| may_defer(view, catalog)) {
-            // Its rows are to stay as they are.
-            Some(view) if view.paused || view.plan().is_none() => usize::MAX,
-            Some(_) if self.is_behind(id) => MOST_DEFERRED,
-            _ => 0,
+        let Some(view) = catalog.get(id) else { return 0 };
+        // Its rows are to stay as they are.
+        let is_still = view.paused || view.plan().is_none();
+        // Every epoch asks this of every view that it touches, so the plan is looked at last.
+        match (is_still || self.is_behind(id)) && may_defer(view, catalog) {
+            true if is_still => usize::MAX,
+            true => MOST_DEFERRED,
+            false => 0,
         }
     }
 

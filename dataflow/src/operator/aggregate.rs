@@ -42,10 +42,10 @@ pub struct Aggregate {
     empty: Group,
     groups: Table<Group>,
     changed: Changed,
-    /// Of an aggregate that has keys, and only ever gets insertions.
-    deferred: Option<Deferred>,
     /// The epoch has ended, and those are being emitted.
     is_emitting: bool,
+    /// Of an aggregate that has keys, and only ever gets insertions.
+    deferred: Option<Deferred>,
     /// This worker has the global aggregate's row, and has yet to make sure that it exists.
     unseeded: bool,
     lifetime: Lifetime,
